@@ -13,8 +13,9 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from jaxll._core.environment import Environment
 from jaxll._core.learner import Learner
 from jaxll._core.streams import as_key
-from jaxll._engine.blocks import Layout, choose_layout, one_seed, run_block
+from jaxll._engine.blocks import one_seed, run_block
 from jaxll._engine.fences import branch_fence
+from jaxll._engine.layout import Layout, choose_layout
 from jaxll._engine.leaves import freeze
 from jaxll._engine.ledger import Terms
 from jaxll._engine.plan import Plan, as_seed_ids, make_plan
@@ -87,7 +88,7 @@ def _in_blocks(plan: Plan, layout: Layout, arguments: tuple[Any, ...]) -> Terms:
     def run(block: Array) -> Terms:
         learner, env, key = shared
         return run_block(
-            learner, env, key, block, plan=plan, tasks=layout.tasks, fence=branch_fence
+            learner, env, key, block, {}, plan=plan, tasks=layout.tasks, fence=branch_fence
         )
 
     padded = jnp.pad(seeds, (0, -len(seeds) % layout.seeds))

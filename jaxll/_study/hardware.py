@@ -3,17 +3,14 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding
-from jaxtyping import Array
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxll._engine.blocks import block_program, one_seed, platform_tuning, run_block
-from jaxll._engine.lanes import Fence, vmap_lanes
+from jaxll._engine.blocks import platform_tuning, run_block
 from jaxll._engine.ledger import Terms
 from jaxll._engine.plan import Plan
 
@@ -65,56 +62,35 @@ class Hardware:
     def _mesh(self) -> Mesh:
         return Mesh(np.array(self.devices), (_LANES,))
 
-    def sharding(self, *, by_lane: bool) -> Sharding:
-        """Split along the first axis, or whole on every device."""
-        if len(self.devices) == 1:
-            return SingleDeviceSharding(self.devices[0])
-        return NamedSharding(self._mesh, PartitionSpec(_LANES if by_lane else None))
+    def _place(self, tree: Any, spec: PartitionSpec) -> Any:
+        many = len(self.devices) > 1
+        return jax.device_put(tree, NamedSharding(self._mesh, spec) if many else self.devices[0])
 
     def replicate(self, tree: Any) -> Any:
-        many = len(self.devices) > 1
-        target = NamedSharding(self._mesh, PartitionSpec()) if many else self.devices[0]
-        return jax.device_put(tree, target)
+        return self._place(tree, PartitionSpec())
 
-    def program(self, *, is_swept: bool) -> Any:
-        """A jitted `(learner, env, key, lanes, plan=, tasks=)`, with results `[lanes, ...]`."""
-        if len(self.devices) == 1 and not is_swept:
-            return block_program(self.platform)
-        return _program(self, _run_swept_block if is_swept else run_block)
-
-
-def _run_swept_block(
-    learner: Any, env: Any, key: Array, lanes: Any, *, plan: Plan, tasks: int, fence: Fence
-) -> Terms:
-    """`run_block` where `lanes` holds each lane's seed and its own values of some leaves."""
-    seeds, swept = lanes
-    leaves, structure = jax.tree.flatten((learner, env))
-
-    def one_lane(lane: Array) -> Terms:
-        own = [swept[place][lane] if place in swept else leaf for place, leaf in enumerate(leaves)]
-        own_learner, own_env = jax.tree.unflatten(structure, own)
-        return one_seed(own_learner, own_env, key, seeds[lane], plan, tasks=tasks)
-
-    results = vmap_lanes(one_lane, jnp.arange(len(seeds), dtype=jnp.uint32), fence=fence)
-    return jax.tree.map(lambda values: jnp.moveaxis(values, -1, 0), results)
+    def split(self, tree: Any) -> Any:
+        """Share the first axis out among the devices."""
+        return self._place(tree, PartitionSpec(_LANES))
 
 
 @functools.cache
-def _program(hardware: Hardware, run: Callable[..., Terms]) -> Any:
+def block_program(hardware: Hardware) -> Any:
+    """`run_block` jitted for these devices, which share its lanes; give `plan=` and `tasks=`."""
     fence, options = platform_tuning(hardware.platform)
 
-    def block(learner: Any, env: Any, key: Array, lanes: Any, *, plan: Plan, tasks: int) -> Terms:
-        local: Any = functools.partial(run, plan=plan, tasks=tasks, fence=fence)
+    def block(*arguments: Any, plan: Plan, tasks: int) -> Terms:
+        local: Any = functools.partial(run_block, plan=plan, tasks=tasks, fence=fence)
         if len(hardware.devices) > 1:
             whole, split = PartitionSpec(), PartitionSpec(_LANES)
             # Loop carries start equal on all devices and then differ, which check_vma forbids.
             local = jax.shard_map(
                 local,
                 mesh=hardware._mesh,
-                in_specs=(whole, whole, whole, split),
+                in_specs=(whole, whole, whole, split, split),
                 out_specs=split,
                 check_vma=False,
             )
-        return local(learner, env, key, lanes)
+        return local(*arguments)
 
     return jax.jit(block, static_argnames=("plan", "tasks"), compiler_options=options)

@@ -14,9 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxll._engine.blocks import Layout, choose_layout
+from jaxll._engine.layout import Layout, choose_layout, even_share
 from jaxll._study.grid import Cell
-from jaxll._study.hardware import Hardware
+from jaxll._study.hardware import Hardware, block_program
 from jaxll._study.sharing import Unit, signature
 from jaxll._study.workers import GRACE_SECONDS, sleep_until_ready
 
@@ -67,9 +67,8 @@ class Job:
             (*jax.tree.map(lambda leaf: placed[id(leaf)], unit.arguments), key) for unit in sources
         ]
         lanes = self._lanes(range(1), np.zeros(1, np.uint32))
-        program = self.hardware.program(is_swept=bool(self.swept))
         options = {"plan": self.units[0].plan, "tasks": self.layout.tasks}
-        self._lowered = program.lower(*self._shared[0], lanes, **options)
+        self._lowered = block_program(self.hardware).lower(*self._shared[0], *lanes, **options)
         text = self._lowered.as_text() if self.hardware.platform == "cpu" else ""
         self._waits_on_pool = "@lapack_" in text or "stablehlo.fft" in text
 
@@ -92,7 +91,7 @@ class Job:
         """Results `[cells, seeds, saves, ...]`."""
         start, shared = time.monotonic(), self._shared[0 if self.swept else units.start]
         with _THREAD_POOL if self._waits_on_pool else contextlib.nullcontext():
-            results = self._compiled(*shared, self._lanes(units, seeds))
+            results = self._compiled(*shared, *self._lanes(units, seeds))
             if self._block_seconds > GRACE_SECONDS / 2:
                 sleep_until_ready(results)
             results = jax.device_get(results)
@@ -111,12 +110,9 @@ class Job:
         # Spare lanes repeat the last one.
         lane = np.minimum(np.arange(self.lanes), len(units) * len(seeds) - 1)
         which, row = np.divmod(lane, len(seeds))
-        lanes: Any = seeds[row]
-        if self.swept:
-            leaves = [jax.tree.leaves(self.units[unit].arguments) for unit in units]
-            values = {n: np.stack([own[n] for own in leaves])[which] for n in self.swept}
-            lanes = (lanes, values)
-        return jax.device_put(lanes, self.hardware.sharding(by_lane=True))
+        leaves = [jax.tree.leaves(self.units[unit].arguments) for unit in units]
+        swept = {n: np.stack([own[n] for own in leaves])[which] for n in self.swept}
+        return self.hardware.split((seeds[row], swept))
 
 
 def make_jobs(
@@ -146,7 +142,7 @@ def _make_job(
     widest = layout_for(count * num_seeds / slots).seeds * devices
     together = min(count, widest // num_seeds)
     if together > 1 and (swept := _swept_leaves(units, widest)):
-        together = math.ceil(count / math.ceil(count / together))
+        together = even_share(count, together)
         lanes = math.ceil(together * num_seeds / devices)
         return Job(units, hardware, exactly(max(lanes, layout_for(lanes).seeds)), together, swept)
     pieces = devices * math.ceil(slots / devices / count)

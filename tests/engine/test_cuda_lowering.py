@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from jaxll import envs, learners
-from jaxll._engine.blocks import choose_layout, platform_tuning, run_block
+from jaxll._engine.blocks import platform_tuning, run_block
+from jaxll._engine.layout import choose_layout
 from jaxll._engine.leaves import freeze
 from jaxll._engine.plan import make_plan
 
@@ -29,7 +30,7 @@ def test_a_block_lowers_for_cuda_without_matrix_products(learner, env):
     fence, options = platform_tuning("gpu")
     block = jax.jit(functools.partial(run_block, plan=plan, tasks=layout.tasks, fence=fence))
     seeds = np.arange(layout.seeds, dtype=np.uint32)
-    traced = block.trace(freeze(learner), freeze(env), jax.random.key(0), seeds)
+    traced = block.trace(freeze(learner), freeze(env), jax.random.key(0), seeds, {})
     text = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert options is None
     assert "stablehlo.while" in text

@@ -9,9 +9,9 @@ import pytest
 
 import jaxll
 from jaxll import envs
-from jaxll._engine.blocks import block_program
 from jaxll._engine.leaves import freeze
 from jaxll._engine.plan import make_plan
+from jaxll._study.hardware import Hardware, block_program
 from jaxll.learners import DecreasingHedge, Hedge, Lifelong, Squint, algorithm5
 from tests import thesis_reference as reference
 
@@ -82,9 +82,9 @@ def test_staged_and_sequential_schedules_agree(x64):
     plan = make_plan(learner, env, num_rounds=40, save_at=[2, 5])
     assert plan.staged
     arguments = (freeze(learner), freeze(env), jax.random.key(0), np.arange(3, dtype=np.uint32))
-    block = block_program(jax.default_backend())
-    staged = block(*arguments, plan=plan, tasks=2)
-    sequential = block(*arguments, plan=dataclasses.replace(plan, staged=False), tasks=1)
+    block = block_program(Hardware.choose(jax.devices()[:1]))
+    staged = block(*arguments, {}, plan=plan, tasks=2)
+    sequential = block(*arguments, {}, plan=dataclasses.replace(plan, staged=False), tasks=1)
     assert staged.keys() == sequential.keys()
     for name, values in sequential.items():
         np.testing.assert_allclose(staged[name], values, atol=1e-11)

@@ -9,9 +9,9 @@ import pytest
 
 import jaxll
 from jaxll import envs
-from jaxll._engine import blocks
 from jaxll._engine.leaves import freeze
 from jaxll._engine.plan import make_plan
+from jaxll._study.hardware import Hardware, block_program
 from jaxll.learners import DecreasingHedge, Hedge, Squint, algorithm5
 from tests import thesis_reference as reference
 
@@ -95,7 +95,8 @@ def test_new_values_do_not_recompile(entry):
 def compiled_block(learner, env, **horizon):
     arguments = (freeze(learner), freeze(env), jax.random.key(0), np.arange(32, dtype=np.uint32))
     plan = make_plan(learner, env, **horizon)
-    return blocks.block_program("cpu").lower(*arguments, plan=plan, tasks=1).compile()
+    program = block_program(Hardware.choose(jax.devices("cpu")[:1]))
+    return program.lower(*arguments, {}, plan=plan, tasks=1).compile()
 
 
 @pytest.mark.optimised
