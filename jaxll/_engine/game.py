@@ -77,23 +77,17 @@ def feedback_on(learner: Learner, space: Space, turn: Turn, round: Round) -> Fee
     outcome, play, score = turn.outcome, turn.play, turn.score
     seen = {"play": play, "round": round, "label": outcome.label}
     if outcome.shown is not None:
-        if outcome.incurred is not None and outcome.shown.shape != space.loss_shape:
+        is_per_expert = space.is_distribution and outcome.shown.shape == space.loss_shape
+        if outcome.incurred is not None and not is_per_expert:
+            # A gradient, say: the play cannot be scored on it.
             return Feedback(loss=outcome.shown, incurred=outcome.incurred, **seen)
-        score = score_shown(space, turn)
+        score = space._score(play, outcome.shown, turn.round.awake)
     if learner.feedback == "bandit":
         assert turn.chosen is not None
         loss = jnp.where(turn.chosen, score.loss, 0)
         return Feedback(loss=loss, incurred=loss.sum(), chosen=turn.chosen, **seen)
     regret = score.regret if space.is_distribution else None
     return Feedback(loss=score.loss, incurred=score.incurred, regret=regret, **seen)
-
-
-def score_shown(space: Space, turn: Turn) -> Score:
-    shown = turn.outcome.shown
-    assert shown is not None
-    if turn.outcome.incurred is not None and not space.is_distribution:
-        return turn.score._replace(loss=shown)
-    return space._score(turn.play, shown, turn.round.awake)
 
 
 @dataclasses.dataclass(frozen=True)

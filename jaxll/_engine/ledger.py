@@ -13,7 +13,7 @@ from jaxtyping import Array
 from jaxll._core.numerics import mix
 from jaxll._core.spaces import JointSimplex, Score, score_weights
 from jaxll._core.sums import Sum, select
-from jaxll._engine.game import Game, Turn, score_shown
+from jaxll._engine.game import Game, Turn
 
 Terms = dict[str, Any]
 VIEWS = ("regret", "pseudo_regret", "perturbed_regret")
@@ -57,14 +57,14 @@ def _regret_to_representations(turn: Turn, incurred: Array) -> Array:
 
 def round_terms(game: Game, turn: Turn) -> Terms:
     """What one round adds to its task's totals."""
-    outcome, scores = turn.outcome, {"regret": turn.score}
+    space, outcome, scores = game.env.space, turn.outcome, {"regret": turn.score}
     if outcome.incurred is None and outcome.mean is not None:
         scores["pseudo_regret"] = _score_means(game, turn)
     if outcome.incurred is None and outcome.shown is not None:
-        scores["perturbed_regret"] = score_shown(game.env.space, turn)
+        scores["perturbed_regret"] = space._score(turn.play, outcome.shown, turn.round.awake)
     terms: Terms = {view: {"within": score.regret} for view, score in scores.items()}
     incurred = turn.score.incurred
-    if isinstance(game.env.space, JointSimplex):
+    if isinstance(space, JointSimplex):
         for view, score in scores.items():
             terms[view]["meta"] = _regret_to_representations(turn, score.incurred)
         if turn.play.meta is not None:
