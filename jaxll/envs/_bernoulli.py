@@ -18,24 +18,23 @@ MEAN_SHAPES = {1: "[M]", 2: "[T, M]", 3: "[K, G, H]"}
 
 
 class Coins(NamedTuple):
-    """Bernoulli draws with constant means, made 32 rounds at a time."""
+    """Bernoulli draws made 32 rounds at a time, so their means must be constant within a task."""
 
-    mean: Array
     packed: Array
     block: Array
 
     @classmethod
-    def start(cls, mean: Array) -> "Coins":
-        return cls(mean, jnp.zeros(mean.shape, jnp.uint32), jnp.full((), -1, jnp.int32))
+    def start(cls, shape: tuple[int, ...]) -> "Coins":
+        return cls(jnp.zeros(shape, jnp.uint32), jnp.full((), -1, jnp.int32))
 
-    def toss(self, round: Round) -> tuple["Coins", Array]:
+    def toss(self, mean: Array, round: Round) -> tuple["Coins", Array]:
         block, place = jnp.asarray(round.index, jnp.int32) >> 5, round.index & 31
         packed = lax.cond(
             (place == 0) | (block != self.block),
-            lambda: round._draws.packed_bernoulli(block, bernoulli_threshold(self.mean)),
+            lambda: round._draws.packed_bernoulli(block, bernoulli_threshold(mean)),
             lambda: self.packed,
         )
-        return Coins(self.mean, packed, block), bit_at(packed, place)
+        return Coins(packed, block), bit_at(packed, place)
 
 
 class Bernoulli(Environment):
@@ -80,7 +79,7 @@ class Bernoulli(Environment):
         return self.means.ndim != 2
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Coins | None:
-        return Coins.start(jnp.zeros(self.space.loss_shape)) if self.stationary else None
+        return Coins.start(self.space.loss_shape) if self.stationary else None
 
     def step(self, state: Coins | None, round: Round, play: Any) -> tuple[Coins | None, Outcome]:
         means = jnp.asarray(self.means)
@@ -88,5 +87,5 @@ class Bernoulli(Environment):
             mean = means[round.index]
             return None, Outcome(loss=round._draws.bernoulli(round.index, mean), mean=mean)
         mean = means[round.task] if means.ndim == 3 else means
-        tossed, loss = state._replace(mean=mean).toss(round)
-        return tossed._replace(mean=state.mean), Outcome(loss=loss, mean=mean)
+        state, loss = state.toss(mean, round)
+        return state, Outcome(loss=loss, mean=mean)

@@ -121,7 +121,7 @@ class Stochastic(Environment):
             mean = mean[row]
         has_coins = self.stationary and has_noise(self.noise, "bernoulli").any()
         width = jnp.broadcast_to(width, mean.shape)
-        return _Cells(mean, width, Coins.start(mean) if has_coins else None)
+        return _Cells(mean, width, Coins.start(mean.shape) if has_coins else None)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> _Cells | None:
         return self._cells(0) if self.stationary else None
@@ -136,7 +136,7 @@ class Stochastic(Environment):
             if not (chosen := has_noise(self.noise, noise)).any():
                 continue
             if noise == "bernoulli" and cells.coins is not None:
-                coins, draw = cells.coins.toss(round)
+                coins, draw = cells.coins.toss(cells.mean, round)
                 state = cells._replace(coins=coins)
             else:
                 draw = self._draw(noise, cells, round)

@@ -136,12 +136,12 @@ class RandomLinear(OnBall):
         return self._ball(len(self.means))
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Coins:
-        return Coins.start(jnp.full(self.means.shape, 0.5, float))
+        return Coins.start(self.means.shape)
 
     def reveal(self, state: Coins, round: Round) -> Round:
         return round.replace(hint=jnp.asarray(self.means)) if self.hinted else round
 
     def step(self, state: Coins, round: Round, play: Any) -> tuple[Coins, Outcome]:
-        state, heads = state.toss(round)
+        state, heads = state.toss(jnp.full(self.means.shape, 0.5, float), round)
         mean = jnp.asarray(self.means)
         return state, Outcome(loss=mean + self.width * (heads - 0.5), mean=mean)

@@ -44,14 +44,12 @@ class SuiteInstance(Environment):
         return len(self.means)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Coins:
-        return Coins.start(jnp.zeros(self.space.loss_shape))
-
-    def start_task(self, state: Coins, round: Round) -> Coins:
-        return Coins.start(jnp.asarray(self.means)[round.task])
+        return Coins.start(self.space.loss_shape)
 
     def step(self, state: Coins, round: Round, play: Any) -> tuple[Coins, Outcome]:
-        state, coins = state.toss(round)
-        mean = state.mean + jnp.where(round.index % 2 == 0, self.swing, -self.swing)
+        centre = jnp.asarray(self.means)[round.task]
+        state, coins = state.toss(centre, round)
+        mean = centre + jnp.where(round.index % 2 == 0, self.swing, -self.swing)
         noise = self.width * (round.uniform(mean.shape[1:]) - 0.5)
         is_coin = (self.swing == 0) & (self.width == 0)
         return state, Outcome(loss=jnp.where(is_coin, coins, mean + noise), mean=mean)
