@@ -13,10 +13,21 @@ from jaxll._core.sums import Sum
 from jaxll.learners._experts.squint_weight import squint_weight
 
 
-class _State(NamedTuple):
+class SquintState(NamedTuple):
+    """R and V, in units of the loss range."""
+
     regret: Sum
     variance: Sum
     per_unit: Array
+
+    @classmethod
+    def start(cls, problem: Problem) -> "SquintState":
+        zero = Sum.zeros(problem.num_experts)
+        return cls(zero, zero, jnp.asarray(1 / problem.loss_width))
+
+    def after(self, feedback: Feedback) -> "SquintState":
+        regret = feedback.regret * self.per_unit
+        return SquintState(self.regret + regret, self.variance + regret**2, self.per_unit)
 
 
 class Squint(Learner):
@@ -42,11 +53,10 @@ class Squint(Learner):
     def __init__(self, prior: ArrayLike | None = None) -> None:
         self.prior = as_prior(prior)
 
-    def init(self, problem: Problem, key: PRNGKeyArray) -> _State:
-        zero = Sum.zeros(problem.num_experts)
-        return _State(zero, zero, jnp.asarray(1 / problem.loss_width))
+    def init(self, problem: Problem, key: PRNGKeyArray) -> SquintState:
+        return SquintState.start(problem)
 
-    def play(self, state: _State, round: Round) -> tuple[_State, Array]:
+    def play(self, state: SquintState, round: Round) -> tuple[SquintState, Array]:
         regret, variance = state.regret.value, state.variance.value
         if self.prior is None:
             return state, normalise(squint_weight(regret, variance))
@@ -54,6 +64,5 @@ class Squint(Learner):
         regret = jnp.where(self.prior > 0, regret, 0)
         return state, normalise(self.prior * squint_weight(regret, variance))
 
-    def update(self, state: _State, feedback: Feedback) -> _State:
-        regret = feedback.regret * state.per_unit
-        return _State(state.regret + regret, state.variance + regret**2, state.per_unit)
+    def update(self, state: SquintState, feedback: Feedback) -> SquintState:
+        return state.after(feedback)

@@ -12,26 +12,9 @@ from jaxll._core.checks import as_number, as_prior
 from jaxll._core.learner import Learner
 from jaxll._core.numerics import LOG2_E, exp2, normalise
 from jaxll._core.records import Feedback, Problem, Round
-from jaxll._core.sums import Sum
 from jaxll.learners._experts.conjugate_weight import conjugate_weight
 from jaxll.learners._experts.eligible import eligible, masked, times_prior
-
-
-class _State(eqx.Module):
-    regret: Sum
-    variance: Sum
-    per_unit: Array
-    rates: tuple[float, ...] = eqx.field(static=True)
-
-
-def _start(problem: Problem, rates: tuple[float, ...] = ()) -> _State:
-    zero = Sum.zeros(problem.num_experts)
-    return _State(zero, zero, jnp.asarray(1 / problem.loss_width), rates)
-
-
-def _add_round(state: _State, feedback: Feedback) -> _State:
-    regret = feedback.regret * state.per_unit
-    return _State(state.regret + regret, state.variance + regret**2, state.per_unit, state.rates)
+from jaxll.learners._experts.squint import SquintState
 
 
 class ConjugateSquint(Learner):
@@ -65,16 +48,21 @@ class ConjugateSquint(Learner):
         self.linear = as_number("linear", linear, low=-1e6, high=100)
         self.quadratic = as_number("quadratic", quadratic, high=1e12)
 
-    def init(self, problem: Problem, key: PRNGKeyArray) -> _State:
-        return _start(problem)
+    def init(self, problem: Problem, key: PRNGKeyArray) -> SquintState:
+        return SquintState.start(problem)
 
-    def play(self, state: _State, round: Round) -> tuple[_State, Array]:
+    def play(self, state: SquintState, round: Round) -> tuple[SquintState, Array]:
         regret = masked(state.regret.value, eligible(self.prior)) + self.linear
         weights = conjugate_weight(regret, state.variance.value + self.quadratic)
         return state, normalise(times_prior(weights, self.prior))
 
-    def update(self, state: _State, feedback: Feedback) -> _State:
-        return _add_round(state, feedback)
+    def update(self, state: SquintState, feedback: Feedback) -> SquintState:
+        return state.after(feedback)
+
+
+class _GridState(eqx.Module):
+    sums: SquintState
+    num_rates: int = eqx.field(static=True)
 
 
 class GridSquint(Learner):
@@ -99,13 +87,14 @@ class GridSquint(Learner):
     def __init__(self, prior: ArrayLike | None = None) -> None:
         self.prior = as_prior(prior)
 
-    def init(self, problem: Problem, key: PRNGKeyArray) -> _State:
+    def init(self, problem: Problem, key: PRNGKeyArray) -> _GridState:
         count = math.ceil(math.log2(problem.num_rounds) / 2) + 1
-        return _start(problem, tuple(0.5**power for power in range(1, count + 1)))
+        return _GridState(SquintState.start(problem), count)
 
-    def play(self, state: _State, round: Round) -> tuple[_State, Array]:
-        rates, mask = state.rates, eligible(self.prior, round.awake)
-        regret, variance = masked(state.regret.value, mask), state.variance.value
+    def play(self, state: _GridState, round: Round) -> tuple[_GridState, Array]:
+        rates = [0.5**power for power in range(1, state.num_rates + 1)]
+        mask = eligible(self.prior, round.awake)
+        regret, variance = masked(state.sums.regret.value, mask), state.sums.variance.value
         # The potential keeps each exponential under J/prior_i, so none overflows.
         exponents = [LOG2_E * rate * (regret - rate * variance) for rate in rates]
         if round.awake is not None:
@@ -114,5 +103,5 @@ class GridSquint(Learner):
         weights: Any = sum(rate * exp2(x) for rate, x in zip(rates, exponents, strict=True))
         return state, normalise(times_prior(weights, self.prior))
 
-    def update(self, state: _State, feedback: Feedback) -> _State:
-        return _add_round(state, feedback)
+    def update(self, state: _GridState, feedback: Feedback) -> _GridState:
+        return _GridState(state.sums.after(feedback), state.num_rates)
