@@ -1,6 +1,7 @@
 """Any optax optimiser as a learner."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,30 @@ class _State(eqx.Module):
     point: Array
     inner: Any
     space: Space = eqx.field(static=True)
+
+
+def _named(name: str) -> Any:
+    """The optimiser of this name, or None. Its parts, such as `scale_by_adam`, would climb."""
+    import optax
+
+    maker = getattr(optax, name, getattr(optax.contrib, name, None))
+    if not inspect.isfunction(maker) or name.startswith("scale"):
+        return None
+    first = next(iter(inspect.signature(maker).parameters), "")
+    return maker if first.endswith("learning_rate") else None
+
+
+def _onto_simplex(point: Array, scale: Any = 1) -> Array:
+    from optax.projections import projection_simplex
+
+    # The projection ignores a common shift, which would only cost digits.
+    return projection_simplex(point - point.max(), scale)
+
+
+def _onto_l1_ball(point: Array, scale: Any) -> Array:
+    """optax's own lacks that shift, and so lands outside the ball after a long step."""
+    sizes = abs(point)
+    return jnp.where(sizes.sum() <= scale, point, jnp.sign(point) * _onto_simplex(sizes, scale))
 
 
 class Optax(Learner):
@@ -63,7 +88,7 @@ class Optax(Learner):
 
         made = self.optimizer
         if isinstance(made, str):
-            made = getattr(optax, made.lower(), getattr(optax.contrib, made.lower(), None))
+            made = _named(made.lower())
         if callable(made):
             try:
                 made = made() if self.rate is None else made(self.rate)
@@ -87,11 +112,10 @@ class Optax(Learner):
         if self.projection is not None:
             return self.projection
         if not isinstance(space, Ball):
-            # The projection ignores a common shift, which would only cost digits.
-            return lambda point: projections.projection_simplex(point - point.max())
+            return _onto_simplex
         if not space.constrained:
             return lambda point: point
-        known = {1.0: projections.projection_l1_ball, 2.0: projections.projection_l2_ball}
+        known = {1.0: _onto_l1_ball, 2.0: projections.projection_l2_ball}
         if space.norm not in known:
             raise ValueError(
                 f"optax projects onto balls of norm 1 or 2, not {space.norm:g}; give a projection"
@@ -117,9 +141,9 @@ class Optax(Learner):
         def value_at(point: Array) -> Array:
             return (point * feedback.loss).sum()
 
-        # Line searches and Polyak steps ask for the objective as well as its gradient.
+        # Line searches, Polyak steps and Sophia ask for the objective as well as its gradient.
         objective = {"value": value_at(state.point), "grad": feedback.loss, "value_fn": value_at}
         step, inner = self._transformation().update(
-            feedback.loss, state.inner, state.point, **objective
+            feedback.loss, state.inner, state.point, **objective, obj_fn=value_at
         )
         return _State(self._projection(state.space)(state.point + step), inner, state.space)

@@ -121,15 +121,23 @@ def test_optax_projections():
     assert plays_of(boxed, [[-1]] * 2).tolist() == [[0.25], [0.5]]
 
 
+def test_a_long_step_stays_in_the_l1_ball():
+    plays = plays_of(Optax("sgd", 1e4), [[0.6, -0.6, 0.6]] * 2, norm=1, radius=1e-3)
+    assert_allclose(3e3 * plays[1], [-1, 1, -1], rtol=1e-6)
+
+
 def test_optax_gives_the_objective_to_optimisers_that_ask():
     plays = plays_of(Optax(optax.polyak_sgd(f_min=-0.5)), [[1.0]] * 3)
     assert_allclose(plays[:, 0], [0, -0.5, -0.5])
+    jax.eval_shape(lambda: jaxll.replay(Optax("sophia", 0.1), LinearTable([[1.0]])).weights)
 
 
 @pytest.mark.parametrize(
     ("make", "message"),
     [
         (lambda: Optax("adamm", 0.1), "optimizer must be an optax optimiser"),
+        (lambda: Optax("scale_by_adam", 0.1), "optimizer must be an optax optimiser"),
+        (lambda: Optax("clip", 0.1), "optimizer must be an optax optimiser"),
         (lambda: Optax("adam"), "cannot take rate=None"),
         (lambda: Optax(optax.adam(0.1), 0.1), "has its own rate"),
         (lambda: Optax("sgd", 1, projection="box"), "projection must be a function"),
