@@ -16,7 +16,7 @@ def interval_text(value: float, low: float, high: float) -> str:
     # Digits past the seventh of the value are float32 noise.
     unit = max(half / 10, abs(value) * 1e-6)
     decimals = max(0, -math.floor(math.log10(unit)))
-    form = f"z.{decimals}f" if decimals <= 8 else ".2e"
+    form = f"z.{decimals}f" if decimals <= 8 and abs(value) + half < 1e15 else ".2e"
     if math.isclose(high - value, value - low, rel_tol=1e-3):
         return f"{value:{form}} ± {half:{form}}"
     return f"{value:{form}} [{low:{form}}, {high:{form}}]"
@@ -81,7 +81,8 @@ def _math(number: str) -> str:
         exponent = rest.rstrip(",]\\")
         tail = rest[len(exponent) :]
         parts.append(rf"{mantissa} \times 10^{{{int(exponent)}}}{tail}" if is_scientific else part)
-    return f"${' '.join(parts)}$"
+    text = " ".join(parts).replace("inf", r"\infty").replace("nan", r"\mathrm{NaN}")
+    return f"${text}$"
 
 
 def deliver(text: str, path: PathLike | None) -> str:

@@ -1,13 +1,27 @@
 """Escaping, so that a user's text stays text in a spreadsheet, a document, a plot or a terminal."""
 
 import re
+import unicodedata
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import pandas as pd
 
+
+def _greek(letter: str) -> str:
+    name = unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
+    return name.capitalize() if letter.isupper() else name
+
+
+# pdfLaTeX stops at these characters. It knows accents and signs such as ± and €.
+_MATH = {
+    **{letter: _greek(letter) for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"},
+    **{"≤": "leq", "≥": "geq", "≠": "neq", "≈": "approx", "∞": "infty", "√": "surd", "ℓ": "ell"},  # noqa: RUF001
+}
 _LATEX = str.maketrans(
     {
+        **{mark: rf"\ensuremath{{\{name}}}" for mark, name in _MATH.items()},
+        "\u2212": r"\ensuremath{-}",
         **{mark: "\\" + mark for mark in "&%$#_{}"},
         "\\": r"\textbackslash{}",
         "~": r"\textasciitilde{}",
@@ -20,6 +34,8 @@ _LATEX = str.maketrans(
         "*": "{*}",
     }
 )
+# TeX's fonts join these pairs into a dash, a quotation mark or an inverted mark.
+_LIGATURE = re.compile(r"([-,'`])(?=\1)|[!?](?=`)")
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
@@ -48,7 +64,9 @@ def markdown_text(text: Any) -> str:
 
 
 def latex_text(text: Any) -> str:
-    return one_line(text).translate(_LATEX)
+    # TeX has no combining accents, which is how macOS spells them in file names.
+    escaped = unicodedata.normalize("NFC", one_line(text)).translate(_LATEX)
+    return _LIGATURE.sub(r"\g<0>\\kern0pt{}", escaped)
 
 
 def plot_text(text: Any) -> str:

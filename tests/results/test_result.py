@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jaxll import Result, load
-from jaxll._results.tables import interval_text
+from jaxll._results.tables import TextTable, interval_text
 from jaxll._results.text import csv_text, latex_text, markdown_text
 from tests.results.examples import AWKWARD, from_regret, study
 
@@ -110,6 +110,15 @@ def test_escapes():
     assert [*map(csv_text, cells)] == ["'=A1", "' @x", "'+cmd", "'-1+2", "-1.5e3", "a=b", -2]
     assert latex_text("\\x{~}\n[") == r"\textbackslash{}x\{\textasciitilde{}\} {[}"
     assert markdown_text("a|b *c* _d_ e_f <i>") == r"a\|b \*c\* \_d\_ e_f \<i\>"
+
+
+def test_latex_prints_what_was_typed():
+    assert latex_text("η≤Λ") == r"\ensuremath{\eta}\ensuremath{\leq}\ensuremath{\Lambda}"
+    assert latex_text("--e\u0301") == r"-\kern0pt{}-é"
+    rows = [["-inf"], [interval_text(1e30, 0.9e30, 1.1e30)]]
+    latex = TextTable(["regret"], rows, 0, "").latex()
+    assert r"$-\infty$" in latex
+    assert r"$1.00 \times 10^{30} \pm 1.00 \times 10^{29}$" in latex
 
 
 def test_rounding_follows_the_interval():
