@@ -13,6 +13,7 @@ MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "<na>"})
 _TRUTH = {"true": 1.0, "false": 0.0}
 _PLAIN = re.compile(r"-?\d+([.,]\d+)?")
 _INFINITE = re.compile(r"[+-]?inf(inity)?")
+_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 _DATE = re.compile(
     r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}|\d{4}[-/ ]?[-/qwm]\d|\d{1,2}:\d\d|\d{1,2}/\d{4}"
     r"|(\d{1,2}\.?[- ])?[^\W\d]{3,9}\.?[- ]\d{1,4}",
@@ -37,6 +38,11 @@ def text_of(cell: object) -> str:
 
 def is_missing(cell: object) -> bool:
     return text_of(cell).lower() in MISSING
+
+
+def is_error(cell: object) -> bool:
+    """Whether the cell is a spreadsheet's error, such as #DIV/0!."""
+    return _ERROR.fullmatch(text_of(cell)) is not None
 
 
 def is_date(cell: object) -> bool:

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from jaxll._files.cells import is_date, is_missing, is_value, text_of
+from jaxll._files.blanks import ASLEEP_ADVICE
+from jaxll._files.cells import is_date, is_error, is_missing, is_value, text_of
 from jaxll._files.sheet import Sheet, same_name
-
-ASLEEP_ADVICE = "; set blanks to 'asleep' if the expert gave no answer"
 
 _ALWAYS_LABEL = re.compile(r"date|date ?time|time ?stamp|datum|fecha|index|round|unnamed: 0|#")
 # These also name experts (columns A to T, a forecast from last week), so the values must agree.
@@ -18,7 +17,7 @@ _OFTEN_LABEL = re.compile(
     r"(t|n|k|idx|no\.?|nr|row|ds|step|trial|iter|iteration|epoch|period|task|second|minute|hour|day"
     r"|week|month|quarter|year|(.* )?(id|index|date|time))( \(.*\)| id| no\.?| number)?"
 )
-_NUMBER_WITH_UNIT = re.compile(r"[^\w\s]{1,2}\s?\d[\d.,]*|-?\d*[.,]\d+\s?\D{1,4}|#[A-Z/0]+[!?]")
+_NUMBER_WITH_UNIT = re.compile(r"[^\w\s]{1,2}\s?\d[\d.,]*|-?\d*[.,]\d+\s?\D{1,4}")
 
 
 def is_label_name(name: str) -> bool:
@@ -122,7 +121,8 @@ def _refuse_numbers_with_units(sheet: Sheet, column: int) -> None:
     is_lone = (
         len(sheet.cells) == 1 and column >= max(1, sheet.num_index_columns) and not is_date(first)
     )
-    if (is_lone or _NUMBER_WITH_UNIT.fullmatch(first)) and not is_label_name(sheet.names[column]):
+    is_meant = is_lone or is_error(first) or _NUMBER_WITH_UNIT.fullmatch(first)
+    if is_meant and not is_label_name(sheet.names[column]):
         sheet.numbers(column, allow_blanks=True)
 
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxll._files.forecasts import Forecasts
-from jaxll._files.losses import Losses, checked_range, fit_range
+from jaxll._files.losses import Losses
+from jaxll._files.ranges import checked_range, fit_range
 
 if TYPE_CHECKING:
     from jaxll._core.learner import Learner

@@ -109,14 +109,7 @@ def _read(
         texts = (cells[j].astype(str) for j in cells if cells[j].dtype.kind == "O")
         inside = sum((text.str.count("\n").fillna(0) for text in texts), np.zeros(len(cells)))
         cells.index += (np.cumsum(inside) - inside).astype(int)
-    return Sheet(
-        source=source,
-        names=layout.names,
-        cells=cells,
-        has_header=layout.has_header,
-        decimal=decimal,
-        notes=layout.notes,
-    ).without_margins()
+    return layout.sheet(cells, decimal)
 
 
 def _split(head: list[str], separator: str) -> tuple[list[list[str]], list[int]]:

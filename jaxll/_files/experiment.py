@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from jaxll import __version__
-from jaxll._files.experiment_names import make_for_study, make_swept_value, match_keys, paths_below
+from jaxll._files.experiment_names import make_for_study, make_swept_value, paths_below
+from jaxll._files.spelling import match_keys
 
 VERSION = 1
 MAX_BYTES = 16 * 2**20

@@ -6,14 +6,12 @@ one of those and whose other keys are arguments. A name with a dot or a colon is
 
 import ast
 import contextlib
-import difflib
 import functools
 import importlib
 import inspect
 import pkgutil
 import re
 import sys
-import unicodedata
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -21,6 +19,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jaxll
 from jaxll._files.experiment_factories import Waiting, as_factory, waiting
+from jaxll._files.spelling import folded, match, match_keys
 
 if TYPE_CHECKING:
     from jaxll._core.learner import Learner
@@ -89,30 +88,6 @@ def built_ins(kind: str) -> dict[str, Callable[..., Any]]:
     return dict(sorted(found.items()))
 
 
-def match(word: Any, choices: Iterable[str], *, what: str, where: str, advice: str = "") -> str:
-    """The choice that `word` spells, whatever its case, hyphens, underscores and spaces."""
-    by_spelling = {_folded(choice): choice for choice in choices}
-    if _folded(word) in by_spelling:
-        return by_spelling[_folded(word)]
-    close = difflib.get_close_matches(_folded(word), by_spelling, n=1, cutoff=0.65)
-    close = close or [known for known in by_spelling if _overlap(_folded(word), known)]
-    if close:
-        advice = f"did you mean {by_spelling[close[0]]!r}?"
-    advice = advice or f"the choices are: {', '.join(by_spelling.values()) or 'none'}"
-    raise ValueError(f"{where}: unknown {what} {word!r}; {advice}")
-
-
-def match_keys(table: Mapping[str, Any], choices: Iterable[str], *, where: str) -> dict[str, Any]:
-    """`table` under the proper spelling of its keys."""
-    choices, matched = tuple(choices), {}
-    for word, value in table.items():
-        key = match(word, choices, what="key", where=where)
-        if key in matched:
-            raise ValueError(f"{where}: {key!r} is given twice")
-        matched[key] = value
-    return matched
-
-
 def _builds(maker: Any, kind: str) -> bool:
     """Whether it is a concrete class of this kind, or a function annotated to return one."""
     if inspect.isfunction(maker):
@@ -121,14 +96,6 @@ def _builds(maker: Any, kind: str) -> bool:
     else:
         made = None if inspect.isabstract(maker) else maker
     return inspect.isclass(made) and issubclass(made, getattr(jaxll, _BASES[kind]))
-
-
-def _overlap(word: str, known: str) -> bool:
-    return len(word) > 2 and (word in known or (len(known) > 2 and word.startswith(known)))
-
-
-def _folded(word: Any) -> str:
-    return re.sub(r"[-_\s]", "", unicodedata.normalize("NFKC", str(word))).casefold()
 
 
 def _make_checked(description: Any, kind: str, place: _Place) -> Any:
@@ -144,9 +111,9 @@ def _make_checked(description: Any, kind: str, place: _Place) -> Any:
 
 def _make(description: Any, kinds: tuple[str, ...], place: _Place) -> Any:
     table = dict(description) if isinstance(description, Mapping) else {"type": description}
-    written = next((table.pop(key) for key in list(table) if _folded(key) == "type"), None)
-    if (written is None or _folded(written) == "table") and any(
-        _folded(key) == "file" for key in table
+    written = next((table.pop(key) for key in list(table) if folded(key) == "type"), None)
+    if (written is None or folded(written) == "table") and any(
+        folded(key) == "file" for key in table
     ):
         return _from_file(table, place)
     if not isinstance(written, str) or not written.strip():
@@ -206,7 +173,7 @@ def _argument(value: Any, annotation: str, place: _Place) -> Any:
     if isinstance(value, list | tuple):
         return type(value)(_argument(item, annotation, place.inside(None)) for item in value)
     if isinstance(value, Mapping):
-        if {"type", "file"} & set(map(_folded, value)):
+        if {"type", "file"} & set(map(folded, value)):
             return _make(value, _kinds(annotation) or tuple(_HOMES), place)
         return {key: _argument(item, annotation, place.inside(None)) for key, item in value.items()}
     if isinstance(value, str) and _kinds(annotation):
@@ -239,7 +206,6 @@ def _find(name: str, kinds: tuple[str, ...], place: _Place) -> Any:
 
 
 def _imported(path: str, place: _Place) -> Any:
-
     try:
         with _on_import_path(place.folder):
             return pkgutil.resolve_name(path.replace(".py:", ":"))

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxll._files.blanks import Blanks, asleep_note, means_asleep
 from jaxll._files.columns import read_wide
-from jaxll._files.losses import Blanks, asleep_note, means_asleep
 from jaxll._files.sheet import Sheet
 from jaxll._files.sources import open_source, source_name
 

@@ -5,13 +5,15 @@ import re
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from jaxll._files.cells import is_missing, is_number, is_value, text_of
+import pandas as pd
+
+from jaxll._files.cells import is_error, is_missing, is_number, is_value, text_of
 from jaxll._files.columns import is_label_name
+from jaxll._files.margins import without_margins
+from jaxll._files.sheet import Sheet
 
 HEAD_ROWS = 200
 HEAD_CELLS = 20_000
-
-_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 
 Row = Sequence[object]
 
@@ -25,6 +27,22 @@ class Layout:
     start: int
     numeric: list[int]
     notes: tuple[str, ...]
+    source: str
+    unit: str
+
+    def sheet(self, cells: pd.DataFrame, decimal: str | None) -> Sheet:
+        """The table, given all the rows from `start` on."""
+        return without_margins(
+            Sheet(
+                source=self.source,
+                names=self.names,
+                cells=cells,
+                has_header=self.has_header,
+                decimal=decimal,
+                unit=self.unit,
+                notes=self.notes,
+            )
+        )
 
 
 def find_layout(
@@ -59,7 +77,15 @@ def find_layout(
             start += 1
     skipped = [str(lines[i]) for i in range(start) if i != at and any(padded[i])]
     notes = (f"skipped {unit} {', '.join(skipped)} above the data",) if skipped else ()
-    return Layout(names=names, has_header=at is not None, start=start, numeric=numeric, notes=notes)
+    return Layout(
+        names=names,
+        has_header=at is not None,
+        start=start,
+        numeric=numeric,
+        notes=notes,
+        source=source,
+        unit=unit,
+    )
 
 
 def _numeric_columns(rows: list[list[str]]) -> list[int]:
@@ -72,7 +98,7 @@ def _numeric_columns(rows: list[list[str]]) -> list[int]:
 
 
 def _is_gap(cell: str) -> bool:
-    return bool(cell) and (is_missing(cell) or _SPREADSHEET_ERROR.fullmatch(cell) is not None)
+    return bool(cell) and (is_missing(cell) or is_error(cell))
 
 
 def _is_text_row(row: list[str], numeric: list[int]) -> bool:

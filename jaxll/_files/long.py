@@ -7,8 +7,8 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from jaxll._files.blanks import ASLEEP_ADVICE
 from jaxll._files.cells import text_of
-from jaxll._files.columns import ASLEEP_ADVICE
 from jaxll._files.limits import check_cells
 from jaxll._files.sheet import Sheet
 

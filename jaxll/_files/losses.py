@@ -2,20 +2,20 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from jaxll._files.columns import ASLEEP_ADVICE, read_wide
+from jaxll._files.blanks import ASLEEP_ADVICE, Blanks, asleep_note, means_asleep
+from jaxll._files.columns import read_wide
 from jaxll._files.long import long_columns, read_long
+from jaxll._files.ranges import checked_range, fit_range
 from jaxll._files.sheet import Sheet
 from jaxll._files.sources import open_source, source_name
 
 if TYPE_CHECKING:
     from jaxll.envs import Table
-
-Blanks = Literal["error", "asleep"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -126,54 +126,6 @@ def read_losses(
     fitted = fit(wide.values, lambda row, expert: found.place(row, wide.columns[expert]))
     return _finish(
         wide.values, found.notes + wide.notes, fitted, names=wide.experts, labels=wide.labels
-    )
-
-
-def checked_range(loss_range: tuple[float, float]) -> tuple[float, float]:
-    if np.shape(loss_range) != (2,) or not -np.inf < loss_range[0] < loss_range[1] < np.inf:
-        raise ValueError(f"loss_range must be a finite pair with low < high, not {loss_range}")
-    return float(loss_range[0]), float(loss_range[1])
-
-
-def means_asleep(blanks: str) -> bool:
-    if blanks not in ("error", "asleep"):
-        raise ValueError(f"blanks must be 'error' or 'asleep', not {blanks!r}")
-    return blanks == "asleep"
-
-
-def asleep_note(count: int, size: int) -> str:
-    return f"{count:,} of {size:,} cells are blank and count as asleep"
-
-
-def fit_range(
-    values: np.ndarray,
-    place: Callable[..., str],
-    low: float,
-    high: float,
-    *,
-    clip: bool,
-    rescale: bool | None = None,
-) -> tuple[str, ...]:
-    """Bring `values` into range in place, and say what was done. None: no rescaling on offer."""
-    least, most = np.nanmin(values), np.nanmax(values)
-    if rescale:
-        values -= least
-        values /= (most - least) or 1.0
-        return (
-            f"rescaled the losses from [{least:g}, {most:g}] to [0, 1]; "
-            f"regret times {most - least:g} is in the original units",
-        )
-    if low <= least and most <= high:
-        return ()
-    outside = (values < low) | (values > high)
-    if clip:
-        np.clip(values, low, high, out=values)
-        return (f"clipped {outside.sum():,} of {values.size:,} losses to [{low:g}, {high:g}]",)
-    fixes = "clip" if rescale is None else "rescale or clip"
-    first = np.unravel_index(outside.argmax(), values.shape)
-    raise ValueError(
-        f"{place(*first)}: the loss {values[first]:.15g} is outside [{low:g}, {high:g}]; "
-        f"the table spans [{least:g}, {most:g}], so widen the loss range, or ask to {fixes}"
     )
 
 
