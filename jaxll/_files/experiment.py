@@ -12,8 +12,15 @@ from typing import Any
 import numpy as np
 
 from jaxll import __version__
-from jaxll._files.experiment_names import make_for_study, make_swept_value, paths_below
-from jaxll._files.spelling import match_keys
+from jaxll._files.experiment_names import (
+    BACKSLASH_ADVICE,
+    make_for_study,
+    make_swept_value,
+    path_from,
+    paths_below,
+    proper_path,
+)
+from jaxll._files.spelling import folded, match_keys
 
 VERSION = 1
 MAX_BYTES = 16 * 2**20
@@ -27,6 +34,11 @@ _RUN_KEYS = (
 _KEYS = ("version", "learner", "learners", "env", "envs", *_RUN_KEYS)
 _RANGES: dict[str, Any] = {"linspace": np.linspace, "geomspace": np.geomspace}
 _KINDS = {"learner": "learner", "env": "environment"}
+_CAUSES = {
+    "\xa0": "; it has a non-breaking space",
+    "\u201c\u201d\u2018\u2019": "; it has curly quotes",
+    "\\": BACKSLASH_ADVICE,
+}
 
 
 class Named(dict[str, Any]):
@@ -43,13 +55,18 @@ class Experiment:
 
     def build(self) -> dict[str, Any]:
         """The arguments of `run`."""
-        built = {root: self._build_root(root) for root in _KINDS}
+        sweep: dict[str, Any] = {}
+        for written, values in self.arguments.get("sweep", {}).items():
+            if (path := proper_path(written, (*_KINDS, *_HORIZONS))) in sweep:
+                raise ValueError(f"{self.path}: sweep.{path} is given twice")
+            sweep[path] = values
+        built = {root: self._build_root(root, sweep) for root in _KINDS}
         if "sweep" in self.arguments:
-            built["sweep"] = {path: self._build_values(path) for path in self.arguments["sweep"]}
+            built["sweep"] = {path: self._build_values(path, sweep[path]) for path in sweep}
         return self.arguments | built
 
-    def _build_root(self, root: str) -> Any:
-        given, sweep = self.arguments[root], self.arguments.get("sweep", {})
+    def _build_root(self, root: str, sweep: Mapping[str, Any]) -> Any:
+        given = self.arguments[root]
         make = functools.partial(
             make_for_study,
             kind=_KINDS[root],
@@ -63,8 +80,7 @@ class Experiment:
             name: make(one, where=f"{self.path}: {root}s.{name}") for name, one in given.items()
         }
 
-    def _build_values(self, path: str) -> Any:
-        written = self.arguments["sweep"][path]
+    def _build_values(self, path: str, written: Any) -> Any:
         make = functools.partial(
             make_swept_value,
             parameter=path.rpartition(".")[2],
@@ -83,16 +99,23 @@ def read_experiment(path: Path) -> Experiment:
     try:
         table = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        line = re.search(r"at line (\d+)", str(error))
-        culprit = f": {text.split(chr(10))[int(line[1]) - 1].strip()[:80]!r}" if line else ""
-        cause = "; it has a non-breaking space" * (r"\xa0" in culprit)
-        raise ValueError(f"{path} is not valid TOML: {error}{culprit}{cause}") from None
+        raise ValueError(f"{path} is not valid TOML: {error}{_culprit(text, error)}") from None
     _check_version(table, path)
     table = match_keys(table, _KEYS, where=str(path))
     _check_required(table, path)
     arguments = {"key": 0} | {key: table[key] for key in _RUN_KEYS if key in table}
     arguments |= {root: _one_or_named(table, root, path) for root in _KINDS}
     return Experiment(path=path, text=text, arguments=arguments | _expanded(table, path))
+
+
+def _culprit(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """The faulty line, with its likely cause. tomllib gives the line only in its message."""
+    number = re.search(r"at line (\d+)", str(error))
+    if number is None:
+        return ""
+    line = text.split("\n")[int(number[1]) - 1].strip(" \t")
+    cause = next((advice for marks, advice in _CAUSES.items() if {*marks} & {*line}), "")
+    return f": {line[:80]!r}{cause}"
 
 
 def _read_text(path: Path) -> str:
@@ -111,7 +134,7 @@ def _read_text(path: Path) -> str:
 
 def _check_version(table: Mapping[str, Any], path: Path) -> None:
     """Before the keys, since a newer file may have some that are unknown here."""
-    version = next((value for key, value in table.items() if key.lower() == "version"), 1)
+    version = next((value for key, value in table.items() if folded(key) == "version"), 1)
     if (
         isinstance(version, bool)
         or not isinstance(version, int | float)
@@ -132,7 +155,8 @@ def _check_required(table: Mapping[str, Any], path: Path) -> None:
         if key in table or f"{key}s" in table:
             continue
         # In TOML, a key below a [heading] belongs to it.
-        above = [name for name, inner in table.items() if isinstance(inner, dict) and key in inner]
+        tables = {name: inner for name, inner in table.items() if isinstance(inner, dict)}
+        above = [name for name, inner in tables.items() if key in map(folded, inner)]
         advice = f"move it from under [{above[0]}] to" if above else f"add {key} = {example} at"
         raise ValueError(f"{path}: {key} is missing; {advice} the top of the file")
 
@@ -144,14 +168,13 @@ def _one_or_named(table: Mapping[str, Any], root: str, path: Path) -> Any:
     if isinstance(given, list):
         named = Named()
         for entry in given:
-            entry = dict(entry) if isinstance(entry, dict) else {"type": entry}
-            name = str(entry.pop("label", entry.get("type", entry.get("file"))))
+            entry = entry if isinstance(entry, dict) else {"type": entry}
+            spelt = {folded(key): value for key, value in entry.items()}
+            name = str(spelt.get("label", spelt.get("type", spelt.get("file"))))
             if name in named:
                 raise ValueError(f'{path}: two {root}s are called {name!r}; add label = "..."')
-            named[name] = entry
-    elif (
-        root in table or not isinstance(given, dict) or {"type", "file"} & {*map(str.lower, given)}
-    ):
+            named[name] = {key: value for key, value in entry.items() if folded(key) != "label"}
+    elif root in table or not isinstance(given, dict) or {"type", "file"} & {*map(folded, given)}:
         return given
     else:
         named = Named(given)
@@ -175,7 +198,7 @@ def _expanded(table: Mapping[str, Any], path: Path) -> dict[str, Any]:
     if "checkpoint" in table:
         if not isinstance(table["checkpoint"], str):
             raise ValueError(f"{path}: checkpoint must be a folder's name, in quotes")
-        options["checkpoint"] = path.parent / Path(table["checkpoint"]).expanduser()
+        options["checkpoint"] = path_from(path.parent, table["checkpoint"], f"{path}: checkpoint")
     return options
 
 
@@ -196,11 +219,12 @@ def _sweep_paths(node: Any, keys: tuple[str, ...], where: str) -> Iterator[tuple
 
 
 def _is_range(node: Any) -> bool:
-    return isinstance(node, dict) and len(node) == 1 and next(iter(node)) in _RANGES
+    return isinstance(node, dict) and len(node) == 1 and folded(next(iter(node))) in _RANGES
 
 
 def _range(node: Mapping[str, Any], where: str) -> list[float]:
     ((name, arguments),) = node.items()
+    name = folded(name)
     match arguments:
         case [int() | float() as first, int() | float() as last, int(count)] if (
             1 <= count <= MAX_POINTS and (name == "linspace" or first * last > 0)

@@ -24,6 +24,8 @@ from jaxll._files.spelling import folded, match, match_keys
 if TYPE_CHECKING:
     from jaxll._core.learner import Learner
 
+BACKSLASH_ADVICE = "; TOML takes a backslash in double quotes for an escape, so write paths with /"
+
 _HOMES = {"learner": ("learners",), "environment": ("envs", "datasets")}
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|_")
 _BASES = {"learner": "Learner", "environment": "Environment"}
@@ -63,18 +65,33 @@ def make_for_study(
 
 def make_swept_value(value: Any, parameter: str, *, where: str, folder: Path) -> Any:
     """One value of a sweep. A string is a name if a built-in takes one under `parameter`."""
-    return _argument(value, _annotations(parameter), _Place(where, folder))
+    return _argument(value, _annotations().get(parameter, ""), _Place(where, folder))
 
 
 def paths_below(key: str, paths: Iterable[str]) -> tuple[str, ...]:
     return tuple(path.removeprefix(f"{key}.") for path in paths if path.startswith(f"{key}."))
 
 
+def path_from(folder: Path, written: str, where: str) -> Path:
+    if re.search(r"[\b\t\n\f\r]", written):
+        raise ValueError(f"{where} is {written!r}, with a control character{BACKSLASH_ADVICE}")
+    return folder / Path(written).expanduser()
+
+
+def proper_path(path: str, roots: Iterable[str]) -> str:
+    """A sweep's path with the names of built-in arguments in their proper spelling."""
+    names = {folded(name): name for name in (*roots, *_annotations())}
+    return ".".join(names.get(folded(key), key.replace("-", "_")) for key in path.split("."))
+
+
 @functools.cache
-def _annotations(parameter: str) -> str:
-    makers = (maker for kind in _HOMES for maker in built_ins(kind).values())
-    found = (inspect.signature(maker).parameters.get(parameter) for maker in makers)
-    return " ".join(str(one.annotation) for one in found if one is not None)
+def _annotations() -> dict[str, str]:
+    """For each argument of any built-in, all its annotations."""
+    found: dict[str, str] = {}
+    for maker in (maker for kind in _HOMES for maker in built_ins(kind).values()):
+        for name, parameter in inspect.signature(maker).parameters.items():
+            found[name] = f"{found.get(name, '')} {parameter.annotation}"
+    return found
 
 
 def built_ins(kind: str) -> dict[str, Callable[..., Any]]:
@@ -189,7 +206,7 @@ def _from_file(table: dict[str, Any], place: _Place) -> Any:
 
     options = ["file", *list(inspect.signature(read_losses).parameters)[1:]]
     table = match_keys(table, options, where=place.where)
-    path = place.folder / Path(str(table.pop("file"))).expanduser()
+    path = path_from(place.folder, str(table.pop("file")), f"{place.where}: file")
     losses = _call(read_losses, [path], table, _Place(place.where, place.folder))
     for note in losses.notes:
         warnings.warn(f"{path}: {note}", stacklevel=1)

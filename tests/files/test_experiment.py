@@ -131,6 +131,20 @@ def test_own_learner_and_data_beside_the_file(tmp_path, written):
     assert sys.path == before
 
 
+def test_sweeps_and_labels_ignore_case_and_hyphens(written):
+    grid = grid_of(
+        written(
+            'seeds = 2\nnum_rounds = 5\nenv = "sca(gap=0.1)"\n'
+            'learners = [{Type = "hedge", Label = "mine"}, {Type = "squint"}]\n'
+            "[Sweep]\nEnv.Num-Experts = {LinSpace = [2, 3, 2]}\n"
+        )
+    )
+    assert [(dimension.name, dimension.labels) for dimension in grid.dimensions] == [
+        ("learner", ("mine", "squint")),
+        ("env.num_experts", (2, 3)),
+    ]
+
+
 def test_a_swept_horizon_reaches_the_environment(written):
     grid = grid_of(
         written(
@@ -156,7 +170,10 @@ def test_a_swept_horizon_reaches_the_environment(written):
         (BASE + "Seeds = 3", "'seeds' is given twice"),
         (BASE + "version = 2\nnovelty = 1", "newer format version 2"),
         (BASE + "key =\xa00", "line 5.*non-breaking space"),
-        (BASE + "key = “0”", "line 5.*key = “0”"),
+        (BASE + "key = “0”", "line 5.*key = “0”.*curly quotes"),
+        (BASE + r'checkpoint = "C:\Users"' + "\n", "line 5.*write paths with /"),
+        (BASE + r'checkpoint = "runs\try"', "checkpoint is .*write paths with /"),
+        (BASE + "sweep = {num_tasks = [1], NumTasks = [2]}", "num_tasks is given twice"),
         (BASE + "sweep.learner.prior = 1", "sweep.learner.prior must be a list"),
         (BASE + "save_at = {geomspace = [0, 5, 3]}", "ends of one sign"),
         (BASE + 'learners = ["hedge"]', "either learner or learners"),
