@@ -4,11 +4,15 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable
+from decimal import Decimal
 from numbers import Real
 
 import numpy as np
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "<na>"})
+# Stands for a workbook's formula that has no saved value, in the form of a spreadsheet's error.
+UNCALCULATED = "#UNCALCULATED!"
+NO_SAVED_VALUE = "a formula has no saved value; recalculate the workbook and save it again"
 
 _TRUTH = {"true": 1.0, "false": 0.0}
 _PLAIN = re.compile(r"-?\d+([.,]\d+)?")
@@ -61,7 +65,7 @@ def to_number(cell: object, decimal: str | None) -> float | None:
 
     With an unknown decimal mark, a cell such as 1,234 that has two readings is no number.
     """
-    if isinstance(cell, Real | np.bool_):
+    if isinstance(cell, Real | Decimal | np.bool_):
         return float(cell)
     if decimal is None:
         values = {to_number(cell, mark) for mark in _OTHER_MARK} - {None}

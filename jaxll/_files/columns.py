@@ -45,6 +45,7 @@ def read_wide(
 ) -> Wide:
     """One column for each expert, leaving out the target and whatever labels the rows."""
     chosen = [] if index is None else [sheet.find(index)]
+    experts = [experts] if isinstance(experts, str) else experts
     columns = [] if experts is None else [sheet.find(name) for name in experts]
     if set(columns) & {target, *chosen}:
         raise ValueError("experts must not include the target or the index column")
@@ -79,14 +80,16 @@ def read_wide(
 
 
 def _labels(cells: pd.Series, name: str) -> pd.Index:
-    if cells.dtype.kind == "f" and (cells.abs() < 2**53).all() and (cells % 1 == 0).all():
-        cells = cells.astype("int64")  # a dropped empty row had made them floats
+    if cells.dtype.kind == "f":
+        values = cells.to_numpy(dtype=float, na_value=np.nan)
+        if (abs(values) < 2**53).all() and (values % 1 == 0).all():
+            cells = cells.astype("int64")  # a dropped empty row had made them floats
     return pd.Index(cells, name=name or None)
 
 
 def _labels_rows(sheet: Sheet, column: int) -> bool:
     cells, name = sheet.cells[column], same_name(sheet.names[column])
-    if cells.dtype.kind in "Mm" or _ALWAYS_LABEL.fullmatch(name):
+    if sheet.holds_times(column) or _ALWAYS_LABEL.fullmatch(name):
         return True
     if column < sheet.num_index_columns or (sheet.has_header and column == 0 and not name):
         return True
@@ -110,7 +113,8 @@ def _labels_rows(sheet: Sheet, column: int) -> bool:
         return False
     if len(values) > 9 and values[0] in (0, 1) and np.all(steps == 1):
         return True
-    rest = sheet.cells.head(1000).drop(columns=column).select_dtypes(exclude="datetime")
+    others = [j for j in sheet.cells if j != column and not sheet.holds_times(j)]
+    rest = sheet.cells.head(1000)[others]
     return bool(rest.apply(pd.to_numeric, errors="coerce").astype(float).abs().max(axis=None) <= 1)
 
 

@@ -18,7 +18,7 @@ Range = tuple[float, float]
 # Each loss and its slope as functions of forecast - target, which unlike the forecasts themselves
 # keeps its digits in float32. They take NumPy and JAX arrays alike.
 _ABSOLUTE = (lambda error, _: abs(error), lambda error, _: (error > 0) * 1.0 - (error < 0) * 1.0)
-LOSSES: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
+_LOSSES: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
     "square": (lambda error, _: error**2, lambda error, _: 2 * error),
     "absolute": _ABSOLUTE,
     "percentage": _ABSOLUTE,
@@ -98,8 +98,8 @@ def combine(
     from jaxll._engine.replay import replay
     from jaxll._files.linearised import Linearised, linearise
 
-    value, slope, level = named_loss(loss, quantile)
-    errors = forecast_errors(forecasts, loss)
+    value, slope, level = _named_loss(loss, quantile)
+    errors = _forecast_errors(forecasts, loss)
     awake = ~np.isnan(errors)
     losses = value(errors, level)
 
@@ -142,8 +142,8 @@ def expert_losses(
     clip: bool,
 ) -> Losses:
     """The table of each forecast's own loss."""
-    value, _, level = named_loss(loss, quantile)
-    losses = value(forecast_errors(forecasts, loss), level)
+    value, _, level = _named_loss(loss, quantile)
+    losses = value(_forecast_errors(forecasts, loss), level)
     (low, high), seen, notes = _ranges(loss_range, np.nanmax(losses), rescale=rescale, clip=clip)
     notes += fit_range(losses, forecasts._place, low, high, clip=clip)
     awake = ~np.isnan(losses)
@@ -172,19 +172,19 @@ def _ranges(
     return (low, high), (0.0, 1.0) if rescale else (low, high), tuple(notes)
 
 
-def named_loss(
+def _named_loss(
     loss: str, quantile: float | None
 ) -> tuple[Callable[..., Any], Callable[..., Any], float]:
     """The loss, its slope, and the second argument of both."""
     from jaxll._core.checks import as_choice, as_number
 
-    value, slope = LOSSES[as_choice("loss", loss, LOSSES)]
+    value, slope = _LOSSES[as_choice("loss", loss, _LOSSES)]
     if quantile is not None and loss != "pinball":
         raise ValueError(f"quantile belongs to the pinball loss, not to the {loss} loss")
     return value, slope, as_number("quantile", 0.5 if quantile is None else quantile, high=1)
 
 
-def forecast_errors(forecasts: Forecasts, loss: str) -> np.ndarray:
+def _forecast_errors(forecasts: Forecasts, loss: str) -> np.ndarray:
     """Forecast less target, `[T, M]`; relative to the target under the percentage loss."""
     target = forecasts.target[:, None]
     if loss != "percentage":

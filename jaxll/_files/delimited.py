@@ -3,23 +3,30 @@
 import codecs
 import csv
 import io
+import re
 import warnings
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, TextIO
 
 import numpy as np
 import pandas as pd
 
 from jaxll._files import limits
 from jaxll._files.cells import decimal_mark, is_value
-from jaxll._files.layout import HEAD_CELLS, HEAD_ROWS, find_layout
-from jaxll._files.sheet import Sheet
+from jaxll._files.layout import HEAD_CELLS, HEAD_ROWS, Layout, find_layout
+from jaxll._files.sheet import Sheet, same_name
 
 # A table has too few letters for statistical detectors, which misread short UTF-8 files.
 _ENCODINGS = ["utf-8", "cp1252", "latin-1"]
 _SAMPLE_BYTES = 4 * 2**20
+_HEAD_CHARACTERS = 2**25
 _SEPARATORS = "\t;|, "
+_MISCOUNTED = re.compile(r'\r(?!\n)| "')
+_SPELT_HEADER = re.compile(r"expert|hypothesis|representation|task|date|datum|month")
+_ZERO_PADDED = re.compile(r"0\d+")
+_ALTERED_NAME = re.compile(r"0\d+|\d+[.,]\d+|\d{16,}")
 
 
 def read_delimited(
@@ -41,20 +48,19 @@ def read_delimited(
     if sample in (b"", codecs.BOM_UTF8, codecs.BOM_UTF16):
         raise ValueError(f"{source}: the file is empty")
     try:
-        codecs.lookup(encoding or "utf-8")
+        "a".encode(encoding or "utf-8")
     except LookupError:
         raise ValueError(f"encoding {encoding!r} is unknown; an example is 'cp1251'") from None
     encoding = encoding or UnicodeDammit(sample, user_encodings=_ENCODINGS).original_encoding
     num_lines = (sample.count(b"\n") or sample.count(b"\r")) * size // len(sample)
     try:
-        return _read(content, source, header, decimal, encoding, num_lines)
+        return _read(content, source, header, decimal, encoding, num_lines, b'"' in sample)
     except UnicodeError:
         raise ValueError(
             f"{source}: cannot be read as {encoding}; save it as UTF-8, or set encoding"
         ) from None
     except (csv.Error, pd.errors.ParserError) as error:
-        reason = str(error).split("C error: ")[-1].strip()
-        raise ValueError(f"{source}: cannot be read as a table: {reason}") from None
+        raise ValueError(f"{source}: cannot be read as a table: {error}") from None
 
 
 def _open(content: Path | bytes) -> BinaryIO:
@@ -68,9 +74,10 @@ def _read(
     decimal: str | None,
     encoding: str | None,
     estimated_lines: int,
+    has_quotes: bool,
 ) -> Sheet:
     with io.TextIOWrapper(_open(content), encoding, newline="") as stream:
-        head = [line.lstrip("\ufeff") for line in islice(stream, 2 * HEAD_ROWS)]
+        head = _head(stream)
     separator = _separator(head)
     rows, lines = _split(head, separator)
     limits.check_columns(max(map(len, rows), default=0), source)
@@ -86,30 +93,97 @@ def _read(
     )
     # Without a known mark, 1.234 must reach the code that refuses it, and not be read by pandas.
     is_unsure = decimal is None and separator == ";"
-    # pandas reads a path on several cores, unless given options such as nrows or usecols.
-    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-        cells = pd.read_csv(
-            content if isinstance(content, Path) else io.BytesIO(content),
-            compression=None,
-            encoding=encoding,
-            sep=separator,
-            decimal=decimal or ("," if is_unsure else "."),
-            header=None,
-            names=range(width),
-            index_col=False,
-            skiprows=layout.start,
-            skipinitialspace=True,
-            skip_blank_lines=False,  # so that a row's position gives its line
-            keep_default_na=False,
-            na_values=[""],
-        )
+    cells = _read_body(
+        content,
+        encoding,
+        above=head[: lines[layout.start] - 1],
+        sep=separator,
+        decimal=decimal or ("," if is_unsure else "."),
+        names=range(width),
+        dtype=dict.fromkeys(_spelt_columns(layout, body), str) or None,
+    )
     limits.check_cells(cells.size, source)  # in case the estimate was low
     cells.index += lines[layout.start]
-    if any('"' in line for line in head):  # quoted cells may span several lines
-        texts = (cells[j].astype(str) for j in cells if cells[j].dtype.kind == "O")
-        inside = sum((text.str.count("\n").fillna(0) for text in texts), np.zeros(len(cells)))
-        cells.index += (np.cumsum(inside) - inside).astype(int)
+    if has_quotes:
+        cells.index += _lines_inside_cells(cells, separator, layout)
     return layout.sheet(cells, decimal)
+
+
+def _head(stream: TextIO) -> list[str]:
+    """The first lines, but only enough of a very wide file to count its columns."""
+    lines: list[str] = []
+    room = _HEAD_CHARACTERS
+    while len(lines) < 2 * HEAD_ROWS and (line := stream.readline(room)):
+        lines.append(line.lstrip("\ufeff"))
+        room -= len(line)
+    return lines
+
+
+def _read_body(
+    content: Path | bytes, encoding: str | None, *, above: list[str], **options: Any
+) -> pd.DataFrame:
+    """A row for each line below those `above`."""
+    with (
+        io.TextIOWrapper(_open(content), encoding) as stream,
+        warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning),
+    ):
+        # pandas reads a path on several cores, unless given options such as nrows or usecols.
+        # But its skiprows miscounts around quotes and bare carriage returns, and loses data.
+        is_plain = not any(_MISCOUNTED.search(line) or line.count('"') % 2 for line in above)
+        if isinstance(content, Path) and is_plain:
+            options |= {"filepath_or_buffer": content, "encoding": encoding}
+            unseen = 0
+        else:
+            options |= {"filepath_or_buffer": stream}
+            unseen = len([*islice(stream, len(above))])
+        try:
+            return pd.read_csv(
+                **options,
+                compression=None,
+                header=None,
+                index_col=False,
+                skiprows=len(above) - unseen,
+                skipinitialspace=True,
+                skip_blank_lines=False,  # so that a row's position gives its line
+                keep_default_na=False,
+                na_values=[""],
+            )
+        except pd.errors.ParserError as error:
+            reason = str(error).split("C error: ")[-1].strip()
+            if row := re.search(r"EOF inside string starting at row (\d+)", reason):
+                raise csv.Error(
+                    f"a quote in line {int(row[1]) + 1 + unseen} is never closed"
+                ) from None
+            reason = re.sub(r"(?<=line )\d+", lambda line: str(int(line[0]) + unseen), reason)
+            raise csv.Error(reason) from None
+
+
+def _spelt_columns(layout: Layout, body: list[list[str]]) -> Iterator[int]:
+    """Columns of names or dates that pandas would change by reading numbers: 007, 3.10, 01.10."""
+    for j in layout.numeric:
+        is_name = _SPELT_HEADER.fullmatch(same_name(layout.names[j]))
+        spelling = _ALTERED_NAME if is_name else _ZERO_PADDED
+        if any(spelling.fullmatch(row[j]) for row in body if j < len(row)):
+            yield j
+
+
+def _lines_inside_cells(cells: pd.DataFrame, separator: str, layout: Layout) -> np.ndarray:
+    """For each row, how many line breaks the quoted cells above it hold."""
+    texts = [cells[j].astype(str).fillna("") for j in cells if cells[j].dtype.kind == "O"]
+    counts = [text.str.count("\n").to_numpy(dtype=int) for text in texts]
+    inside = sum(counts, np.zeros(len(cells), dtype=int))
+    above = np.cumsum(inside) - inside
+    for text, count in zip(texts, counts, strict=True):
+        for row in np.flatnonzero(count):
+            # Two stray quotes, such as ditto marks, make one cell of the rows between them.
+            pieces = re.split(f"[{separator}\n]", text.iloc[row])
+            is_rows = len(pieces) - 1 == count[row] * cells.shape[1]
+            if is_rows and sum(map(is_value, pieces)) >= count[row] * len(layout.numeric):
+                line = cells.index[row] + above[row]
+                raise csv.Error(
+                    f"quotes join lines {line} to {line + count[row]} into one row; remove them"
+                )
+    return above
 
 
 def _split(head: list[str], separator: str) -> tuple[list[list[str]], list[int]]:

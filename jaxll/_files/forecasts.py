@@ -70,7 +70,7 @@ def read_forecasts(
             )
         names, cells = [""] * found.shape[1], pd.DataFrame(found)
         found = Sheet(source=name, names=names, cells=cells, has_header=False, unit="row")
-    column = found.find(str(target))
+    column = found.find(target)
     observed = found.numbers(column)
     wide = read_wide(found, experts=experts, index=index, asleep=asleep, target=column)
     notes = found.notes + wide.notes

@@ -7,7 +7,15 @@ from itertools import zip_longest
 
 import pandas as pd
 
-from jaxll._files.cells import is_error, is_missing, is_number, is_value, text_of
+from jaxll._files.cells import (
+    NO_SAVED_VALUE,
+    UNCALCULATED,
+    is_error,
+    is_missing,
+    is_number,
+    is_value,
+    text_of,
+)
 from jaxll._files.columns import is_label_name
 from jaxll._files.margins import without_margins
 from jaxll._files.sheet import Sheet
@@ -52,10 +60,13 @@ def find_layout(
     texts = [[text_of(cell) for cell in row] for row in rows]
     numeric = _numeric_columns(texts)
     if not numeric:
+        if any(UNCALCULATED in row for row in texts):
+            raise ValueError(f"{source}: {NO_SAVED_VALUE}")
         raise ValueError(f"{source}: there are no rows of numbers in the first {HEAD_ROWS} {unit}s")
     width = max(map(len, texts))
     padded = [row + [""] * (width - len(row)) for row in texts]
-    first = next(i for i, row in enumerate(padded) if any(is_value(row[j]) for j in numeric))
+    _quote_words_of_header(padded)
+    first = next((i for i, row in enumerate(padded) if any(is_value(row[j]) for j in numeric)), 0)
     if header is None:
         at = _named_header(padded, numeric, lines, f"{source}: {unit}s")
         if at is None and _numbers_are_header(padded[first:], f"{source}, {unit} {lines[first]}"):
@@ -95,6 +106,19 @@ def _numeric_columns(rows: list[list[str]]) -> list[int]:
         for j, column in enumerate(zip_longest(*data, fillvalue=""))
         if sum(map(is_value, column)) >= max(1, sum(not is_number(cell) for cell in column))
     ]
+
+
+def _quote_words_of_header(rows: list[list[str]]) -> None:
+    """`true` and `inf` are values, except in the first such row above plain numbers."""
+    with_values = (row for row in rows if any(map(is_value, row)))
+    top = next(with_values)
+    words = [j for j, cell in enumerate(top) if is_value(cell)]
+    if not all(top[j].isalpha() for j in words):
+        return
+    below = [row[j] for row in with_values for j in words if is_value(row[j])]
+    if below and not any(map(str.isalpha, below)):
+        for j in words:
+            top[j] = repr(top[j])
 
 
 def _is_gap(cell: str) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxll._files.blanks import ASLEEP_ADVICE
-from jaxll._files.cells import text_of
+from jaxll._files.keys import read_key, read_rounds
 from jaxll._files.limits import check_cells
 from jaxll._files.sheet import Sheet
 
@@ -63,10 +63,10 @@ def long_columns(sheet: Sheet, renamed: Mapping[str, str] | None) -> dict[str, i
 def read_long(sheet: Sheet, columns: dict[str, int], *, asleep: bool) -> Long:
     losses = sheet.numbers(columns["loss"], allow_blanks=asleep, advice=ASLEEP_ADVICE)
     notes: list[str] = []
-    task, tasks = _key(sheet, columns.get("task"))
-    moment, moments = _key(sheet, columns["round"], notes)
-    representation, representations = _key(sheet, columns.get("representation"))
-    hypothesis, hypotheses = _key(sheet, columns["hypothesis"])
+    task, tasks = read_key(sheet, columns.get("task"))
+    moment, moments = read_rounds(sheet, columns["round"], notes)
+    representation, representations = read_key(sheet, columns.get("representation"))
+    hypothesis, hypotheses = read_key(sheet, columns["hypothesis"])
 
     step, lengths, moment_at = _rank_within(task, moment, len(tasks))
     rank, counts, hypothesis_at = _rank_within(representation, hypothesis, len(representations))
@@ -123,33 +123,6 @@ def read_long(sheet: Sheet, columns: dict[str, int], *, asleep: bool) -> Long:
     )
 
 
-def _key(
-    sheet: Sheet, column: int | None, notes: list[str] | None = None
-) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Each row's code, and the codes' names: numbers and ISO dates sorted, text as first met.
-
-    Letter case and the way an accent is encoded do not make another name.
-    """
-    if column is None:
-        return np.zeros(len(sheet.cells), dtype=np.intp), ("1",)
-    codes, spellings = pd.factorize(sheet.cells[column])
-    texts = pd.Index([*map(text_of, spellings), ""])  # blanks have code -1
-    if (blank := (texts == "")[codes]).any():
-        raise ValueError(f"{sheet.place(int(blank.argmax()), column)}: the cell is empty")
-    texts = texts[:-1]
-    numbers = pd.to_numeric(texts, errors="coerce")
-    if not numbers.hasnans:
-        merged, values = pd.factorize(numbers, sort=True)
-        return merged[codes], tuple(str(value).removesuffix(".0") for value in values)
-    merged, _ = pd.factorize(texts.str.normalize("NFKC").str.casefold())
-    names = texts[np.unique(merged, return_index=True)[1]]
-    dates = pd.to_datetime(names, format="ISO8601", errors="coerce", utc=True)
-    if dates.hasnans and notes is not None:
-        notes.append(f"{sheet.title(column)} is not numbers or ISO dates: taken in file order")
-    order = np.arange(len(names)) if dates.hasnans else dates.argsort()
-    return np.argsort(order)[merged][codes], tuple(names[order])
-
-
 def _rank_within(
     group: np.ndarray, member: np.ndarray, num_groups: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -164,7 +137,7 @@ def _refuse_skipped_rounds(
     source: str, tasks: tuple[str, ...], rounds: tuple[str, ...], held: list[np.ndarray]
 ) -> None:
     """Where every task counts from 0 or 1, a task may stop early but not leave a round out."""
-    if rounds[0] not in ("0", "1") or any(own[0] for own in held):
+    if rounds[0].lstrip("0") not in ("", "1") or any(own[0] for own in held):
         return
     for task, own in zip(tasks, held, strict=True):
         if (skipped := own != np.arange(len(own))).any():

@@ -6,7 +6,7 @@ import difflib
 import numpy as np
 import pandas as pd
 
-from jaxll._files.cells import is_number, text_of, to_number
+from jaxll._files.cells import NO_SAVED_VALUE, UNCALCULATED, is_number, text_of, to_number
 
 
 def same_name(name: str) -> str:
@@ -34,13 +34,18 @@ class Sheet:
     def place(self, row: int, column: int) -> str:
         return f"{self.source}, {self.unit} {self.cells.index[row]}, {self.title(column)}"
 
+    def holds_times(self, column: int) -> bool:
+        dtype = self.cells[column].dtype
+        return dtype.kind in "Mm" or isinstance(dtype, pd.PeriodDtype)
+
     def matching(self, name: str) -> list[int]:
         """The columns with this header; letter case only breaks a tie."""
         exact = [j for j, own in enumerate(self.names) if own == name]
         return exact or [j for j, own in enumerate(self.names) if same_name(own) == same_name(name)]
 
-    def find(self, name: str) -> int:
+    def find(self, name: object) -> int:
         """The one column with this header, or with this number (from 1) if there is no header."""
+        name = str(name)  # a DataFrame's columns may be named by numbers
         found = self.matching(name)
         if not self.has_header and name.isdecimal() and 1 <= int(name) <= len(self.names):
             return int(name) - 1
@@ -85,11 +90,13 @@ class Sheet:
             value = to_number(spellings[code], self.decimal)
             if value is None:
                 where = self.place(int((codes == code).argmax()), column)
-                raise ValueError(f"{where}: {self._why_no_number(spellings[code])}")
+                raise ValueError(f"{where}: {self.why_no_number(spellings[code])}")
             values[code] = value
         return values[codes]
 
-    def _why_no_number(self, cell: object) -> str:
+    def why_no_number(self, cell: object) -> str:
+        if text_of(cell) == UNCALCULATED:
+            return NO_SAVED_VALUE
         shown = repr(text_of(cell)[:40])
         if not is_number(cell):
             return f"{shown} is not a number"

@@ -38,6 +38,8 @@ def open_source(
     if not isinstance(source, str | os.PathLike):
         with as_format(name, "a table"):
             array = np.asarray(source)
+        if np.ma.is_masked(source) and array.dtype.kind in "biuf":
+            array = np.where(source.mask, np.nan, array)
         return _from_array(array, name, decimal)
     path = Path(source).expanduser()
     suffix = path.suffix.lower()
@@ -69,7 +71,8 @@ def _from_frame(frame: pd.DataFrame, name: str, decimal: str | None) -> Sheet:
     limits.check_cells(frame.size, name)
     if frame.empty:
         raise ValueError(f"{name}: there are no rows of numbers")
-    names = [" ".join(map(str, c)) if isinstance(c, tuple) else text_of(c) for c in frame.columns]
+    levels_of = (own if isinstance(own, tuple) else (own,) for own in frame.columns)
+    names = [" ".join(filter(None, map(text_of, own))) for own in levels_of]
     cells = frame.set_axis(range(len(names)), axis="columns")
     levels = [text_of(level) for level in frame.index.names]
     if any(levels) or not frame.index.equals(pd.RangeIndex(len(frame))):

@@ -55,6 +55,48 @@ def test_dates_are_sorted_from_any_order():
     assert table.losses.tolist() == [[0.1], [0.2], [0.3]]
 
 
+@pytest.mark.parametrize(
+    "rounds",
+    [
+        ["1.001", "999", "1.000"],
+        ["13.02.2025", "20.01.2025", "01.02.2025"],
+        ["2/13/2025", "1/20/2025", "2/1/2025"],
+        ["1 Mar 2025", "2 Jan 2025", "1 Feb 2025"],
+    ],
+)
+def test_rounds_are_sorted_in_local_spellings(write, rounds):
+    rows = "".join(f"{one};a;0,{loss}\n" for one, loss in zip(rounds, "312", strict=True))
+    assert read_losses(write("round;expert;loss\n" + rows)).losses.tolist() == [[0.1], [0.2], [0.3]]
+
+
+def rounds_of(rounds):
+    return list(read_losses(pd.DataFrame({"round": rounds, "expert": "a", "loss": 0.5})).labels)
+
+
+def test_rounds_keep_the_order_of_their_type():
+    assert rounds_of(pd.period_range("2025", periods=2, freq="Q")[::-1]) == ["2025Q1", "2025Q2"]
+    months = pd.Categorical(["Feb", "Jan"], ["Jan", "Feb"], ordered=True)
+    assert rounds_of(months) == ["Jan", "Feb"]
+
+
+def test_dates_with_two_orders_must_come_in_one_of_them():
+    days = ["01/02/2025", "02/01/2025", "03/01/2025"]
+    assert rounds_of(days) == days
+    with pytest.raises(ValueError, match="may have the day or the month first"):
+        rounds_of(days[::-1])
+
+
+def test_one_moment_in_two_spellings_is_one_round(write):
+    text = "date,expert,loss\n2025-01-06,a,0.5\n2025-01-06 00:00,b,0.25\n"
+    assert read_losses(write(text), blanks="asleep").losses.tolist() == [[0.5, 0.25]]
+
+
+@pytest.mark.parametrize("names", [("3.1", "3.10"), ("007", "010"), ("NA", "None")])
+def test_names_keep_their_spelling(write, names):
+    text = "round,expert,loss\n" + "".join(f"1,{name},0.5\n" for name in names)
+    assert read_losses(write(text)).names == names
+
+
 def test_rounds_may_count_on_across_tasks():
     frame = FRAME.assign(round=FRAME["round"] + 11 * (FRAME["task"] == "site 1"))
     np.testing.assert_array_equal(read_losses(frame).losses, LOSSES)

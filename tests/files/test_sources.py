@@ -1,6 +1,9 @@
 """Workbooks, Parquet, NumPy files, data in memory, and the limits on all of them."""
 
 import gzip
+import re
+import zipfile
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -55,6 +58,33 @@ def test_an_empty_row_of_a_data_frame_is_an_error():
         read_losses(pd.DataFrame({"a": [0.5, None], "b": [0.5, None]}))
 
 
+def test_columns_of_other_types():
+    exact = pd.DataFrame({"a": [Decimal("1.234")], "b": [Decimal("1.500")]})
+    assert read_losses(exact, loss_range=(0, 2)).losses.tolist() == [[1.234, 1.5]]
+    for name, labels in [
+        ("season", pd.period_range("2025", periods=3, freq="Y")),
+        ("round", pd.array([1, None, 3], "Float64")),
+    ]:
+        assert read_losses(FRAME.reset_index(drop=True).assign(**{name: labels})).names == (
+            "a",
+            "b",
+        )
+    zoned = FRAME.tz_localize("UTC").reset_index().set_axis(pd.Index([3, 5, 7], name="nth"))
+    assert read_losses(zoned.reset_index()).names == ("a", "b")
+
+
+def test_columns_with_other_names():
+    levels = pd.MultiIndex.from_tuples([("plain", ""), ("ridge", 0.1)])
+    assert read_losses(pd.DataFrame(LOSSES, columns=levels)).names == ("plain", "ridge 0.1")
+    assert read_losses(pd.DataFrame(LOSSES), experts=[1]).names == ("1",)
+    assert read_losses(FRAME.add_prefix("my "), experts="my a").names == ("my a",)
+
+
+def test_a_masked_cell_is_blank():
+    masked = np.ma.masked_equal(LOSSES, 1)
+    np.testing.assert_array_equal(read_losses(masked, blanks="asleep").awake, ~masked.mask)
+
+
 def test_parquet(tmp_path):
     pytest.importorskip("pyarrow")
     FRAME.to_parquet(tmp_path / "losses.parquet")
@@ -83,6 +113,35 @@ def test_a_spreadsheet_error_is_not_a_sleeping_expert(workbook):
     path = workbook(Data=[["a", "b"], [0.5, 0.5], [0.5, "#DIV/0!"]])
     with pytest.raises(ValueError, match="row 3, column 'b': '#DIV/0!' is not a number"):
         read_losses(path, blanks="asleep")
+
+
+def with_cell(path, markup):
+    """The workbook with its cell B3 as another program would write it."""
+    with zipfile.ZipFile(path) as archive:
+        parts = {name: archive.read(name).decode() for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, text in parts.items():
+            archive.writestr(name, re.sub('<c r="B3".*?</c>', f'<c r="B3"{markup}</c>', text))
+    return path
+
+
+def test_a_formula_counts_only_with_a_saved_value(workbook):
+    path = workbook(Data=[["a", "b"], [0.5, 0.5], [0.5, "=A3/2"]])
+    for markup in ("><f>A3/2</f><v />", "><f>A3/2</f><v>0</v>", ' t="str"><f>A3/2</f>'):
+        with pytest.raises(ValueError, match="row 3, column 'b': a formula has no saved value"):
+            read_losses(with_cell(path, markup), blanks="asleep")
+    assert read_losses(with_cell(path, "><f>A3/2</f><v>0.25</v>")).losses[1, 1] == 0.25
+    assert not read_losses(with_cell(path, ' t="str"><f>""</f><v/>'), blanks="asleep").awake[1, 1]
+    with pytest.raises(ValueError, match="a formula has no saved value"):
+        read_losses(workbook(Data=[["a", "b"], ["=1/2", "=1/3"]]))
+
+
+def test_merged_keys_and_a_format_far_from_the_table(tmp_path):
+    pytest.importorskip("openpyxl")
+    with pd.ExcelWriter(tmp_path / "long.xlsx", engine="openpyxl") as writer:
+        FRAME.stack().rename_axis(["date", "expert"]).rename("loss").to_excel(writer)
+        writer.book.active["XFD16000"].number_format = "0%"
+    np.testing.assert_array_equal(read_losses(tmp_path / "long.xlsx").losses, LOSSES)
 
 
 def test_numpy_files(tmp_path):

@@ -30,6 +30,9 @@ SAME = {
     "plain": "é,b\n" + ROWS,
     "windows": ("é,b\n" + ROWS).replace("\n", "\r\n"),
     "old mac": ("é,b\n" + ROWS).replace("\n", "\r"),
+    "old mac with a title": ("Losses\n\né,b\n" + ROWS).replace("\n", "\r"),
+    "old mac with a margin": ",é,b\r,0.5,0.25\r,0.125,1\r,0,0.75\r",
+    "quoted title on two lines": 'Run, "first\ntry"\n\né,b\n' + ROWS,
     "decimal comma": "é;b\n" + EUROPEAN,
     "tabs with decimal comma": ("é;b\n" + EUROPEAN).replace(";", "\t"),
     "quoted decimal comma": 'é,b\n"0,5","0,25"\n"0,125",1\n0,"0,75"\n',
@@ -82,8 +85,9 @@ def test_a_named_encoding(write):
     assert read_losses(path, encoding="cp1251").names == ("да", "нет")
     with pytest.raises(ValueError, match=r"losses\.csv: cannot be read"):
         read_losses(path, encoding="utf-8")
-    with pytest.raises(ValueError, match="'klingon' is unknown"):
-        read_losses(path, encoding="klingon")
+    for name in ("klingon", "hex"):
+        with pytest.raises(ValueError, match=f"'{name}' is unknown"):
+            read_losses(path, encoding=name)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
@@ -167,6 +171,10 @@ def test_number_spellings(write, cell, value):
         ("a,b\n?,?\n0.5,0.5\n", "line 2, column 'a': '\\?'"),
         ("date,a,b\n2025-01-06,-,-\n2025-01-13,0.5,0.5\n", "line 2, column 'a': '-'"),
         ('name,a\n"two\nlines",0.5\nx,0.5\ny,oops\n', "line 5, column 'a': 'oops'"),
+        ("n,a\n" + "x,0.5\n" * 500 + '"two\nlines",0.5\ny,oops', "line 504, column 'a'"),
+        ("n,a\n" + "x,0.5\n" * 500 + '"y,0.5\nz,0.5', "a quote in line 502 is never closed"),
+        ("a,b\r" + "0.5,0.5\r" * 500 + "0.5,0.5,0.5\r", "Expected 2 fields in line 502"),
+        ('a,b,remark\n0.5,0.5,fine\n0.5,0.5,"\n0.5,0.5,"\n', "quotes join lines 3 to 4"),
         ("a,b\n", "no rows of numbers"),
         ("\n \n", "no rows of numbers"),
         ("", "empty"),
@@ -196,6 +204,10 @@ def test_options_settle_what_is_ambiguous(write):
         ("round,0.1,0.5\n1,0.1,0.2\n2,0.1,0.2\n", ("0.1", "0.5")),
         ("S,T,week\n0,1,0.5\n1,0,0.25\n1,1,0\n", ("S", "T", "week")),
         ("=1+1,a_b & 50%,$x$\n0.1,0.2,0.3\n", ("=1+1", "a_b & 50%", "$x$")),
+        ("True,False\n0.5,0.25\n0.5,0.25\n", ("True", "False")),
+        ("l1,l2,inf\n0.1,0.2,0.3\n", ("l1", "l2", "inf")),
+        ("NA,None\n0.5,0.25\n", ("NA", "None")),
+        ("TRUE,FALSE\nFALSE,TRUE\n", ("expert 1", "expert 2")),
         ("only\n0.5\n0.25\n", ("only",)),
     ],
 )
@@ -214,6 +226,11 @@ def test_labels_and_skipped_lines_are_reported(write):
     )
     newest_first = read_losses(write(labelled("date", "2025-03", "2025-02", "2025-01")))
     assert "runs backwards" in newest_first.notes[-1]
+
+
+@pytest.mark.parametrize("labels", [["01.10", "02.10", "03.10"], ["01102025", "02102025", "3"]])
+def test_labels_keep_their_spelling(write, labels):
+    assert list(read_losses(write(labelled("date", *labels))).labels) == labels
 
 
 def test_chosen_columns(write):
