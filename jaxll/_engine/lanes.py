@@ -24,6 +24,9 @@ def vmap_lanes(function: Callable[[Any], Any], labels: Any, *, fence: Fence = No
     scalar = jax.ShapeDtypeStruct((), labels.dtype)
     jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(scalar)
     program = flatten(jaxpr)
+    if program.makes_refs:
+        # A ref cannot leave the `jax.vmap` of a single step.
+        return jax.vmap(function, out_axes=-1)(labels)
     every = [True] * len(program.outputs)
     results = _Evaluator(len(labels), fence).run(program, [labels], [True], every)
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
@@ -33,6 +36,10 @@ def _split_while(step: Step, operands: list[Any]) -> tuple[list[Any], list[Any],
     """The constants of a loop's test, those of its body, and its carry."""
     test, body = step.params["cond_nconsts"], step.params["body_nconsts"]
     return operands[:test], operands[test : test + body], operands[test + body :]
+
+
+def _varies(step: Step, flags: list[bool]) -> bool:
+    return any(flags) and step.name not in lane_rules.ACROSS_LANES
 
 
 class _Batching:
@@ -45,7 +52,7 @@ class _Batching:
         batched = {node for node, flag in zip(program.inputs, flags, strict=True) if flag}
         for step in program.steps:
             inputs = [node in batched for node in step.inputs]
-            results = self.control_flow(step, inputs) or [any(inputs)] * len(step.outputs)
+            results = self.control_flow(step, inputs) or [_varies(step, inputs)] * len(step.outputs)
             batched.update(node for node, flag in zip(step.outputs, results, strict=True) if flag)
         return batched
 
@@ -105,7 +112,7 @@ class _Evaluator:
     def _apply(self, step: Step, operands: list[Any], flags: list[bool]) -> list[Any]:
         results = self.batching.control_flow(step, flags)
         if results is None:
-            if any(flags):
+            if _varies(step, flags):
                 return lane_rules.apply(step, operands, flags, self.lanes)
             return lane_rules.bind(step, *operands)
         if step.name == "cond":

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from jax.extend.core import Literal
 
@@ -40,6 +41,15 @@ class Program:
     inputs: list[Node]
     steps: list[Step]
     outputs: list[Node]
+
+    @property
+    def makes_refs(self) -> bool:
+        """Whether a step creates a mutable array, as `jax.new_ref` does."""
+        return any(
+            any(isinstance(node.aval, jax.ref.AbstractRef) for node in step.outputs)
+            or any(part.makes_refs for part in step.parts)
+            for step in self.steps
+        )
 
 
 def flatten(closed_jaxpr: Any) -> Program:
@@ -87,15 +97,31 @@ class _Builder:
         return self._known.setdefault((literal.aval, np.asarray(literal.val).tobytes()), node)
 
     def _add(self, equation: Any, inputs: list[Node], is_interior: bool) -> list[Node]:
-        signature = (equation.primitive, tuple(inputs), tuple(equation.params.items()))
-        if signature in self._known and not equation.effects:
+        signature = _signature(equation, inputs)
+        if signature in self._known:
             return self._known[signature]
-        parts = []
-        if equation.primitive.name == "while":
-            parts = [equation.params["cond_jaxpr"], equation.params["body_jaxpr"]]
-        elif equation.primitive.name == "cond" and not equation.params.get("branches_platforms"):
-            parts = equation.params["branches"]
         outputs = self._known[signature] = [Node(variable.aval) for variable in equation.outvars]
-        programs = [flatten(part) for part in parts]
+        programs = [flatten(part) for part in _parts(equation)]
         self.steps.append(Step(equation, inputs, outputs, programs, is_interior))
         return outputs
+
+
+def _signature(equation: Any, inputs: list[Node]) -> Any:
+    """Equal for steps of which one can stand for the other."""
+    # The context holds settings that change results, such as `jax.threefry_partitionable`.
+    signature = (equation.primitive, equation.ctx, tuple(inputs), tuple(equation.params.items()))
+    try:
+        hash(signature)
+    except TypeError:
+        return object()
+    return object() if equation.effects else signature
+
+
+def _parts(equation: Any) -> Sequence[Any]:
+    name, params = equation.primitive.name, equation.params
+    # A loop that `jax.vmap` has batched tests an array, which `lax.while_loop` cannot rebuild.
+    if name == "while" and not params["cond_jaxpr"].out_avals[0].shape:
+        return params["cond_jaxpr"], params["body_jaxpr"]
+    if name == "cond" and not params.get("branches_platforms"):
+        return params["branches"]
+    return ()

@@ -1,9 +1,11 @@
 """`vmap_lanes` against `jax.vmap`."""
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from equinox.internal import while_loop
 from jax import lax
 
 from jaxll._engine.fences import barrier_fence, branch_fence
@@ -48,12 +50,46 @@ def randomness(label):
     return jax.random.uniform(keys[1], (3,))
 
 
+def loop_under_vmap(label):
+    def double(start):
+        return lax.while_loop(lambda c: c[0] < 2, lambda c: (c[0] * 2, c[1] + label), (start, 0))
+
+    return jax.vmap(double)(TABLE[0])
+
+
+def equinox_loop(label):
+    options = {"max_steps": 2, "kind": "checkpointed"}
+    return while_loop(lambda x: x < label, lambda x: x + 2, jnp.int32(0), **options)
+
+
+def checked(label):
+    return eqx.error_if(label, label > 4, "too large")
+
+
+def mutable(label):
+    ref = jax.new_ref(TABLE * label)
+    ref[0] += 1
+    return ref[...]
+
+
+def two_settings(label):
+    key = jax.random.key(label)
+    with jax.threefry_partitionable(False):
+        other = jax.random.bits(key, (2,))
+    return other, jax.random.bits(key, (2,))
+
+
 @pytest.mark.parametrize(
     ("function", "fence"),
     [
         (shapes, None),
         (indexing, None),
         (randomness, None),
+        (loop_under_vmap, None),
+        (equinox_loop, None),
+        (checked, None),
+        (mutable, None),
+        (two_settings, None),
         (control_flow, barrier_fence),
         (control_flow, branch_fence),
     ],
@@ -65,3 +101,8 @@ def test_lanes_equal_vmap(function, fence):
     for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5, strict=True)
         np.testing.assert_array_equal(np.signbit(ours), np.signbit(theirs))
+
+
+def test_a_check_that_fails_in_one_lane_raises():
+    with pytest.raises(Exception, match="too large"):
+        jax.jit(lambda labels: vmap_lanes(checked, labels))(jnp.arange(6)).block_until_ready()
