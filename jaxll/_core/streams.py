@@ -16,7 +16,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxll._core.checks import as_count
+from jaxll._core.checks import as_count, is_traced
 
 MEAN_BITS = 24
 """Bernoulli means are rounded to this many binary places."""
@@ -27,6 +27,8 @@ _PARITY = 0x1BD11BDA
 _FOLD = _KEY = 0xFFFFFFFF
 _PACKED = 0x80000000
 _OWN_BITS = 12
+_IMPL = "threefry2x32"
+_LARGEST_WORD = 2**32 - 1
 
 
 def _word(value: Any) -> Array:
@@ -53,16 +55,19 @@ def threefry(key0: Array, key1: Array, x: Array, y: Array) -> tuple[Array, Array
 
 def as_key(key: Any) -> PRNGKeyArray:
     """A typed JAX key, from one, from a raw `PRNGKey` or from an integer."""
-    if isinstance(key, numbers.Integral) and not isinstance(key, bool):
-        # Larger ones would name different keys with and without x64.
-        return jax.random.key(as_count("key", key, minimum=0, maximum=2**32 - 1))
     dtype, shape = getattr(key, "dtype", None), getattr(key, "shape", None)
     if dtype is not None and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) and shape == ():
         return key
-    if dtype is not None and shape == () and jnp.issubdtype(dtype, jnp.integer):
-        return jax.random.key(key)
+    is_whole = isinstance(key, numbers.Integral) and not isinstance(key, bool)
+    if is_whole or (dtype is not None and shape == () and jnp.issubdtype(dtype, jnp.integer)):
+        # Others would name different keys with and without x64.
+        seed = key if is_traced(key) else as_count("key", key, minimum=0, maximum=_LARGEST_WORD)
+        # An integer names the same draws whichever generator is JAX's default.
+        return jax.random.key(seed, impl=_IMPL)
     if dtype == np.uint32 and shape == (2,):
-        return jax.random.wrap_key_data(key, impl="threefry2x32")
+        return jax.random.wrap_key_data(key, impl=_IMPL)
+    if dtype == np.uint32 and shape == jax.random.PRNGKey(0).shape:
+        return jax.random.wrap_key_data(key)
     raise ValueError(f"key must be one JAX key, such as jax.random.key(0), or an integer: {key!r}")
 
 
@@ -93,7 +98,9 @@ class Stream(eqx.Module):
 
     @classmethod
     def from_key(cls, key: PRNGKeyArray) -> "Stream":
-        high, low, *rest = jax.random.key_data(key)
+        words = list(jax.random.key_data(key))
+        # JAX's generators have keys of one, two or four words.
+        high, low, *rest = words * 2 if len(words) == 1 else words
         stream = cls(high, low)
         for word in rest:
             stream = stream.fold(word)
@@ -105,10 +112,13 @@ class Stream(eqx.Module):
 
     def fold(self, label: Any, *, family: int = 0) -> "Stream":
         """An independent stream for each integer label and each small `family`."""
+        if isinstance(label, numbers.Real) and not isinstance(label, bool):
+            # The cast to a word would give 0.5 and 2^32 the stream of 0.
+            label = as_count("label", label, minimum=0, maximum=_LARGEST_WORD)
         return Stream(*self.words(_FOLD - family, label))
 
     def key(self, index: Any) -> PRNGKeyArray:
-        return jax.random.wrap_key_data(jnp.stack(self.words(index, _KEY)), impl="threefry2x32")
+        return jax.random.wrap_key_data(jnp.stack(self.words(index, _KEY)), impl=_IMPL)
 
     def uniform(self, index: Any, shape: tuple[int, ...]) -> Array:
         """Multiples of 2^-24 in [0, 1), the same in float32 and float64."""

@@ -69,3 +69,25 @@ def test_every_spelling_of_a_key_is_the_same_key():
     for bad in (None, 0.5, jax.random.split(jax.random.key(0)), jnp.zeros(2)):
         with pytest.raises(ValueError, match="key must be"):
             as_key(bad)
+
+
+@pytest.mark.parametrize("impl", ["rbg", "philox2x32"])
+def test_keys_of_other_generators(impl):
+    usual = as_key(5)
+    with jax.default_prng_impl(impl):
+        assert as_key(5).dtype == usual.dtype and as_key(5) == usual
+        assert as_key(jax.random.PRNGKey(5)) == jax.random.key(5)
+        first, second = (Stream.from_key(jax.random.key(seed)) for seed in (5, 6))
+    assert first.low != second.low
+
+
+@pytest.mark.parametrize("key", [np.array(2**32 + 5), np.array(-1)])
+def test_an_array_cannot_name_a_key_that_depends_on_x64(key):
+    with pytest.raises(ValueError, match="key must be between"):
+        as_key(key)
+
+
+@pytest.mark.parametrize("label", [0.5, -1, np.int64(2**32)])
+def test_labels_that_would_share_a_stream_are_refused(label):
+    with pytest.raises(ValueError, match="label must be"):
+        STREAM.fold(label)
