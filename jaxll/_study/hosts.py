@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxll._core.checks import as_count
 from jaxll._study.describe import digest
@@ -61,12 +62,24 @@ def connected(
         os._exit(1)
 
 
+def _unchanged(array: jax.Array) -> jax.Array:
+    return array
+
+
 def _exchange(value: Any) -> np.ndarray:
     """Every process's value, stacked."""
-    from jax.experimental import multihost_utils
-
+    # One device speaks for each process. JAX's `process_allgather` needs all to have equally many.
+    speakers = [jax.local_devices(process)[0] for process in range(jax.process_count())]
+    mesh = Mesh(np.array(speakers), ("processes",))
     try:
-        return multihost_utils.process_allgather(value)
+        with jax.set_mesh(mesh):
+            parts = jax.make_array_from_single_device_arrays(
+                (len(speakers), *np.shape(value)),
+                NamedSharding(mesh, PartitionSpec("processes")),
+                [jax.device_put(np.asarray(value)[None], speakers[jax.process_index()])],
+            )
+            whole = jax.jit(_unchanged, out_shardings=PartitionSpec())(parts)
+        return np.asarray(whole.addressable_data(0))
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         raise ProcessLost(f"another process of this run has died; {_RESUME}") from error
 

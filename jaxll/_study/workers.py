@@ -19,6 +19,9 @@ _TICK_SECONDS = 0.2
 GRACE_SECONDS = 0.5
 """How long an interrupt waits for the blocks under way."""
 
+# A `with` block sets these for its own thread alone, and they act when a program is called.
+_SETTINGS = (jax.enable_x64, jax.default_device, jax.debug_nans, jax.debug_infs)
+
 
 def work_through(
     items: Sequence[Item],
@@ -34,13 +37,16 @@ def work_through(
     An error or an interrupt starts nothing more. It is raised once the items under way are kept,
     or `grace` seconds have passed and no `keep` is under way.
     """
-    remaining, stop, x64 = iter(items), threading.Event(), jax.enable_x64.value
+    remaining, stop = iter(items), threading.Event()
+    settings = [(setting, setting.value) for setting in _SETTINGS]
     outcomes: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
     keeping = [threading.Lock() for _ in range(min(threads, len(items)))]
 
     def work(lock: threading.Lock) -> None:
         try:
-            with jax.enable_x64(x64):
+            with contextlib.ExitStack() as contexts:
+                for setting, chosen in settings:
+                    contexts.enter_context(setting(chosen))
                 while not stop.is_set() and (item := next(remaining, None)) is not None:
                     value = compute(item)
                     with lock:

@@ -1,11 +1,13 @@
 import json
 import socket
 
+import jax
 import numpy as np
 import pytest
 
 import jaxll
 from jaxll._study import hosts
+from jaxll._study.workers import work_through
 from tests.study.common import blocks_in, finish, small_run, wait_for_blocks
 
 
@@ -26,7 +28,12 @@ def test_two_processes_survive_the_death_of_one(tmp_path, whole, start_child):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         options = {"JAX_COORDINATOR_BIND_ADDRESS": f"127.0.0.1:{port}"}
-        return [start_child("host", port, n, folder, output, mode, **options) for n in (0, 1)]
+        # After the restart, the processes have different numbers of devices.
+        counts = ("1", "1" if mode == "stall" else "2")
+        return [
+            start_child("host", port, n, folder, output, mode, JAX_NUM_CPU_DEVICES=count, **options)
+            for n, count in enumerate(counts)
+        ]
 
     survivor, victim = start_pair("stall")
     wait_for_blocks(folder, 4, survivor, victim)
@@ -47,6 +54,17 @@ def test_two_processes_survive_the_death_of_one(tmp_path, whole, start_child):
     assert before.items() <= blocks_in(folder).items()
     assert result.info["num_processes"] == 2
     assert result.info["updates"] == (51 - 4 * 8) * 40 * 3
+
+
+def test_workers_keep_the_callers_settings():
+    device, seen = jax.devices()[0], []
+
+    def look(_):
+        seen.append((jax.default_device.value, jax.debug_nans.value, jax.debug_infs.value))
+
+    with jax.default_device(device), jax.debug_nans(True), jax.debug_infs(True):
+        work_through([0], look, threads=1, tick=lambda: None)
+    assert seen == [(device, True, True)]
 
 
 def test_the_coordinator_listens_only_where_it_is_asked_to(monkeypatch):
