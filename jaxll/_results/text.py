@@ -49,12 +49,15 @@ def csv_text(cell: Any) -> Any:
     if not isinstance(cell, str) or _PLAIN_NUMBER.fullmatch(cell):
         return cell
     is_formula = cell.startswith(("\t", "\r")) or cell.lstrip().startswith(("=", "+", "-", "@"))
+    # The csv module leaves a bare carriage return unquoted, and so lets it start a row.
+    cell = re.sub(r"\r\n?", "\n", cell)
     return f"'{cell}" if is_formula else cell
 
 
 def csv_table(frame: "pd.DataFrame") -> str:
     """A frame's columns, without its index, as CSV in which no cell or header is a formula."""
-    safe = frame.apply(lambda column: column.map(csv_text) if column.dtype.kind == "O" else column)
+    # Arrow's strings are of kind U.
+    safe = frame.apply(lambda cells: cells.map(csv_text) if cells.dtype.kind in "OU" else cells)
     return safe.rename(columns=csv_text).to_csv(index=False, lineterminator="\n")
 
 

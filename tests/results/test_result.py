@@ -4,11 +4,12 @@ import io
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
 from jaxll import Result, load
 from jaxll._results.tables import TextTable, interval_text
-from jaxll._results.text import csv_text, latex_text, markdown_text
+from jaxll._results.text import csv_table, csv_text, latex_text, markdown_text
 from tests.results.examples import AWKWARD, from_regret, study
 
 
@@ -110,6 +111,12 @@ def test_escapes():
     assert [*map(csv_text, cells)] == ["'=A1", "' @x", "'+cmd", "'-1+2", "-1.5e3", "a=b", -2]
     assert latex_text("\\x{~}\n[") == r"\textbackslash{}x\{\textasciitilde{}\} {[}"
     assert markdown_text("a|b *c* _d_ e_f <i>") == r"a\|b \*c\* \_d\_ e_f \<i\>"
+
+
+def test_csv_keeps_arrow_text_and_line_breaks_inside_their_cells():
+    text = pd.ArrowDtype(pytest.importorskip("pyarrow").string())
+    frame = pd.DataFrame({"a": pd.array(["=1"], text), "b": ["x\r=2"]})
+    assert csv_table(frame) == 'a,b\n\'=1,"x\n=2"\n'
 
 
 def test_latex_prints_what_was_typed():
