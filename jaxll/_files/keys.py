@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from jaxll._files.cells import is_date, is_error, text_of, to_number
+from jaxll._files.cells import is_date, is_error, is_missing, text_of, to_number
 from jaxll._files.sheet import Sheet
 
-_DAY = re.compile(r"0\d\.\d\d")
+_DAY = re.compile(r"[0-3]\d\.(0[1-9]|1[0-2])")
 
 # Each row's code, and the codes' names.
 Key = tuple[np.ndarray, tuple[str, ...]]
@@ -33,7 +33,7 @@ def read_rounds(sheet: Sheet, column: int, notes: list[str]) -> Key:
     if values is None:
         values = _local_dates(names, f"{sheet.source}, {sheet.title(column)}")
     if values is None:
-        notes.append(f"{sheet.title(column)} is not numbers or ISO dates: taken in file order")
+        notes.append(f"{sheet.title(column)} has no clear order of its own: taken in file order")
         return codes, tuple(names)
     _, first, rank = np.unique(values, return_index=True, return_inverse=True)
     return rank[codes], tuple(names[first])
@@ -67,12 +67,13 @@ def _distinct(sheet: Sheet, column: int) -> tuple[np.ndarray, pd.Index, np.ndarr
 
 
 def _numbers(spellings: pd.Index, decimal: str | None) -> np.ndarray | None:
+    if all(_DAY.fullmatch(text_of(spelling)) for spelling in spellings):
+        return None  # 31.10 comes before 15.11
     numbers: list[float] = []
     for spelling in spellings:
         text = text_of(spelling)
         number = int(text) if text.isdecimal() else to_number(spelling, decimal)
-        # `true` and `NA` are names here, and 01.10 is a day.
-        if number is None or number != number or text.isalpha() or _DAY.fullmatch(text):
+        if number is None or is_missing(text) or text.isalpha():  # `NA` and `true` are names here
             return None
         numbers.append(number)
     return np.array(numbers)

@@ -11,6 +11,7 @@ from jaxll._files.blanks import ASLEEP_ADVICE
 from jaxll._files.keys import read_key, read_rounds
 from jaxll._files.limits import check_cells
 from jaxll._files.sheet import Sheet
+from jaxll._files.spelling import folded
 
 _HEADERS = {
     "task": ("task", "task id"),
@@ -102,6 +103,7 @@ def read_long(sheet: Sheet, columns: dict[str, int], *, asleep: bool) -> Long:
         absent &= absent.all(axis=(2, 3), keepdims=True)
     if absent.any():
         advice = "; at least one expert must be awake in a round" if asleep else ASLEEP_ADVICE
+        advice = _typo_advice(tasks, representations, hypotheses) + advice
         raise ValueError(
             f"{sheet.source}: there is no loss for {describe(int(absent.argmax()))} "
             f"({absent.sum():,} missing in all){advice}"
@@ -121,6 +123,16 @@ def read_long(sheet: Sheet, columns: dict[str, int], *, asleep: bool) -> Long:
         hypotheses=hypotheses,
         notes=tuple(notes),
     )
+
+
+def _typo_advice(*keys: tuple[str, ...]) -> str:
+    """A stray full stop or space makes a second name, and so leaves cells of both missing."""
+    for names in keys:
+        seen: dict[str, str] = {}
+        for name in names:
+            if (other := seen.setdefault(folded(name).strip(".,;:*"), name)) != name:
+                return f"; {other!r} and {name!r} count as two names"
+    return ""
 
 
 def _rank_within(

@@ -97,6 +97,16 @@ def test_names_keep_their_spelling(write, names):
     assert read_losses(write(text)).names == names
 
 
+def test_days_without_a_year_are_not_sorted_as_numbers(write):
+    table = read_losses(write("date,expert,loss\n31.10,a,0.5\n15.11,a,0.25\n"))
+    assert list(table.labels) == ["31.10", "15.11"]
+
+
+def test_a_stray_full_stop_is_pointed_out(write):
+    with pytest.raises(ValueError, match=r"'gam' and 'gam\.' count as two names"):
+        read_losses(write("round,expert,loss\n1,gam,0.5\n2,gam.,0.5\n"))
+
+
 def test_rounds_may_count_on_across_tasks():
     frame = FRAME.assign(round=FRAME["round"] + 11 * (FRAME["task"] == "site 1"))
     np.testing.assert_array_equal(read_losses(frame).losses, LOSSES)
