@@ -123,6 +123,27 @@ class Descends(jaxll.Learner):
         return moved / jnp.maximum(1, jnp.linalg.norm(moved) / self.reach)
 
 
+class Diverges(jaxll.Learner):
+    spaces = (jaxll.Predictions,)
+
+    def init(self, problem, key):
+        return jnp.zeros(())
+
+    def play(self, state, round):
+        return state, state * round.context[0]
+
+    def update(self, state, feedback):
+        return state - 1e4 * (feedback.play - feedback.label)
+
+
+class PerturbsItsLeader(Sound):
+    randomised = True
+
+    def weights(self, regret, round):
+        noisy = regret + jax.random.gumbel(round.key, regret.shape)
+        return jax.nn.one_hot(noisy.argmax(), len(regret))
+
+
 @pytest.mark.parametrize(
     ("check", "learner", "evidence"),
     [
@@ -132,6 +153,7 @@ class Descends(jaxll.Learner):
         ("plays", DoesNotNormalise(), "play 0 is not a distribution"),
         ("plays", GoesNegative(), "is not a distribution"),
         ("plays", Descends(1.1), "is not in the ball"),
+        ("plays", Diverges(), "is not finite"),
         ("symmetry", FavoursTheFirst(), "relabelled on random losses, play 1"),
         ("ties", BreaksTiesByPosition(), "relabelled on tied losses"),
         ("ties", DividesByTheSpread(), "play 1 is not a distribution"),
@@ -166,6 +188,10 @@ def test_a_sound_ball_learner_passes():
     check_learner(Descends(1.0), num_rounds=40)
 
 
+def test_draws_from_jax_random_are_not_taken_for_rounding_errors():
+    check_learner(PerturbsItsLeader(), num_rounds=40, skip=_CHECKS.keys() - {"float32"})
+
+
 def test_only_the_named_check_is_skipped():
     with pytest.raises(AssertionError, match="'ties'"):
         check_learner(BreaksTiesByPosition(), num_rounds=40, skip="symmetry")
@@ -178,7 +204,7 @@ def test_only_the_named_check_is_skipped():
         ({"num_rounds": 0}, "num_rounds must be between"),
         ({"num_rounds": 10**9}, "the number of experts must be between"),
         ({"space": jaxll.Ball(dimension=2)}, "Sound plays in a Simplex"),
-        ({"space": jaxll.Predictions(num_comparators=2)}, "covers a Simplex"),
+        ({"space": jaxll.Predictions(num_comparators=2, shape=(2, 2))}, "makes no losses for"),
     ],
 )
 def test_bad_arguments_are_named(options, message):

@@ -3,15 +3,14 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxll._core.checks import as_choice, as_count
 from jaxll._core.learner import Learner, as_learner
-from jaxll._core.spaces import Ball, JointSimplex, Simplex, Space
-from jaxll._engine.leaves import freeze
+from jaxll._core.spaces import Ball, JointSimplex, Predictions, Simplex, Space
 from jaxll._engine.plan import make_plan
-from jaxll.testing._trials import Plays, Trials, play_through
+from jaxll.envs._linear.supervised import PredictionsFromInputs
+from jaxll.testing._trials import Plays, Trials
 
 _TOLERANCE = 1e-3
 _LARGEST_TABLE = 10**8
@@ -26,10 +25,10 @@ def _require_feasible(space: Space, run: Plays, losses: str, rounds: int | None 
     for plays in run:
         plays = plays[:rounds].astype(np.float64)
         wanted, good = "finite", np.isfinite(plays).all(-1)
-        if not isinstance(space, Ball):
+        if space.is_distribution:
             wanted = "a distribution"
             good &= (plays >= 0).all(-1) & (abs(plays.sum(-1) - 1) < 1e-4)
-        elif space.constrained:
+        elif isinstance(space, Ball) and space.constrained:
             wanted = "in the ball"
             good &= np.linalg.norm(plays, space.norm, axis=-1) <= space.radius * (1 + 1e-4)
         first = good.reshape(len(plays), -1).all(-1).argmin()
@@ -48,9 +47,7 @@ def _difference(run: Plays, other: Plays, rounds: int, tolerance: float = _TOLER
 
 def _check_jit(trials: Trials) -> None:
     def trace() -> tuple[str, list[Any]]:
-        # A new function each time, or JAX would answer from its cache.
-        fresh = jax.make_jaxpr(lambda *arguments: play_through(*arguments))
-        program = fresh(freeze(trials.learner), trials.env("random"))
+        program = trials.trace()
         return str(program), [np.asarray(constant).tobytes() for constant in program.consts]
 
     _require(
@@ -83,7 +80,9 @@ def _require_symmetric(trials: Trials, table: str) -> None:
     if not trials.learner.randomised:
         runs = trials.batch[table], trials.batch[f"{table}, relabelled"]
         change = _difference(*runs, trials.compared)
-        _require(not change, f"when the experts are relabelled on {table} losses, {change}")
+        advice = "if that is because it draws at random, give it `randomised = True`"
+        message = f"when the experts are relabelled on {table} losses, {change}; {advice}"
+        _require(not change, message)
 
 
 def _check_ties(trials: Trials) -> None:
@@ -96,12 +95,13 @@ def _check_symmetry(trials: Trials) -> None:
 
 
 def _check_one_expert(trials: Trials) -> None:
-    _require_feasible(*trials.shrunk(), "one expert")
+    if trials.has_labels:
+        _require_feasible(*trials.shrunk(), "one expert")
 
 
 def _check_float32(trials: Trials) -> None:
     change = _difference(trials.alone("random", x64=True), trials.batch["random"], trials.compared)
-    _require(not change, f"from float64 to float32, {change}")
+    _require(not change or trials.uses_jax_random, f"from float64 to float32, {change}")
 
 
 def _steady_regret(run: Plays, loss: np.ndarray) -> float:
@@ -143,19 +143,23 @@ def _default_spaces(learner: Learner) -> list[Space]:
         JointSimplex(num_representations=3, num_hypotheses=4),
         Ball(dimension=count),
         Ball(dimension=count, constrained=False),
+        PredictionsFromInputs(num_comparators=count, dimension=count),
+        PredictionsFromInputs(num_comparators=1, dimension=1),
+        Predictions(num_comparators=1, shape=(count,)),
     ]
     return [space for space in spaces if isinstance(space, learner.spaces)]
 
 
 def _set_up(learner: Learner, space: Space | None, rounds: int | None, tasks: int | None) -> Trials:
     """The trials in the first space that the learner accepts."""
-    refusal = ValueError(
-        f"check_learner covers a Simplex, a JointSimplex and a Ball; got {space or learner.spaces}"
-    )
+    refusal = ValueError(f"check_learner makes no losses for {space or learner.spaces}")
     for candidate in _default_spaces(learner) if space is None else [space]:
-        if not isinstance(candidate, Simplex | JointSimplex | Ball):
+        if not isinstance(candidate, Space):
             break
-        is_lifelong = isinstance(candidate, JointSimplex)
+        predicts = isinstance(candidate, Predictions)
+        if predicts and len(candidate.play_shape) > 1:
+            break
+        is_lifelong = isinstance(candidate, JointSimplex) or (predicts and candidate.play_shape)
         trials = Trials(
             learner,
             candidate,
@@ -196,13 +200,17 @@ def check_learner(
     - `"long_run"`: plays stay valid to the end, also when the best expert becomes the worst. On
       losses 0.1, 0.1001, ..., float32 regret is within 1e-3 max(1, regret) of float64.
 
-    Symmetry is not asked of a `randomised` learner. The regret comparison is only for learners
-    over experts, or lifelong, that have full feedback and do not draw.
+    Symmetry is not asked of a `randomised` learner, nor `"float32"` of one that calls `jax.random`,
+    whose draws depend on the precision. The regret comparison is only for learners over experts,
+    or lifelong, that have full feedback and do not draw.
+
+    On `Predictions`, one number is played as in `envs.Supervised` and a vector as in
+    `envs.RegressionTasks`. The targets stand for the losses, and nothing is relabelled or shrunk.
 
     Args:
-        learner: an expert, bandit, lifelong or ball learner.
+        learner: any `Learner`.
         space: by default 4 experts (or as many as `learner.prior` has), 3 representations of 4
-            hypotheses, or the 4-dimensional unit ball.
+            hypotheses, the 4-dimensional unit ball, or predictions from 4 inputs.
         num_rounds: by default 20,000, or 40 in each task for a lifelong learner.
         num_tasks: by default 1, or 100 for a lifelong learner.
         skip: the names of checks to leave out.

@@ -15,7 +15,7 @@ from jaxll._core.checks import Range
 from jaxll._core.environment import Environment
 from jaxll._core.learner import Learner
 from jaxll._core.records import Outcome, Round
-from jaxll._core.spaces import Ball, Space, space_of
+from jaxll._core.spaces import Ball, Predictions, Space, space_of
 from jaxll._core.streams import Stream
 from jaxll._core.sums import settle
 from jaxll._engine.game import Game, States
@@ -28,7 +28,7 @@ COMPARED_ROUNDS = 200
 
 
 class Recorded(Environment):
-    """Losses `[K, n, ...]` in any space."""
+    """Losses `[K, n, ...]` in any space. For predictions, a round's first is its target."""
 
     losses: Any
     space: Space = eqx.field(static=True)
@@ -46,8 +46,20 @@ class Recorded(Environment):
     def num_rounds(self) -> int:
         return self.losses.shape[1]
 
+    def reveal(self, state: None, round: Round) -> Round:
+        if not isinstance(self.space, Predictions):
+            return round
+        (size,) = self.space.play_shape or self.space.loss_shape
+        return round.replace(context=round.uniform((size,)) / size)
+
     def step(self, state: None, round: Round, play: Any) -> tuple[None, Outcome]:
-        return None, Outcome(loss=jnp.asarray(self.losses)[round.task, round.index])
+        loss = jnp.asarray(self.losses)[round.task, round.index]
+        if not isinstance(self.space, Predictions):
+            return None, Outcome(loss=loss)
+        is_linear = bool(self.space.play_shape)
+        error = ((play * round.context).sum() if is_linear else play) - loss[0]
+        slope = None if is_linear else jnp.clip(error, -1, 1)
+        return None, Outcome(loss=loss, incurred=error**2, shown=slope, label=loss[0])
 
 
 Plays = list[np.ndarray]
@@ -70,7 +82,7 @@ def play_through(learner: Learner, env: Recorded) -> list[Array]:
         return states._replace(learner=game.end_task(states.learner, task)), plays
 
     _, plays = lax.scan(one_task, game.init(), jnp.arange(env.num_tasks, dtype=jnp.int32))
-    return [lax.collapse(part, 0, 2) for part in jax.tree.leaves(plays)]
+    return [lax.collapse(jnp.atleast_3d(part), 0, 2) for part in jax.tree.leaves(plays)]
 
 
 _play_one = jax.jit(play_through)
@@ -95,6 +107,11 @@ class Trials:
         return min(COMPARED_ROUNDS, self.num_tasks * self.num_rounds)
 
     @property
+    def has_labels(self) -> bool:
+        """Whether plays and losses have an entry for each expert, which predictions do not."""
+        return not isinstance(self.space, Predictions)
+
+    @property
     def fork(self) -> int:
         """The first round in which the tables "random" and "forked" differ."""
         return self.compared * 5 // 8
@@ -108,7 +125,7 @@ class Trials:
         random = np.random.default_rng(0).integers(0, 1025, shape) / 1024
         tied = np.broadcast_to(random.reshape(shape[0], -1)[:, 0].reshape(rounds.shape), shape)
         tables = {"random": random, "forked": np.where(rounds < self.fork, random, 1 - random)}
-        if isinstance(self.space, Ball):
+        if not self.space.is_distribution:
             # A steady loss would rightly send an unconstrained learner to infinity.
             tables["tied"] = np.where(rounds < 4, 0.5, tied)
             tables = {name: (2 * table - 1) / shape[1] for name, table in tables.items()}
@@ -122,9 +139,19 @@ class Trials:
     def env(self, name: str) -> Recorded:
         return Recorded(self.tables[name], self.space)
 
+    def trace(self) -> Any:
+        # A new function each time, or JAX would answer from its cache.
+        fresh = jax.make_jaxpr(lambda *arguments: play_through(*arguments))
+        return fresh(freeze(self.learner), self.env("random"))
+
+    @functools.cached_property
+    def uses_jax_random(self) -> bool:
+        """Unlike `Round.uniform`, `jax.random` draws other numbers in float64."""
+        return "random_bits" in str(self.trace())
+
     def _relabelled(self, shift: int) -> Relabelled:
         """Rotate the labels, and with them each hyperparameter that has an entry for each label."""
-        sizes = self.space.loss_shape
+        sizes = self.space.loss_shape if self.has_labels else ()
 
         def rotate(path: Any, leaf: np.ndarray) -> np.ndarray:
             return np.roll(leaf, shift) if leaf.ndim == 1 and len(leaf) in sizes else leaf

@@ -29,24 +29,15 @@ OPTIONS = {
     # Each solves an equation in every round, so the default horizon takes too long.
     "FullMatrixAdaGrad": {"num_rounds": 500},
     "PNormBetting": {"num_rounds": 500},
+    # Each does much work in a round, or after a task.
+    "LipschitzCover": {"num_rounds": 500},
+    "ModelSelection": {"num_rounds": 2000},
+    "SampledDictionary": {"num_tasks": 10},
 }
 
-# These need inputs and targets, which `check_learner` does not make. They are compared with
-# references in tests/learners/dictionary and tests/learners/adaptive.
-PREDICTORS = {
-    "FiniteClass",
-    "FixedDictionary",
-    "GradientDictionary",
-    "LinearPredictor",
-    "LipschitzCover",
-    "ModelSelection",
-    "OnlineBias",
-    "OnlineFeatureMap",
-    "SampledDictionary",
-}
 NOT_LEARNERS = {"squint_weight"}
 CHECKED_AS_PRESET = {"Lifelong": "algorithm5", "BanditLifelong": "bandit_meta"}
-LEFT_OUT = {*PREDICTORS, *NOT_LEARNERS, *CHECKED_AS_PRESET}
+LEFT_OUT = {*NOT_LEARNERS, *CHECKED_AS_PRESET}
 
 
 def build(name):
@@ -57,12 +48,6 @@ def build(name):
 @pytest.mark.parametrize("name", sorted({*learners.__all__} - LEFT_OUT))
 def test_built_in_learner_conforms(name):
     check_learner(build(name), **OPTIONS.get(name, {}))
-
-
-@pytest.mark.parametrize("name", sorted(PREDICTORS))
-def test_those_left_out_are_beyond_its_reach(name):
-    with pytest.raises(ValueError, match="covers a Simplex, a JointSimplex and a Ball"):
-        check_learner(build(name))
 
 
 def test_the_lists_are_complete_and_current():
