@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jaxll
+
 PACKAGE = Path(__file__).resolve().parents[1] / "jaxll"
 ROWS = [
     {"_core"},
@@ -32,6 +34,14 @@ def test_imports_run_one_way():
         and ROW_OF.get(part, 0) > ROW_OF[path.relative_to(PACKAGE).with_suffix("").parts[0]]
     ]
     assert upward == []
+
+
+def test_type_checkers_see_every_lazy_name():
+    source = ast.parse((PACKAGE / "__init__.py").read_text("utf-8"))
+    (block,) = (node for node in source.body if isinstance(node, ast.If))
+    seen = {}
+    exec(compile(ast.Module(block.body, []), "jaxll/__init__.py", "exec"), {}, seen)
+    assert seen == {name: getattr(jaxll, name) for name in jaxll.__all__}
 
 
 def test_importing_starts_no_backend_and_sets_no_flag():

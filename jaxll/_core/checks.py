@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 Range = tuple[float, float]
+REALS: Range = (-math.inf, math.inf)
 
 
 def is_traced(*values: Any) -> bool:
@@ -46,6 +47,8 @@ def as_array(name: str, value: Any, *, shapes: Mapping[int, str] | None = None) 
         try:
             if np.iscomplexobj(value) or value is None:
                 raise TypeError(f"got {type(value).__name__}")
+            if np.ma.is_masked(value):
+                raise TypeError("some are masked, and the mask would be lost")
             # Large float32 tables stay as they are rather than doubling in size.
             is_single = getattr(value, "dtype", None) == np.float32
             array = np.array(value, dtype=np.float32 if is_single else np.float64)
@@ -80,6 +83,26 @@ def check_within(name: str, array: Any, bounds: Range, *, where: Any = None) -> 
         raise ValueError(
             f"{cell} is {array[position]}, but must be a finite number in [{low:g}, {high:g}]"
         )
+
+
+def check_nearly_within(name: str, array: Any, bounds: Range, *, remedy: str) -> None:
+    """`check_within`, with room for the rounding of data that was scaled to fit."""
+    slack = 1e-6 * (bounds[1] - bounds[0])
+    is_outside = (array < bounds[0] - slack) | (array > bounds[1] + slack)
+    try:
+        check_within(name, array, bounds, where=is_outside)
+    except ValueError as error:
+        raise ValueError(f"{error}; {remedy}") from None
+
+
+def as_integers(name: str, value: Any, bounds: Range, *, dtype: type = np.int32) -> Any:
+    """A vector of whole numbers within `bounds`."""
+    array = as_array(name, value, shapes={1: "[count]"})
+    check_within(name, array, bounds)
+    if not is_traced(array) and (is_broken := array % 1 != 0).any():
+        position = is_broken.argmax()
+        raise ValueError(f"{name}[{position}] is {array[position]}, but must be a whole number")
+    return array.astype(dtype)
 
 
 def as_number(

@@ -7,7 +7,7 @@ from typing import Any
 import equinox as eqx
 from jaxtyping import PRNGKeyArray
 
-from jaxll._core.checks import Range, is_traced
+from jaxll._core.checks import REALS, Range, is_traced
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import Simplex, Space
 from jaxll._core.traits import trait
@@ -49,7 +49,7 @@ class Learner(eqx.Module):
     @trait
     def loss_range(self) -> Range:
         """The widest range of losses that it accepts. Default: any."""
-        return (-math.inf, math.inf)
+        return REALS
 
     @trait
     def needs_bounded_losses(self) -> bool:

@@ -140,6 +140,11 @@ class JointSimplex(Space):
         return play.joint
 
 
+def dual_exponent(norm: float) -> float:
+    """The q with 1/p + 1/q = 1."""
+    return jnp.inf if norm == 1 else norm / (norm - 1)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Ball(Space):
     """Vectors `[d]` with linear losses, compared with the best point of a ball.
@@ -170,8 +175,7 @@ class Ball(Space):
         return Score(loss, incurred, jnp.concatenate([incurred[None], loss]))
 
     def _best(self, total: Array) -> Array:
-        dual = jnp.inf if self.norm == 1 else self.norm / (self.norm - 1)
-        return total[0] + self.radius * jnp.linalg.norm(total[1:], dual)
+        return total[0] + self.radius * jnp.linalg.norm(total[1:], dual_exponent(self.norm))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

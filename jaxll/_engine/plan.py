@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxll._core.checks import as_array, as_choice, as_count, check_within, is_traced
+from jaxll._core.checks import as_choice, as_count, as_integers, is_traced
 from jaxll._core.environment import Environment, as_environment
 from jaxll._core.learner import Learner, as_learner
 from jaxll._core.records import Problem, Round
@@ -130,11 +130,11 @@ def as_seed_ids(seeds: Any) -> Any:
         return ids.astype(jnp.uint32)
     if np.ndim(seeds) == 0:
         return np.arange(as_count("seeds", seeds, maximum=10**9), dtype=np.uint32)
-    ids = _whole_numbers("seeds", seeds, 0, 2**32 - 1)
+    ids = as_integers("seeds", seeds, (0, 2**32 - 1), dtype=np.uint32)
     distinct, counts = np.unique(ids, return_counts=True)
     if counts.max() > 1:
         raise ValueError(f"seeds repeats the id {distinct[counts.argmax()]}; that is one run twice")
-    return ids.astype(np.uint32)
+    return ids
 
 
 def _has_separable_tasks(learner: Learner) -> bool:
@@ -154,22 +154,17 @@ def _horizon(name: str, asked: int | None, own: int | None) -> int:
     return as_count(name, own if asked is None else asked)
 
 
-def _whole_numbers(name: str, values: Any, low: int, high: int) -> np.ndarray:
-    array = as_array(name, values, shapes={1: "[count]"})
-    check_within(name, array, (low, high))
-    if (array % 1).any():
-        position = (array % 1 != 0).argmax()
-        raise ValueError(f"{name}[{position}] is {array[position]}, but must be a whole number")
-    return array.astype(np.int64)
+def even_saves(horizon: int, count: int) -> tuple[int, ...]:
+    """`count` evenly spaced points, of which the last is the horizon."""
+    return tuple(-(-horizon * point // count) for point in range(1, count + 1))
 
 
 def _as_save_at(save_at: Any, horizon: int) -> tuple[int, ...]:
     if save_at is None:
-        count = min(DEFAULT_SAVES, horizon)
-        return tuple(-(-horizon * point // count) for point in range(1, count + 1))
+        return even_saves(horizon, min(DEFAULT_SAVES, horizon))
     if is_traced(save_at):
         raise ValueError("save_at shapes the compiled loop, so give it as a list or a NumPy array")
-    points = _whole_numbers("save_at", save_at, 1, horizon)
+    points = as_integers("save_at", save_at, (1, horizon))
     if (stalls := np.diff(points) <= 0).any():
         raise ValueError(f"save_at must increase, but save_at[{stalls.argmax() + 1}] does not")
     return tuple(points.tolist())

@@ -27,9 +27,13 @@ def _gap_instance(num_tasks: int) -> envs.Bernoulli:
     return envs.Bernoulli(np.tile(best[:, None] + 0.2 * (np.arange(16) > 0), (num_tasks, 1, 1)))
 
 
+def _largest_bias(env: jaxll.Environment, num_rounds: int) -> float:
+    return float(np.asarray(jaxll.certify(env, num_rounds=num_rounds).erm_bias).max())
+
+
 def _meta_bound(*, num_tasks: Any, num_rounds: int) -> Any:
     """With the exact bias of the ERM on `_gap_instance`."""
-    bias = np.max(jaxll.certify(_gap_instance(1), num_rounds=num_rounds).erm_bias)
+    bias = _largest_bias(_gap_instance(1), num_rounds)
     return bounds.sca_lifelong_meta(
         num_tasks=num_tasks, num_rounds=num_rounds, tau=1, gap=_GAP, bias=bias, **_SIZE
     )
@@ -217,7 +221,7 @@ def lock_on(quick: bool) -> Figure:
 
 
 def _rival_bias(num_rounds: int) -> float:
-    return float(np.max(jaxll.certify(envs.lock_on(num_tasks=1, num_rounds=num_rounds)).erm_bias))
+    return _largest_bias(envs.lock_on(num_tasks=1, num_rounds=num_rounds), num_rounds)
 
 
 def _lock_on_map(quick: bool, seeds: int) -> Panel:

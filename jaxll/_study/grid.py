@@ -11,7 +11,7 @@ import numpy as np
 from jaxll._core.checks import is_traced
 from jaxll._core.environment import Environment, as_environment
 from jaxll._core.learner import Learner, as_learner
-from jaxll._engine.plan import Plan, make_plan
+from jaxll._engine.plan import Plan, even_saves, make_plan
 from jaxll._results.result import Result
 from jaxll._study import sweep as sweeps
 from jaxll._study.describe import describe, distinct
@@ -214,7 +214,6 @@ def _with_equal_saves(cells: list[Cell]) -> list[Cell]:
     count = min(len(cell.plan.save_at) for cell in cells)
 
     def thin(plan: Plan) -> Plan:
-        points = (-(-plan.save_at[-1] * point // count) for point in range(1, count + 1))
-        return dataclasses.replace(plan, save_at=tuple(points))
+        return dataclasses.replace(plan, save_at=even_saves(plan.save_at[-1], count))
 
     return [c if len(c.plan.save_at) == count else c._replace(plan=thin(c.plan)) for c in cells]

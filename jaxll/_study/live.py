@@ -6,9 +6,10 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-from jaxtyping import ArrayLike, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
+from numpy.typing import ArrayLike
 
-from jaxll._core.checks import Range, as_array, as_count, as_number, as_range, check_within
+from jaxll._core.checks import REALS, Range, as_array, as_count, as_number, as_range, check_within
 from jaxll._core.learner import Learner, as_learner
 from jaxll._core.records import Outcome, Round
 from jaxll._core.spaces import Space, space_of
@@ -19,7 +20,6 @@ from jaxll._results.archive import PathLike
 from jaxll._study import live_state, live_steps
 from jaxll._study.live_steps import Pending, Setting, World, floats
 
-_ANY = (-math.inf, math.inf)
 # Stands in for a horizon that the learner never reads.
 _UNREAD_HORIZON = 1000
 
@@ -151,7 +151,7 @@ class Live:
             if shown is not None:
                 shown = _checked("shown", shown, None, bounds, awake)
             # Only what the learner sees has to be in its range.
-            bounds = bounds if shown is None else _ANY
+            bounds = bounds if shown is None else REALS
             outcome = Outcome(
                 loss=_checked("loss", loss, self._space.loss_shape, bounds, awake),
                 shown=shown,
@@ -232,7 +232,7 @@ class Live:
             index=np.int32(self._round),
             task=np.int32(self._task),
             awake=awake,
-            hint=None if hint is None else _checked("hint", hint, shape, _ANY, awake),
+            hint=None if hint is None else _checked("hint", hint, shape, REALS, awake),
             context=_side_information("context", context),
         )
         return live_steps.play(self._plan, self._setting, self._state, round)
@@ -260,5 +260,5 @@ def _side_information(name: str, value: Any) -> Any:
         return None
     if isinstance(value, Mapping):
         return {part: _side_information(f"{name}[{part!r}]", v) for part, v in value.items()}
-    array = _checked(name, value, None, _ANY)
+    array = _checked(name, value, None, REALS)
     return np.asarray(value) if np.asarray(value).dtype.kind in "biu" else array

@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 import jaxlib
 import numpy as np
-from jaxtyping import ArrayLike, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
+from numpy.typing import ArrayLike
 
 from jaxll import __version__
 from jaxll._core.checks import as_count, as_number, is_traced

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 from jaxll.bounds import _inputs as check
 from jaxll.bounds._inputs import Bound
 from jaxll.bounds._leader import ada_hedge_worst_case
-from jaxll.bounds._lifelong import _size
+from jaxll.bounds._lifelong import checked_counts
 
 
 def adaptive_lifelong(
@@ -24,7 +24,7 @@ def adaptive_lifelong(
     >>> round(adaptive_lifelong(num_tasks=10, **size))
     271
     """
-    tasks, rounds, representations, hypotheses = _size(
+    tasks, rounds, representations, hypotheses = checked_counts(
         num_tasks, num_rounds, num_representations, num_hypotheses
     )
     meta = ada_hedge_worst_case(num_rounds=rounds * tasks, num_experts=representations)

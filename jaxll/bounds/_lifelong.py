@@ -9,7 +9,7 @@ from jaxll.bounds._inputs import Bound, Floats
 from jaxll.bounds._squint import squint, squint_worst_case
 
 
-def _size(
+def checked_counts(
     num_tasks: ArrayLike,
     num_rounds: ArrayLike,
     num_representations: ArrayLike,
@@ -47,7 +47,7 @@ def adversarial_lifelong(
     >>> round(adversarial_lifelong(num_tasks=10, **size))
     1048
     """
-    tasks, rounds, representations, hypotheses = _size(
+    tasks, rounds, representations, hypotheses = checked_counts(
         num_tasks, num_rounds, num_representations, num_hypotheses
     )
     meta = rounds * decreasing_hedge(num_rounds=tasks, num_experts=representations, scale=scale)
@@ -91,7 +91,7 @@ def ewa_ll(
     `within_regret` bounds the within-task learner's regret on one task, by default Decreasing
     Hedge's `sqrt(n ln H)`. Alquier, Mai and Pontil (2017).
     """
-    tasks, rounds, representations, hypotheses = _size(
+    tasks, rounds, representations, hypotheses = checked_counts(
         num_tasks, num_rounds, num_representations, num_hypotheses
     )
     meta = rounds * hedge(num_rounds=tasks, num_experts=representations, rate=rate)
@@ -142,7 +142,7 @@ def every_round(
     `within_regret` as in `ewa_ll`. The scheme follows Wu, Wang and Lu (2019) as the thesis
     describes it; the rates and the bound are this project's.
     """
-    tasks, rounds, representations, hypotheses = _size(
+    tasks, rounds, representations, hypotheses = checked_counts(
         num_tasks, num_rounds, num_representations, num_hypotheses
     )
     meta = decreasing_hedge(num_rounds=rounds * tasks, num_experts=representations)
@@ -169,7 +169,7 @@ def explore_then_commit(
     `within_regret >= n gap`. `within_regret` as in `ewa_ll`, and must hold on every sequence.
     Derived in this project.
     """
-    tasks, rounds, representations, hypotheses = _size(
+    tasks, rounds, representations, hypotheses = checked_counts(
         num_tasks, num_rounds, num_representations, num_hypotheses
     )
     explored = np.minimum(check.count("num_explore_tasks", num_explore_tasks), tasks)
@@ -195,7 +195,7 @@ def bandit_meta(
 
     For an oblivious environment. `within_regret` as in `ewa_ll`. Derived in this project.
     """
-    tasks, rounds, representations, hypotheses = _size(
+    tasks, rounds, representations, hypotheses = checked_counts(
         num_tasks, num_rounds, num_representations, num_hypotheses
     )
     meta = rounds * exp3(num_rounds=tasks, num_experts=representations)

@@ -4,7 +4,8 @@ import math
 
 import jax
 import numpy as np
-from jaxtyping import ArrayLike, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
+from numpy.typing import ArrayLike
 
 from jaxll._core.checks import as_count, as_number
 from jaxll._core.streams import as_key
@@ -14,7 +15,7 @@ from jaxll.envs._stochastic import Noise, Stochastic
 _MAX_MEANS = 2 * 10**8
 
 
-def _generator(key: PRNGKeyArray | int) -> np.random.Generator:
+def numpy_generator(key: PRNGKeyArray | int) -> np.random.Generator:
     return np.random.default_rng(np.asarray(jax.random.key_data(as_key(key))))
 
 
@@ -75,7 +76,7 @@ def sca(
     >>> jaxll.certify(env).tau(0.1)
     30
     """
-    experts, rng = as_count("num_experts", num_experts, minimum=2), _generator(key)
+    experts, rng = as_count("num_experts", num_experts, minimum=2), numpy_generator(key)
     if num_rounds is None and pattern != "flat":
         raise ValueError("num_rounds is needed, unless the pattern is 'flat'")
     steps = 1 if pattern == "flat" else as_count("num_rounds", num_rounds)
@@ -137,7 +138,7 @@ def sca_lifelong(
     >>> round(jaxll.certify(jaxll.envs.sca_lifelong(tau=20, gap=0.1, **size)).gap(20), 6)
     0.1
     """
-    tasks, rng = as_count("num_tasks", num_tasks), _generator(key)
+    tasks, rng = as_count("num_tasks", num_tasks), numpy_generator(key)
     representations = as_count("num_representations", num_representations, minimum=2)
     hypotheses = as_count("num_hypotheses", num_hypotheses)
     check_size(num_tasks=tasks, num_representations=representations, num_hypotheses=hypotheses)

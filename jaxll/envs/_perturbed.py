@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
+from numpy.typing import ArrayLike
 
 from jaxll._core.checks import Range, as_array, as_choice, as_number, check_within, is_traced
 from jaxll._core.environment import Environment, as_environment
@@ -15,7 +16,7 @@ from jaxll.envs._bernoulli import Bernoulli
 from jaxll.envs._resampled import Resampled
 from jaxll.envs._stochastic import Stochastic
 from jaxll.envs._table import Table
-from jaxll.envs._wrappers import FreshTasks, Wrapper, layers
+from jaxll.envs._wrappers import Bandit, FreshTasks, Wrapper, layers
 
 _RULES = ("uniform", "sign", "worst")
 
@@ -172,7 +173,9 @@ def _check_broadcasts(shape: tuple[int, ...], env: Environment) -> None:
 
 
 def _check_best_is_known(env: Environment) -> None:
-    base = layers(env)[-1]
+    # Another wrapper, such as Branching, may change who is best.
+    kept = Bandit | FreshTasks | Perturbed
+    base = next(layer for layer in layers(env) if not isinstance(layer, kept))
     is_full_table = isinstance(base, Table) and base.awake is None and base.task_lengths is None
     if not (is_full_table or isinstance(base, Bernoulli | Stochastic | Resampled)):
         raise ValueError(

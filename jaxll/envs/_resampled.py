@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
+from numpy.typing import ArrayLike
 
 from jaxll._core.checks import (
     Range,
     as_array,
     as_count,
+    as_integers,
     as_names,
     as_range,
     check_within,
@@ -72,16 +74,17 @@ class Resampled(Environment):
         self.loss_range = as_range("loss_range", loss_range)
         self.num_rounds = None if num_rounds is None else as_count("num_rounds", num_rounds)
         arrays = _as_pools(pools, self.loss_range)
-        order = _as_order(order, len(arrays))
-        if arrays[0].ndim == 2 and len(order) > 1:
+        order = range(len(arrays)) if order is None else order
+        tasks = as_integers("order", order, (0, len(arrays) - 1))
+        if arrays[0].ndim == 2 and len(tasks) > 1:
             raise ValueError("several tasks need pools of shape [rows, G, H], not [rows, M]")
         xp: Any = jnp if is_traced(arrays) else np
-        means = xp.stack([pool.mean(0, dtype=float) for pool in arrays])[order]
+        means = xp.stack([pool.mean(0, dtype=float) for pool in arrays])[tasks]
         self.means = means if means.ndim == 3 else means[0]
         rows = xp.concatenate([pool.reshape(len(pool), -1) for pool in arrays])
         self._rows = _pack(rows) if rows.dtype == bool else rows
         counts = np.array([len(pool) for pool in arrays], np.int32)
-        self._starts, self._counts = (counts.cumsum(dtype=np.int32) - counts)[order], counts[order]
+        self._starts, self._counts = (counts.cumsum(dtype=np.int32) - counts)[tasks], counts[tasks]
         self.names = as_names(names, self.space.loss_shape[0])
 
     @property
@@ -139,18 +142,6 @@ def _as_pools(pools: Sequence[Any], loss_range: Range) -> list[Any]:
     if not arrays:
         raise ValueError("pools is empty")
     return arrays
-
-
-def _as_order(order: Any, num_pools: int) -> np.ndarray:
-    if order is None:
-        return np.arange(num_pools)
-    indices = as_array("order", order, shapes={1: "[K]"})
-    return np.array(
-        [
-            as_count(f"order[{k}]", i, minimum=0, maximum=num_pools - 1)
-            for k, i in enumerate(indices)
-        ]
-    )
 
 
 def _pack(rows: np.ndarray) -> np.ndarray:

@@ -7,7 +7,8 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
+from numpy.typing import ArrayLike
 
 from jaxll._core.checks import (
     as_array,
@@ -149,7 +150,7 @@ class Stochastic(Environment):
             return round._draws.bernoulli(round.index, mean)
         round = round.fork(NOISES.index(noise))
         if noise == "shared":
-            threshold = bernoulli_threshold(mean).astype(jnp.int32) * 2.0**-MEAN_BITS
+            threshold = bernoulli_threshold(mean).astype(jnp.int32).astype(float) * 2.0**-MEAN_BITS
             return (round.uniform((*mean.shape[:-1], 1)) < threshold).astype(float)
         if noise == "beta":
             is_random = (mean > 0) & (mean < 1)

@@ -1,15 +1,24 @@
 """A fixed table of losses."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array
+from numpy.typing import ArrayLike
 
-from jaxll._core.checks import Range, as_array, as_names, as_range, check_within, is_traced
+from jaxll._core.checks import (
+    REALS,
+    Range,
+    as_array,
+    as_integers,
+    as_names,
+    as_range,
+    check_within,
+    is_traced,
+)
 from jaxll._core.environment import Environment
 from jaxll._core.records import Outcome, Round
 from jaxll._core.spaces import Space, space_of
@@ -63,7 +72,7 @@ class Table(Environment):
             played = self.awake if played is None else self.awake & played
         check_within("losses", self.losses, self.loss_range, where=played)
         if self.hints is not None:
-            check_within("hints", self.hints, (-math.inf, math.inf), where=played)
+            check_within("hints", self.hints, REALS, where=played)
 
     @property
     def space(self) -> Space:
@@ -122,7 +131,4 @@ def _as_lengths(task_lengths: Any, shape: tuple[int, ...]) -> Any:
             f"task_lengths must be [K] for losses [K, n, G, H], got {list(lengths.shape)} "
             f"for {list(shape)}"
         )
-    check_within("task_lengths", lengths, (1, shape[1]))
-    if not is_traced(lengths) and (lengths % 1).any():
-        raise ValueError(f"task_lengths[{(lengths % 1 != 0).argmax()}] is not a whole number")
-    return lengths.astype(np.int32)
+    return as_integers("task_lengths", lengths, (1, shape[1]))

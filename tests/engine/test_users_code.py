@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 
 import jaxll
-from jaxll import envs
+from jaxll import envs, learners
 from jaxll.learners import DecreasingHedge, Exp3, Hedge, Lifelong, Squint, algorithm5
 from tests import thesis_reference as reference
 from tests.spy import draws
@@ -142,9 +142,21 @@ def test_a_long_replay_with_a_large_reduction():
     np.testing.assert_allclose(long.weights[:20], short.weights, rtol=1e-5)
 
 
-@pytest.mark.parametrize("learner", [algorithm5(), jaxll.learners.adaptive_lifelong()])
-def test_strict_promotion_rules_are_no_obstacle(learner):
-    env = envs.Bernoulli(np.full((2, 2, 2), 0.5))
+TASKS = envs.Bernoulli(np.full((2, 2, 2), 0.5))
+
+
+@pytest.mark.parametrize(
+    ("learner", "env"),
+    [
+        (algorithm5(), envs.suite_instance("gap", num_rounds=300, num_tasks=2)),
+        (learners.adaptive_lifelong(), TASKS),
+        (learners.branching_lifelong(), envs.Branching(TASKS, parents=[0, 0], births=[0, 2])),
+        (learners.explore_then_commit(), envs.Stochastic(TASKS.means, noise="shared")),
+        (learners.SkippingLifelong(Hedge(), Hedge(), select="heaviest"), TASKS),
+        (learners.FixedDictionary(), envs.LinearTasks(num_tasks=2)),
+    ],
+)
+def test_strict_promotion_rules_are_no_obstacle(learner, env):
     with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
         shapes = jax.eval_shape(lambda: jaxll.simulate(learner, env, key=0, num_rounds=300))
     assert shapes.regret.shape == (1, 2)

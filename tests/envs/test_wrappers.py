@@ -94,6 +94,7 @@ def test_an_array_of_rounds_sets_and_limits_the_horizon():
         (COINS, "sign", None, "epsilon"),
         (COINS, "normal", 0.1, "'uniform', 'sign', 'worst'"),
         (envs.Adversary("coins", num_experts=2), "worst", 0.1, "give an array or a function"),
+        (envs.Branching(envs.Table([[0, 1]]), parents=[0, 0], births=[0, 1]), "worst", 0, "Branch"),
     ],
 )
 def test_bad_perturbations_are_named(env, perturbation, epsilon, message):

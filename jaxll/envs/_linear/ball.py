@@ -1,14 +1,13 @@
 """What the environments on a ball share."""
 
-import math
 from typing import Any
 
 import equinox as eqx
 import numpy as np
 
-from jaxll._core.checks import Range, as_number, check_within, is_traced
+from jaxll._core.checks import Range, as_number, check_nearly_within, is_traced
 from jaxll._core.environment import Environment
-from jaxll._core.spaces import Ball
+from jaxll._core.spaces import Ball, dual_exponent
 
 
 class OnBall(Environment):
@@ -23,10 +22,6 @@ class OnBall(Environment):
     def loss_range(self) -> Range:
         return (-self.max_norm, self.max_norm)
 
-    @property
-    def _dual(self) -> float:
-        return math.inf if self.norm == 1 else self.norm / (self.norm - 1)
-
     def _ball(self, dimension: int) -> Ball:
         return Ball(
             dimension=dimension, radius=self.radius, norm=self.norm, constrained=self.constrained
@@ -35,14 +30,12 @@ class OnBall(Environment):
     def _check_sizes(self, name: str, vectors: Any) -> None:
         if is_traced(vectors, self.max_norm):
             return
-        sizes = np.asarray(np.linalg.norm(vectors / self.max_norm, self._dual, axis=-1))
-        try:
-            # Vectors that were normalised in float32 may be too long by a rounding error.
-            is_long = sizes > 1 + 1e-6
-            label = f"the {self._dual:g}-norm of {name}"
-            check_within(label, sizes * self.max_norm, (0, self.max_norm), where=is_long)
-        except ValueError as error:
-            raise ValueError(f"{error}; rescale the losses or raise max_norm") from None
+        dual, remedy = dual_exponent(self.norm), "rescale the losses or raise max_norm"
+        # Dividing first keeps the powers of large vectors from overflowing.
+        sizes = self.max_norm * np.linalg.norm(vectors / self.max_norm, dual, axis=-1)
+        check_nearly_within(
+            f"the {dual:g}-norm of {name}", sizes, (0, self.max_norm), remedy=remedy
+        )
 
 
 def as_geometry(

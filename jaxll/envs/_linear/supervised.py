@@ -1,16 +1,16 @@
 """Supervised data with a convex Lipschitz loss."""
 
 import dataclasses
-import math
 from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array
+from numpy.typing import ArrayLike
 
-from jaxll._core.checks import Range, as_array, as_choice, as_number, check_within, is_traced
+from jaxll._core.checks import REALS, Range, as_array, as_choice, as_number, check_within, is_traced
 from jaxll._core.environment import Environment
 from jaxll._core.records import Outcome, Round
 from jaxll._core.spaces import Predictions
@@ -34,7 +34,7 @@ _LOSSES: dict[str, Loss] = {
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Examples(Predictions):
+class PredictionsFromInputs(Predictions):
     """Predictions from inputs `[dimension]`. Data known in advance is there for `Learner.check`."""
 
     dimension: int
@@ -46,7 +46,7 @@ def _as_rows(name: str, value: Any, shapes: dict[int, str], num_rows: int | None
     array = as_array(name, value, shapes=shapes)
     if num_rows not in (None, len(array)):
         raise ValueError(f"{name} has {len(array)} rows, but inputs has {num_rows}")
-    check_within(name, array, (-math.inf, math.inf))
+    check_within(name, array, REALS)
     return array[:, None] if array.ndim < max(shapes) else array
 
 
@@ -81,7 +81,7 @@ class Supervised(Environment):
     hints: Any
     lipschitz: float
     resample: bool = eqx.field(static=True)
-    loss_range = (-math.inf, math.inf)
+    loss_range = REALS
 
     def __init__(
         self,
@@ -119,7 +119,7 @@ class Supervised(Environment):
     @property
     def space(self) -> Predictions:
         data = {"inputs": self.inputs, "hints": self.hints}
-        return Examples(
+        return PredictionsFromInputs(
             num_comparators=self._comparators.shape[1],
             dimension=self.inputs.shape[1],
             **({} if is_traced(data) else data),

@@ -5,15 +5,14 @@ from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import ArrayLike, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
+from numpy.typing import ArrayLike
 
-from jaxll._core.checks import as_array, check_within
+from jaxll._core.checks import REALS, as_array, check_within
 from jaxll._core.records import Outcome, Problem, Round
 from jaxll._core.spaces import Ball
 from jaxll.envs._bernoulli import Coins
 from jaxll.envs._linear.ball import OnBall, as_geometry
-
-_FINITE = (-math.inf, math.inf)
 
 
 class LinearTable(OnBall):
@@ -53,7 +52,7 @@ class LinearTable(OnBall):
         geometry = as_geometry(radius, norm, constrained, max_norm)
         self.radius, self.norm, self.constrained, self.max_norm = geometry
         self.losses = as_array("losses", losses, shapes={2: "[T, d]"})
-        check_within("losses", self.losses, _FINITE)
+        check_within("losses", self.losses, REALS)
         self._check_sizes("losses", self.losses)
         self.hints = None if hints is None else as_array("hints", hints)
         if self.hints is not None:
@@ -62,7 +61,7 @@ class LinearTable(OnBall):
                     f"hints has shape {list(self.hints.shape)}, but losses has "
                     f"{list(self.losses.shape)}"
                 )
-            check_within("hints", self.hints, _FINITE)
+            check_within("hints", self.hints, REALS)
 
     @property
     def space(self) -> Ball:
@@ -127,7 +126,7 @@ class RandomLinear(OnBall):
         self.hinted = bool(hinted)
         if self.width.shape not in ((), self.means.shape):
             raise ValueError(f"width has {len(self.width)} entries, but means {len(self.means)}")
-        check_within("means", self.means, _FINITE)
+        check_within("means", self.means, REALS)
         check_within("width", self.width, (0, math.inf))
         self._check_sizes("|means| + width/2", abs(self.means) + self.width / 2)
 

@@ -3,10 +3,10 @@
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array
+from numpy.typing import ArrayLike
 
-from jaxll._core.checks import as_array, check_within, is_traced
+from jaxll._core.checks import as_array, as_integers, is_traced
 from jaxll._core.environment import Environment, as_environment
 from jaxll._core.records import Outcome, Round
 from jaxll._core.spaces import JointSimplex
@@ -133,7 +133,4 @@ def _as_indices(name: str, values: Any, count: int, largest: int) -> Any:
     array = as_array(name, values)
     if array.shape != (count,):
         raise ValueError(f"{name} must have shape [{count}], got {list(array.shape)}")
-    check_within(name, array, (0, largest))
-    if not is_traced(array) and (array % 1).any():
-        raise ValueError(f"{name}[{(array % 1 != 0).argmax()}] is not a whole number")
-    return array.astype(np.int32)
+    return as_integers(name, array, (0, largest))

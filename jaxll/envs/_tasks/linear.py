@@ -7,14 +7,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
+from numpy.typing import ArrayLike
 
-from jaxll._core.checks import as_array, as_count, as_number, check_within
+from jaxll._core.checks import REALS, as_array, as_count, as_number, check_within
 from jaxll._core.environment import Environment
 from jaxll._core.records import Outcome, Problem, Round
 from jaxll._core.spaces import Predictions, Space
-
-_FINITE = (-math.inf, math.inf)
 
 
 def _squared_losses(play: Array, comparator: Array, inputs: Array, target: Array) -> Outcome:
@@ -65,7 +64,7 @@ class LinearTasks(Environment):
             columns = np.random.default_rng(0).uniform(-1, 1, (5, 2))
             dictionary = columns / np.linalg.norm(columns, axis=0)
         self.dictionary = as_array("dictionary", dictionary, shapes={2: "[d, p]"})
-        check_within("dictionary", self.dictionary, _FINITE)
+        check_within("dictionary", self.dictionary, REALS)
         self.noise_std = as_number("noise_std", noise_std)
         self.centre = as_number("centre", centre, low=-math.inf)
         self.num_rounds = as_count("num_rounds", num_rounds)
@@ -83,7 +82,7 @@ class LinearTasks(Environment):
 
     def start_task(self, state: Array, round: Round) -> Array:
         theta = self.centre + 2 * round.fork(0).uniform(self.dictionary.shape[1:]) - 1
-        return (self.dictionary * theta).sum(-1)
+        return (self.dictionary * theta[None]).sum(-1)
 
     def reveal(self, state: Array, round: Round) -> Round:
         return round.replace(context=2 * round.uniform(state.shape) - 1)
@@ -119,8 +118,8 @@ class RegressionTasks(Environment):
                 f"targets must have shape {list(self.inputs.shape[:2])}, [K, n] of the inputs, "
                 f"got {list(self.targets.shape)}"
             )
-        check_within("inputs", self.inputs, _FINITE)
-        check_within("targets", self.targets, _FINITE)
+        check_within("inputs", self.inputs, REALS)
+        check_within("targets", self.targets, REALS)
 
     @property
     def space(self) -> Space:

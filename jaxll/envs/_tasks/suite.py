@@ -13,7 +13,7 @@ from jaxll._core.environment import Environment
 from jaxll._core.records import Outcome, Problem, Round
 from jaxll._core.spaces import Space, space_of
 from jaxll.envs._bernoulli import Coins
-from jaxll.envs._instances import _generator
+from jaxll.envs._instances import numpy_generator
 
 _NUM_REPRESENTATIONS, _NUM_HYPOTHESES = 8, 16
 _MAX_TASKS = 100_000
@@ -50,7 +50,7 @@ class SuiteInstance(Environment):
         centre = jnp.asarray(self.means)[round.task]
         state, coins = state.toss(centre, round)
         mean = centre + jnp.where(round.index % 2 == 0, self.swing, -self.swing)
-        noise = self.width * (round.uniform(mean.shape[1:]) - 0.5)
+        noise = self.width * (round.uniform((1, mean.shape[1])) - 0.5)
         is_coin = (self.swing == 0) & (self.width == 0)
         return state, Outcome(loss=jnp.where(is_coin, coins, mean + noise), mean=mean)
 
@@ -172,7 +172,7 @@ def suite_instance(
     """
     recipe = _RECIPES[as_choice("name", name, _RECIPES)]
     size = (as_count("num_tasks", num_tasks, maximum=_MAX_TASKS), _NUM_REPRESENTATIONS)
-    rng = _generator(key)
+    rng = numpy_generator(key)
     order = rng.permutation(_NUM_REPRESENTATIONS)
     excess = 0.2 * (np.arange(_NUM_HYPOTHESES) != rng.integers(_NUM_HYPOTHESES, size=(*size, 1)))
     draft = _Draft(np.zeros(size), excess, np.zeros(excess.shape[1:]), np.zeros((size[1], 1)), rng)

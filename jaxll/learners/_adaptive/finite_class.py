@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
+from numpy.typing import ArrayLike
 
-from jaxll._core.checks import as_count, as_number, as_prior, is_traced
+from jaxll._core.checks import as_count, as_number, as_prior, check_nearly_within, is_traced
 from jaxll._core.learner import Learner
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import Predictions, Simplex
@@ -15,7 +16,6 @@ from jaxll.learners._adaptive.ladder import Ladder
 from jaxll.learners._adaptive.supervised import (
     Mixture,
     SupervisedLearner,
-    check_data,
     check_scalar_predictions,
     known_data,
     num_inputs,
@@ -25,7 +25,7 @@ from jaxll.learners._adaptive.supervised import (
 def _check_deviations(name: str, deviations: Any, max_deviation: Any) -> None:
     if not is_traced(max_deviation):
         remedy = f"raise max_deviation to {abs(deviations).max():.7g} or more"
-        check_data(name, deviations, (-max_deviation, max_deviation), remedy=remedy)
+        check_nearly_within(name, deviations, (-max_deviation, max_deviation), remedy=remedy)
 
 
 class FiniteClass(SupervisedLearner):

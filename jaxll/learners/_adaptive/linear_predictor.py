@@ -8,13 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxll._core.checks import as_number, is_traced
+from jaxll._core.checks import as_number, check_nearly_within, is_traced
 from jaxll._core.learner import Learner, as_learner
 from jaxll._core.records import Feedback, Problem, Round
-from jaxll._core.spaces import Ball
+from jaxll._core.spaces import Ball, dual_exponent
 from jaxll.learners._adaptive.supervised import (
     SupervisedLearner,
-    check_data,
     known_data,
     num_inputs,
 )
@@ -91,10 +90,9 @@ class LinearPredictor(SupervisedLearner):
         self.learner.check(self._inner(problem))
         inputs, _ = known_data(problem)
         if inputs is not None and not is_traced(self.max_norm):
-            dual = math.inf if self.norm == 1 else self.norm / (self.norm - 1)
-            sizes = np.linalg.norm(inputs, dual, axis=-1)
+            sizes = np.linalg.norm(inputs, dual_exponent(self.norm), axis=-1)
             remedy = f"divide the inputs by {sizes.max():.7g}, or raise max_norm to that"
-            check_data("the norm of inputs", sizes, (0, self.max_norm), remedy=remedy)
+            check_nearly_within("the norm of inputs", sizes, (0, self.max_norm), remedy=remedy)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> _State:
         return _State(self.learner.init(self._inner(problem), key), jnp.zeros(num_inputs(problem)))

@@ -9,13 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxll._core.checks import Range, as_number, as_range, check_within, is_traced
+from jaxll._core.checks import (
+    REALS,
+    Range,
+    as_number,
+    as_range,
+    check_nearly_within,
+    check_within,
+    is_traced,
+)
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll.learners._adaptive.ladder import fit_hint
 from jaxll.learners._adaptive.supervised import (
     Mixture,
     SupervisedLearner,
-    check_data,
     known_data,
     num_inputs,
 )
@@ -81,8 +88,8 @@ class LipschitzCover(SupervisedLearner):
             raise ValueError("LipschitzCover's arguments set its size, so they cannot be traced")
         self.interval = as_range("interval", interval)
         self.value_range = low, high = as_range("value_range", value_range)
-        check_within("interval", self.interval, (-math.inf, math.inf))
-        check_within("value_range", self.value_range, (-math.inf, math.inf))
+        check_within("interval", self.interval, REALS)
+        check_within("value_range", self.value_range, REALS)
         self.resolution = as_number("resolution", resolution, high=(high - low) / 2, positive=True)
         self.lipschitz = as_number("lipschitz", lipschitz)
         self._cover()
@@ -112,7 +119,7 @@ class LipschitzCover(SupervisedLearner):
         if hasattr(problem.space, "dimension") and num_inputs(problem) != 1:
             raise ValueError(f"inputs has {num_inputs(problem)} columns, but the cover takes 1")
         if (inputs := known_data(problem)[0]) is not None:
-            check_data("inputs", inputs[:, 0], self.interval, remedy="widen interval")
+            check_nearly_within("inputs", inputs[:, 0], self.interval, remedy="widen interval")
 
     def _predictions(self, round: Round) -> Array:
         cover, (start, end), (low, high) = self._cover(), self.interval, self.value_range

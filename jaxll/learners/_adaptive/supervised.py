@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from jaxtyping import Array
 
-from jaxll._core.checks import Range, check_within
 from jaxll._core.learner import Learner
 from jaxll._core.records import Problem
 from jaxll._core.spaces import Predictions
@@ -25,16 +24,6 @@ def num_inputs(problem: Problem) -> int:
 def known_data(problem: Problem) -> tuple[Any, Any]:
     """The inputs `[T, d]` and hints `[T]`, each None unless it is known before the run."""
     return getattr(problem.space, "inputs", None), getattr(problem.space, "hints", None)
-
-
-def check_data(name: str, values: Any, bounds: Range, *, remedy: str) -> None:
-    """`check_within`, with room for the rounding of data that was scaled to fit."""
-    slack = 1e-6 * (bounds[1] - bounds[0])
-    is_outside = (values < bounds[0] - slack) | (values > bounds[1] + slack)
-    try:
-        check_within(name, values, bounds, where=is_outside)
-    except ValueError as error:
-        raise ValueError(f"{error}; {remedy}") from None
 
 
 def check_scalar_predictions(learner: Learner, problem: Problem) -> None:

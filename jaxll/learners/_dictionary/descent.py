@@ -12,20 +12,20 @@ from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import Predictions
 
 
-class Examples(NamedTuple):
+class TaskData(NamedTuple):
     """A task's data, `[n, d]` and `[n]`. Rounds not played are zeros, which cost nothing."""
 
     inputs: Array
     targets: Array
 
     @classmethod
-    def blank(cls, problem: Problem, *batch: int) -> "Examples":
+    def blank(cls, problem: Problem, *batch: int) -> "TaskData":
         shape = (*batch, problem.num_rounds)
         return cls(jnp.zeros((*shape, *problem.space.play_shape)), jnp.zeros(shape))
 
-    def store(self, index: Any, inputs: Array, targets: Array) -> "Examples":
+    def store(self, index: Any, inputs: Array, targets: Array) -> "TaskData":
         parts = zip(self, (inputs, targets), strict=True)
-        return Examples(
+        return TaskData(
             *(lax.dynamic_update_index_in_dim(old, new, index, 0) for old, new in parts)
         )
 
@@ -60,19 +60,19 @@ def example(feedback: Feedback) -> tuple[Array, Array]:
 
 
 def unit_columns(matrix: Array) -> Array:
-    return matrix * lax.rsqrt((matrix**2).sum(0))
+    return matrix * lax.rsqrt((matrix**2).sum(0, keepdims=True))
 
 
 def _descend(
     code: Array, dictionary: Array, inputs: Array, target: Array, rate: Any
 ) -> tuple[Array, Array]:
     """One gradient step on the squared error, and that error before the step."""
-    features = (inputs[..., None] * dictionary).sum(-2)
+    features = (inputs[..., None] * lax.broadcast(dictionary, inputs.shape[:-1])).sum(-2)
     error = (code * features).sum(-1) - target
     return code - 2 * rate * error[..., None] * features, error**2
 
 
-def online_loss(dictionary: Array, tasks: Examples, rate: Any) -> Array:
+def online_loss(dictionary: Array, tasks: TaskData, rate: Any) -> Array:
     """The mean loss that gradient descent would have paid on each task with this dictionary."""
     rounds = jnp.moveaxis(tasks.inputs, -2, 0), jnp.moveaxis(tasks.targets, -1, 0)
     start = jnp.zeros((*tasks.targets.shape[:-1], dictionary.shape[1]))
@@ -83,7 +83,7 @@ def online_loss(dictionary: Array, tasks: Examples, rate: Any) -> Array:
 class State(NamedTuple):
     dictionary: Array
     code: Array
-    examples: Examples | None
+    examples: TaskData | None
     memory: Any  # what the meta level keeps between tasks
 
 
@@ -96,11 +96,11 @@ class DictionaryLearner(LinearLearner):
     def init(self, problem: Problem, key: PRNGKeyArray) -> State: ...
 
     def _begin(self, problem: Problem, dictionary: Array, memory: Any) -> State:
-        examples = None if memory is None else Examples.blank(problem)
+        examples = None if memory is None else TaskData.blank(problem)
         return State(dictionary, jnp.zeros(dictionary.shape[1]), examples, memory)
 
     def play(self, state: State, round: Round) -> tuple[State, Array]:
-        return state, (state.dictionary * state.code).sum(-1)
+        return state, (state.dictionary * state.code[None]).sum(-1)
 
     def update(self, state: State, feedback: Feedback) -> State:
         inputs, target = example(feedback)

@@ -1,12 +1,12 @@
 """The baselines of dictionary learning: no dictionary, or the true one."""
 
-import math
 from typing import Any
 
 import jax.numpy as jnp
-from jaxtyping import ArrayLike, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
+from numpy.typing import ArrayLike
 
-from jaxll._core.checks import as_array, as_number, check_within
+from jaxll._core.checks import REALS, as_array, as_number, check_within
 from jaxll._core.records import Problem
 from jaxll.learners._dictionary.descent import DictionaryLearner, State
 
@@ -33,7 +33,7 @@ class FixedDictionary(DictionaryLearner):
         self.dictionary = None
         if dictionary is not None:
             self.dictionary = as_array("dictionary", dictionary, shapes={2: "[d, p]"})
-            check_within("dictionary", self.dictionary, (-math.inf, math.inf))
+            check_within("dictionary", self.dictionary, REALS)
         self.rate = as_number("rate", rate)
 
     def check(self, problem: Problem) -> None:

@@ -59,7 +59,7 @@ class OnlineBias(_OnlineWithinOnline):
         return self._begin(jnp.zeros(problem.space.play_shape))
 
     def play(self, state: _State, round: Round) -> tuple[_State, Array]:
-        return state, state.parameter - state.gradients / (self.regularization * (round.index + 1))
+        return state, state.parameter - state.gradients / (self.regularization * (state.length + 1))
 
     def end_task(self, state: _State, problem: Problem, key: PRNGKeyArray) -> _State:
         return self._begin(state.parameter - self.meta_rate * state.gradients / state.length)
@@ -121,10 +121,10 @@ class OnlineFeatureMap(_OnlineWithinOnline):
         return 2 * error if self.regularization is None else super()._slope(error)
 
     def play(self, state: _State, round: Round) -> tuple[_State, Array]:
-        direction = -(state.parameter * state.gradients).sum(-1)
+        direction = -(state.parameter * state.gradients[None]).sum(-1)
         if self.regularization is None:
             return state, direction * (0.5 if self.rate is None else self.rate)
-        return state, direction / (self.regularization * (round.index + 1))
+        return state, direction / (self.regularization * (state.length + 1))
 
     def end_task(self, state: _State, problem: Problem, key: PRNGKeyArray) -> _State:
         from optax.projections import projection_simplex
@@ -139,4 +139,6 @@ class OnlineFeatureMap(_OnlineWithinOnline):
         # The trace is never under 1, so the projection lies where it is exactly 1.
         values, vectors = jnp.linalg.eigh(self.meta_rate * ascent)
         values = projection_simplex(values + 1 / len(values))
-        return self._begin((vectors[:, None] * values * vectors).sum(-1), (total, squares))
+        return self._begin(
+            ((vectors * values[None])[:, None] * vectors[None]).sum(-1), (total, squares)
+        )

@@ -12,8 +12,8 @@ from jaxll._core.streams import decides_a_draw
 from jaxll._core.sums import select
 from jaxll.learners._dictionary.descent import (
     DictionaryLearner,
-    Examples,
     State,
+    TaskData,
     online_loss,
     unit_columns,
 )
@@ -63,7 +63,7 @@ class SampledDictionary(DictionaryLearner):
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> State:
         columns = jax.random.normal(key, (*problem.space.play_shape, self.num_atoms))
-        memory = jnp.zeros((), jnp.int32), Examples.blank(problem, problem.num_tasks)
+        memory = jnp.zeros((), jnp.int32), TaskData.blank(problem, problem.num_tasks)
         return self._begin(problem, unit_columns(columns), memory)
 
     def end_task(self, state: State, problem: Problem, key: PRNGKeyArray) -> State:

@@ -4,7 +4,8 @@ import math
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
+from numpy.typing import ArrayLike
 
 from jaxll._core.checks import as_number, as_prior
 from jaxll._core.learner import Learner

@@ -14,7 +14,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array
+from numpy.typing import ArrayLike
 
 from jaxll._core.numerics import LOG2_E, exp2, fit_polynomial, polynomial
 

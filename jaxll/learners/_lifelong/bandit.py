@@ -11,7 +11,8 @@ from jaxll._core.spaces import JointPlay, JointSimplex
 from jaxll._core.streams import Stream
 from jaxll._core.sums import Sum
 from jaxll.learners._bandit.exp3 import Exp3
-from jaxll.learners._lifelong.levels import meta_problem, within_problem, within_round
+from jaxll.learners._experts.wrapping import full_feedback
+from jaxll.learners._lifelong.levels import meta_problem, padding, within_problem, within_round
 from jaxll.learners._lifelong.presets import or_decreasing_hedge
 from jaxll.learners._lifelong.slots import draw_slots, place, row_of
 
@@ -97,8 +98,7 @@ class BanditLifelong(Learner):
         drawn = state.slot[0]
         round, loss = within_round(feedback.round, drawn), row_of(feedback.loss, drawn)
         if self.feedback == "full":
-            own = Feedback.from_weights(play=state.weights, loss=loss, round=round)
-            own = own.replace(label=feedback.label)
+            own = full_feedback(state.weights, loss, round, feedback.label)
         else:
             chosen = feedback.chosen.any(0)
             own = feedback.replace(play=state.weights, loss=loss, round=round, chosen=chosen)
@@ -109,12 +109,10 @@ class BanditLifelong(Learner):
         )
 
     def end_task(self, state: _State, problem: Problem, key: PRNGKeyArray) -> _State:
-        # As in Lifelong, a short task is padded so that it counts in proportion to its length.
-        padding = (problem.num_rounds - state.length) * jnp.clip(0.0, *problem.loss_range)
-        loss = (state.loss.value + padding) / problem.num_rounds
+        loss = (state.loss.value + padding(problem, state.length)) / problem.num_rounds
         chosen = jnp.arange(len(state.meta_weights)) == state.slot
         feedback = Feedback(
-            loss=chosen * loss,
+            loss=jnp.where(chosen, loss, 0),
             incurred=loss,
             chosen=chosen,
             play=state.meta_weights,

@@ -52,8 +52,9 @@ class BranchingHedge(Learner):
         regret = state.regret.value
         is_alive = _is_alive(_stand_ins(round, "experts", len(regret)))
         num_alive = is_alive.sum(dtype=float)
-        branchings = state.branchings + (num_alive > state.num_alive)
-        rate = jnp.sqrt(jnp.maximum(branchings, 1) * jnp.log(num_alive) / (round.index + 1))
+        branchings = state.branchings + (num_alive > state.num_alive).astype(float)
+        time = jnp.asarray(round.index + 1, float)
+        rate = jnp.sqrt(jnp.maximum(branchings, 1) * jnp.log(num_alive) / time)
         weights = softmax(rate * state.per_unit * regret, is_alive)
         return state._replace(num_alive=num_alive, branchings=branchings), weights
 
@@ -73,8 +74,8 @@ def _rates(mass: Array) -> Array:
 
 def _share_with_children(mass: Array, before: Array, after: Array) -> Array:
     is_alive = _is_alive(after)
-    family_size = ((before[:, None] == before) & is_alive).sum(-1)
-    return mass[:, before] * is_alive / family_size
+    family_size = ((before[:, None] == before[None]) & is_alive[None]).sum(-1, dtype=float)
+    return jnp.where(is_alive, mass[:, before] / family_size[None], 0)
 
 
 def _share_with_new_rate(mass: Array, newest: Array) -> Array:
@@ -103,8 +104,9 @@ class BranchingProd(Learner):
         row = jnp.arange(len(mass))[:, None]
 
         share = jnp.asarray(time, float) ** -2
-        was_alive = (row < num_rates) & _is_alive(before)
-        mass = (1 - share) * mass + share * was_alive / (num_rates * _is_alive(after).sum())
+        was_alive = (row < num_rates) & _is_alive(before)[None]
+        num_pairs = num_rates.astype(float) * _is_alive(after).sum(dtype=float)
+        mass = (1 - share) * mass + jnp.where(was_alive, share / num_pairs, 0)
         is_first = time == 1
         has_births = (before != after).any() & ~is_first
         mass = lax.cond(
@@ -114,11 +116,11 @@ class BranchingProd(Learner):
         mass = lax.cond(
             has_new_rate, _share_with_new_rate, lambda mass, _: mass, mass, num_rates - 1
         )
-        mass = jnp.where(is_first, (row == 0) & _is_alive(after), mass)
+        mass = jnp.where(is_first, ((row == 0) & _is_alive(after)[None]).astype(float), mass)
         return _ProdState(mass, after, per_unit), normalise((_rates(mass) * mass).sum(0))
 
     def update(self, state: _ProdState, feedback: Feedback) -> _ProdState:
-        growth = 1 + _rates(state.mass) * feedback.regret * state.per_unit
+        growth = 1 + _rates(state.mass) * feedback.regret[None] * state.per_unit
         return state._replace(mass=state.mass * jnp.maximum(growth, 0))
 
 

@@ -36,6 +36,11 @@ def within_round(round: Round, representation: Array) -> Round:
     return round.fork(representation).replace(awake=awake, hint=hint)
 
 
+def padding(problem: Problem, length: Array) -> Array:
+    """A common loss for the rounds that a task lacks, so it counts in proportion to its length."""
+    return (problem.num_rounds - length).astype(float) * jnp.clip(0.0, *problem.loss_range)
+
+
 def split_key(key: PRNGKeyArray, count: int) -> PRNGKeyArray:
     return jax.vmap(Stream.from_key(key).key)(jnp.arange(count))
 
@@ -90,14 +95,8 @@ class WithinLevel(Learner):
         return WithinState(copies, state.reference + reference, totals, state.length + 1)
 
     def task_losses(self, state: WithinState, problem: Problem) -> dict[str, Array]:
-        """Each representation's loss `[G]` on the task, for each kind of meta loss.
-
-        A short task is padded with a common loss, so that it counts in proportion to its length.
-        """
-        padding = (problem.num_rounds - state.length).astype(float) * jnp.clip(
-            0.0, *problem.loss_range
-        )
-        common = state.reference.value + padding
+        """Each representation's loss `[G]` on the task, for each kind of meta loss."""
+        common = state.reference.value + padding(problem, state.length)
         return {
             kind: (common + (total.value.min(-1) if kind == "erm" else total.value))
             / problem.num_rounds

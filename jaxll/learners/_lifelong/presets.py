@@ -87,7 +87,7 @@ class Committing(Learner):
 
     def play(self, state: _State, round: Round) -> tuple[_State, Array]:
         _, weights = DecreasingHedge().play(state.explorer, round)
-        leader = jnp.arange(len(weights)) == state.lead.value.argmax()
+        leader = (jnp.arange(len(weights)) == state.lead.value.argmax()).astype(float)
         return state, jnp.where(round.task < self.num_explore_tasks, weights, leader)
 
     def update(self, state: _State, feedback: Feedback) -> _State:

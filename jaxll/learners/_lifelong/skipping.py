@@ -13,6 +13,7 @@ from jaxll._core.numerics import normalise
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import JointPlay, JointSimplex
 from jaxll._core.streams import Stream
+from jaxll.learners._experts.wrapping import full_feedback
 from jaxll.learners._lifelong.levels import (
     MetaLevel,
     MetaState,
@@ -108,10 +109,10 @@ class SkippingLifelong(Learner):
         if self.select == "drawn":
             uniform = Stream.from_key(key).fold(1).uniform(0, ())
             slots = draw_slots(meta.weights, uniform, self.num_active)
-            weights = (representations == slots[:, None]).mean(0, dtype=float)
+            weights = (representations[None] == slots[:, None]).mean(0, dtype=float)
         else:
             slots = jax.lax.top_k(meta.weights, self.num_active)[1]
-            weights = normalise(meta.weights * (representations == slots[:, None]).any(0))
+            weights = normalise(jnp.where(jnp.isin(representations, slots), meta.weights, 0))
         keys = split_key(key, len(representations))[slots]
         copies = jax.vmap(lambda key: self.within.init(within_problem(problem), key))(keys)
         rows = jnp.zeros((self.num_active, problem.space.loss_shape[1]))
@@ -131,8 +132,7 @@ class SkippingLifelong(Learner):
     def update(self, state: _State, feedback: Feedback) -> _State:
         def update_one(copy: Any, representation: Array, play: Array, loss: Array) -> Any:
             round = within_round(feedback.round, representation)
-            own = Feedback.from_weights(play=play, loss=loss, round=round)
-            return self.within.update(copy, own.replace(label=feedback.label))
+            return self.within.update(copy, full_feedback(play, loss, round, feedback.label))
 
         losses = jnp.stack([row_of(feedback.loss, slot) for slot in state.slots])
         copies = jax.vmap(update_one)(state.copies, state.slots, state.rows, losses)
