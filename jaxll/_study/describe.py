@@ -67,7 +67,7 @@ def _brief(description: Any) -> str:
     return text if len(text) <= 80 else text[:77] + "..."
 
 
-def _is_ours(owner: Any) -> bool:
+def is_library_code(owner: Any) -> bool:
     package = (getattr(owner, "__module__", None) or "").partition(".")[0]
     return package in ("jaxll", "jax", "equinox", "optax", "builtins", "abc")
 
@@ -84,7 +84,7 @@ def _instructions(code: Any) -> Any:
 def _outside_values(function: types.FunctionType) -> dict[str, Any]:
     """The constants and functions that it reads. Lists and other mutable things are left out."""
     code, scope = function.__code__, function.__globals__
-    values = {} if _is_ours(function) else {n: scope[n] for n in code.co_names if n in scope}
+    values = {} if is_library_code(function) else {n: scope[n] for n in code.co_names if n in scope}
     values = {
         name: value
         for name, value in values.items()
@@ -151,7 +151,7 @@ class _Describer:
     def _function(self, function: types.FunctionType) -> dict[str, Any]:
         description: dict[str, Any] = {"function": function.__name__}
         if self._code:
-            own = None if _is_ours(function) else _instructions(function.__code__)
+            own = None if is_library_code(function) else _instructions(function.__code__)
             reads = self.visit(_outside_values(function))
             description["code"] = digest(repr((own, reads)).encode())
         return description
@@ -160,7 +160,7 @@ class _Describer:
         methods = [
             (name, self.visit(member))
             for base in kind.__mro__
-            if self._code and not _is_ours(base)
+            if self._code and not is_library_code(base)
             for name, member in vars(base).items()
             if isinstance(member, types.FunctionType) and not name.startswith("__")
         ]

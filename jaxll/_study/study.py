@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
@@ -52,7 +53,9 @@ class Study:
                 for block in job.blocks(len(rows))
                 if not store.done[np.array(_names(block))[:, None], rows[block.rows]].all()
             ]
-            self._compile(list(dict.fromkeys(b.job for b in blocks)), store, seeds_kept, tick)
+            # The caller's mesh would clash with the run's own devices.
+            with jax.set_mesh(None):
+                self._compile(list(dict.fromkeys(b.job for b in blocks)), store, seeds_kept, tick)
             self._run(blocks, store, rows, slots, tick)
         self.block_sizes |= store.block_sizes
         return store.arrays

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import numpy as np
 
-from jaxll._study.describe import describe
+from jaxll._study.describe import describe, first_difference, is_library_code
 
 MAX_CELLS = 100_000
 HORIZONS = ("num_rounds", "num_tasks")
@@ -135,7 +135,21 @@ def with_changes(node: Any, changes: Mapping[Path, Any]) -> Any:
         return functools.partial(node, **new)
     if isinstance(node, tuple):
         return tuple((children | new).values())
+    _check_copies_unchanged(node)
     return dataclasses.replace(node, **new)
+
+
+def _check_copies_unchanged(node: Any) -> None:
+    """A constructor or converter that transforms an argument would do so twice in a copy."""
+    if is_library_code(type(node)):
+        return
+    before, after = (describe(one, code=False) for one in (node, dataclasses.replace(node)))
+    if difference := first_difference(after, before):
+        name = type(node).__name__
+        raise ValueError(
+            f"{name} changes its arguments, so a sweep cannot copy it: a copy's {difference}. "
+            f"Pass functools.partial({name}, ...) in its place"
+        )
 
 
 def unknown_path(name: str, roots: Mapping[str, Iterable[Any]]) -> ValueError:

@@ -156,7 +156,9 @@ class Stochastic(Environment):
             is_random = (mean > 0) & (mean < 1)
             ones = self.concentration * jnp.where(is_random, mean, 0.5)
             zeros = self.concentration * jnp.where(is_random, 1 - mean, 0.5)
-            return jnp.where(is_random, jax.random.beta(round.key, ones, zeros), mean)
+            # This flag changes the draws, and a checkpoint does not record it.
+            with jax.threefry_partitionable(True):
+                return jnp.where(is_random, jax.random.beta(round.key, ones, zeros), mean)
         centred = round.uniform(mean.shape) - 0.5
         if noise == "sign":
             centred = jnp.where(centred < 0, -0.5, 0.5)

@@ -113,3 +113,12 @@ def test_only_a_table_of_means_limits_the_horizon():
     envs.Stochastic([0.5], num_rounds=3).check_horizon(num_rounds=9, num_tasks=1)
     with pytest.raises(ValueError, match=r"num_rounds is 9.*only 3"):
         envs.Stochastic([[0.5]] * 3).check_horizon(num_rounds=9, num_tasks=1)
+
+
+def test_beta_draws_do_not_depend_on_how_jax_partitions_its_generator():
+    def regret(is_partitionable):
+        env, learner = envs.Stochastic([0.3, 0.5], noise="beta"), jaxll.learners.Hedge()
+        with jax.threefry_partitionable(is_partitionable):
+            return jaxll.replay(learner, env, num_rounds=3).regret
+
+    np.testing.assert_array_equal(regret(False), regret(True))

@@ -51,7 +51,9 @@ def host(port, process, folder, output, stall):
 def devices(output):
     assert jax.local_device_count() == 3
     results = {f"seeds{count}": small_run(seeds=count) for count in (1, 50)}
-    results["swept"] = small_run(seeds=2, block_size=None, sweep={"learner.rate": [2, 1, 0.5, 0]})
+    with jax.set_mesh(jax.make_mesh((3,), ("the caller's",))):
+        sweep = {"learner.rate": [2, 1, 0.5, 0]}
+        results["swept"] = small_run(seeds=2, block_size=None, sweep=sweep)
     with jax.default_device(jax.devices()[2]):
         results["alone"] = small_run(seeds=50)
     np.savez(output, **{name: result.regret for name, result in results.items()})

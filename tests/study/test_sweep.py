@@ -167,3 +167,15 @@ def test_bad_sweeps_are_named(learner, sweep, message):
 def test_an_object_that_cannot_be_rebuilt_asks_for_a_factory():
     with pytest.raises(ValueError, match=r"functools\.partial"):
         small_run(env=Resampled([TABLES[0]]), seeds=1, sweep={"env.means": [MEANS]})
+
+
+class Halving(Hedge):
+    def __init__(self, rate, prior=None):
+        super().__init__(rate / 2, prior)
+
+
+def test_a_constructor_that_transforms_its_arguments_is_not_run_twice():
+    sweep, env = {"learner.prior": [[0.2, 0.3, 0.5]]}, Table(TABLES[0])
+    with pytest.raises(ValueError, match=r"a copy's rate is 0.5, not 1.0. Pass functools.partial"):
+        grid_of(Halving(2), env, sweep)
+    assert grid_of(functools.partial(Halving, 2), env, sweep).cells[0].learner.rate == 1
