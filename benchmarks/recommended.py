@@ -119,7 +119,7 @@ def presets() -> None:
 
 def dictionaries() -> None:
     """Alquier, Mai and Pontil's set-up. The rates were chosen on other seeds."""
-    env, shifted = envs.LinearTasks(), envs.LinearTasks(centre=2)
+    env, shifted = envs.LinearTasks(), envs.LinearTasks(center=2)
     rows: dict[str, tuple[jaxll.Learner, jaxll.Environment]] = {}
     for alone_rate, rate in ((0.2, 0.25), (0.1, 0.1)):
         rows[f"alone, rate {alone_rate}"] = learners.FixedDictionary(rate=alone_rate), env
@@ -131,9 +131,9 @@ def dictionaries() -> None:
     rows["theirs, alone"] = learners.OnlineFeatureMap(regularization=0.1, meta_rate=0), env
     rows["bias"] = learners.OnlineBias(), env
     rows["bias, alone"] = learners.OnlineBias(meta_rate=0), env
-    rows["centre 2: bias"] = learners.OnlineBias(), shifted
-    rows["centre 2: bias, alone"] = learners.OnlineBias(regularization=0.1, meta_rate=0), shifted
-    rows["centre 2: alone, rate 0.25"] = learners.FixedDictionary(rate=0.25), shifted
+    rows["center 2: bias"] = learners.OnlineBias(), shifted
+    rows["center 2: bias, alone"] = learners.OnlineBias(regularization=0.1, meta_rate=0), shifted
+    rows["center 2: alone, rate 0.25"] = learners.FixedDictionary(rate=0.25), shifted
     plane = envs.LinearTasks(np.linalg.qr(np.random.default_rng(1).normal(size=(5, 2)))[0])
     rows["orthonormal: alone"] = learners.FixedDictionary(rate=0.2), plane
     rows["orthonormal: true"] = learners.FixedDictionary(plane.dictionary, rate=0.25), plane

@@ -1,5 +1,6 @@
 """A way to see the losses that an environment draws for given seeds."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -21,16 +22,13 @@ class Echo(jaxll.Learner):
         return feedback.loss
 
 
+# Under jit nothing checks that the plays are distributions.
+unchecked_replay = jax.jit(jaxll.replay)
+
+
 def draws(env, *, seeds, num_rounds, key=0):
     """The losses [seeds, num_rounds - 1, M] of a single task, without its last round."""
     every_round = np.arange(1, num_rounds + 1)
-    result = jaxll.simulate(
-        Echo(),
-        env,
-        key=key,
-        seeds=seeds,
-        num_rounds=num_rounds,
-        save_at=every_round,
-        record="weights",
-    )
-    return np.asarray(result.weights[:, 1:])
+    options = {"seeds": seeds, "num_rounds": num_rounds, "save_at": every_round}
+    run = jax.jit(lambda: jaxll.simulate(Echo(), env, key=key, record="weights", **options))
+    return np.asarray(run().weights[:, 1:])

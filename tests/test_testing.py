@@ -137,7 +137,7 @@ class Diverges(jaxll.Learner):
 
 
 class PerturbsItsLeader(Sound):
-    randomised = True
+    randomized = True
 
     def weights(self, regret, round):
         noisy = regret + jax.random.gumbel(round.key, regret.shape)

@@ -96,10 +96,10 @@ def describe(env: Environment, num_rounds: int | None) -> Instance:
         instance = _from_table(base, num_rounds)
     else:
         raise ValueError(
-            f"cannot certify this {type(base).__name__}: its means are unknown, or change within "
-            "a task. certify takes Bernoulli, Stochastic, Resampled and Table, also inside "
-            "Perturbed, FreshTasks or Bandit. Against an adversary, bounds.decreasing_hedge and "
-            "bounds.adversarial_lifelong hold without any assumption"
+            f"cannot certify this {type(base).__name__}: certify takes Bernoulli, Stochastic, "
+            "Resampled and Table, also inside Perturbed, FreshTasks or Bandit. If you know its "
+            "means, certify envs.Stochastic(means). Against an adversary, bounds.decreasing_hedge "
+            "and bounds.adversarial_lifelong hold without any assumption"
         )
     return dataclasses.replace(
         instance,

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from jaxll._files.experiment_names import built_ins, match
+from jaxll._files.experiment_names import built_ins
+from jaxll._files.spelling import match
 
 _KINDS = {"learners": "learner", "environments": "environment"}
 

@@ -17,10 +17,10 @@ if TYPE_CHECKING:
 _SHOWN_EXPERTS = 10
 
 Learner = Annotated[
-    str | None,
+    list[str] | None,
     typer.Option(
         help="A name from `jaxll list`, with any parameters, as in 'hedge(rate=0.5)'. "
-        "By default squint, or adaptive-lifelong for a table of tasks."
+        "By default ada-hedge, or adaptive-lifelong for a table of tasks."
     ),
 ]
 Gradient = Annotated[
@@ -29,6 +29,8 @@ Gradient = Annotated[
         "--gradient", help="Use the gradient trick, to compete with mixtures of forecasts."
     ),
 ]
+Key = Annotated[int, typer.Option(help="For bandit draws and learners that draw at random.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the files to be written.")]
 WeightsFile = Annotated[Path | None, typer.Option(help="Write the weights played to this CSV.")]
 ForecastFile = Annotated[
     Path | None,
@@ -39,6 +41,7 @@ ForecastFile = Annotated[
 def replay(
     file: options.File,
     learner: Learner = None,
+    key: Key = 0,
     as_json: options.Json = False,
     save_weights: WeightsFile = None,
     target: options.Target = None,
@@ -46,6 +49,7 @@ def replay(
     quantile: options.Quantile = None,
     gradient: Gradient = False,
     save_forecast: ForecastFile = None,
+    overwrite: Overwrite = False,
     loss_range: options.LossRange = None,
     rescale: options.Rescale = False,
     clip: options.Clip = False,
@@ -60,14 +64,16 @@ def replay(
 ) -> None:
     """Run a learner over your table of losses or forecasts."""
     table = options.read_table(**locals())
-    _check_outputs(file, [path for path in (save_weights, save_forecast) if path])
+    _check_outputs(file, [path for path in (save_weights, save_forecast) if path], overwrite)
+    if learner and len(learner) > 1:
+        raise ValueError("replay takes one --learner; `jaxll run` compares several on one table")
 
     import jaxll
     from jaxll._files import reports
 
     is_lifelong = getattr(table, "tasks", None) is not None
-    default = "adaptive-lifelong" if is_lifelong else "squint"
-    chosen = make_learner(learner or default, where="--learner")
+    (name,) = learner or ["adaptive-lifelong" if is_lifelong else "ada-hedge"]
+    chosen = make_learner(name, where="--learner")
     if isinstance(table, jaxll.data.Forecasts):
         combined = jaxll.data.combine(
             chosen,
@@ -78,18 +84,19 @@ def replay(
             loss_range=loss_range,
             rescale=rescale,
             clip=clip,
+            key=key,
         )
         summary = reports.forecast_summary(table, combined) | {"loss": loss or "square"}
         weights: Any = combined.weights
         if save_forecast:
             _save(reports.forecast_frame(table, combined), save_forecast)
     else:
-        played = jaxll.replay(chosen, table.to_env())
+        played = jaxll.replay(chosen, table, key=key)
         summary = reports.loss_summary(table, played)
         weights = played.meta_weights if is_lifelong else played.weights
     if save_weights:
         _save(reports.weights_frame(table, weights), save_weights)
-    summary["learner"] = learner or default
+    summary["learner"] = name
     _print_notes(summary["notes"])
     typer.echo(json.dumps(summary) if as_json else _as_text(summary))
 
@@ -130,7 +137,7 @@ def certify(
     typer.echo(json.dumps(certificate.to_dict() | added))
 
 
-def _check_outputs(source: Path, outputs: list[Path]) -> None:
+def _check_outputs(source: Path, outputs: list[Path], overwrite: bool) -> None:
     taken = [source.resolve()]
     for path in outputs:
         if path.resolve() in taken or (path.exists() and path.samefile(source)):
@@ -139,6 +146,8 @@ def _check_outputs(source: Path, outputs: list[Path]) -> None:
             raise ValueError(f"{path} would be written as CSV, so name it .csv")
         if not path.parent.is_dir():
             raise ValueError(f"{path}: the folder {path.parent} does not exist")
+        if path.exists() and not overwrite:
+            raise ValueError(f"{path} exists; choose another name, or pass --overwrite")
         taken.append(path.resolve())
 
 

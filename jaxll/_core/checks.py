@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 Range = tuple[float, float]
+Scalar = float | jax.Array  # an argument that may be traced
 REALS: Range = (-math.inf, math.inf)
 
 
@@ -97,7 +98,7 @@ def check_nearly_within(name: str, array: Any, bounds: Range, *, remedy: str) ->
 
 def as_integers(name: str, value: Any, bounds: Range, *, dtype: type = np.int32) -> Any:
     """A vector of whole numbers within `bounds`."""
-    array = as_array(name, value, shapes={1: "[count]"})
+    array = as_array(name, value, shapes={1: "[n] (a list)"})
     check_within(name, array, bounds)
     if not is_traced(array) and (is_broken := array % 1 != 0).any():
         position = is_broken.argmax()
@@ -135,6 +136,13 @@ def as_prior(prior: Any, name: str = "prior") -> Any:
     if not is_traced(prior) and abs(prior.sum() - 1) > 1e-3:
         raise ValueError(f"{name} must sum to 1, but sums to {prior.sum():g}; divide it by its sum")
     return prior
+
+
+def as_pair(author: Any, method: str, form: str, returned: Any) -> tuple[Any, Any]:
+    """What a user's method returned. An array of two entries would unpack too."""
+    if not isinstance(returned, tuple) or len(returned) != 2:
+        raise ValueError(f"{type(author).__name__}.{method} must return {form}")
+    return returned
 
 
 def as_names(names: Iterable[Any] | None, count: int) -> tuple[str, ...] | None:

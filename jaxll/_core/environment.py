@@ -77,11 +77,16 @@ class Environment(eqx.Module):
 
     @trait
     def oblivious(self) -> bool:
-        """True promises that it ignores the play, and that no task reads what an earlier one left.
-
-        Tasks may then run side by side, and learners may share their within-task runs.
-        """
+        """True promises that its losses ignore the plays, so learners may share their runs."""
         return False
+
+    @trait
+    def independent_tasks(self) -> bool:
+        """True starts every task from the state of `init`, so oblivious tasks may run side by side.
+
+        False carries the state from task to task. Default: True only if it has no `init`.
+        """
+        return type(self).init is Environment.init
 
     @trait
     def stationary(self) -> bool:

@@ -66,7 +66,7 @@ class Learner(eqx.Module):
         return self.feedback == "full"
 
     @trait
-    def randomised(self) -> bool:
+    def randomized(self) -> bool:
         """Whether its plays depend on its own draws, which an adaptive adversary would see."""
         return False
 
@@ -82,10 +82,11 @@ class Learner(eqx.Module):
             )
         if problem.sleeping and not self.supports_sleeping:
             raise ValueError(f"{name} does not support sleeping experts")
-        if self.randomised and not problem.oblivious:
+        if self.randomized and not problem.oblivious:
             raise ValueError(
                 f"{name} draws at random before it plays, and an adaptive environment would see "
-                "the draw; use an oblivious environment"
+                "the draw; use an oblivious environment. If your own ignores the plays, give it "
+                "`oblivious = True`"
             )
         prior = getattr(self, "prior", None)
         if hasattr(prior, "shape") and isinstance(problem.space, Simplex):

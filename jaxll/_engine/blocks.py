@@ -8,15 +8,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxll._core.streams import Stream
 from jaxll._engine import schedules
 from jaxll._engine.fences import barrier_fence, branch_fence
 from jaxll._engine.game import Game
 from jaxll._engine.lanes import Fence, vmap_lanes
-from jaxll._engine.leaves import thaw
 from jaxll._engine.ledger import Terms
 from jaxll._engine.loops import differentiable_loop, fast_loop
-from jaxll._engine.plan import Plan, fit_to_space
+from jaxll._engine.plan import Plan
 
 CPU_OPTIONS = {
     # Keep fences until fusion, and keep each kernel on one core: blocks are what run in parallel.
@@ -30,8 +28,7 @@ def one_seed(
     learner: Any, env: Any, key: Array, seed: Array, plan: Plan, *, tasks: int, plain: bool = False
 ) -> Terms:
     """The saved results `[saves, ...]` of one seed, for a frozen learner and environment."""
-    env = thaw(env)
-    game = Game(fit_to_space(thaw(learner), env), env, plan, Stream.from_key(key).fold(seed))
+    game = Game.thawed(learner, env, plan, key, seed=seed)
     loop = differentiable_loop if plain else fast_loop
     if plan.staged:
         return schedules.staged(game, loop, tasks_at_once=tasks, batch=vmap_lanes)

@@ -7,13 +7,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxll._core.checks import as_pair
 from jaxll._core.environment import Environment
 from jaxll._core.learner import Learner
 from jaxll._core.records import Feedback, Outcome, Problem, Round
 from jaxll._core.sampling import sample
 from jaxll._core.spaces import JointPlay, JointSimplex, Score, Space
 from jaxll._core.streams import Stream
-from jaxll._engine.plan import Plan, problem_of
+from jaxll._engine.leaves import thaw
+from jaxll._engine.plan import Plan, fit_to_space, problem_of
 from jaxll.learners._lifelong.levels import WithinLevel
 
 # The families of a seed's streams. Changing one would change users' draws.
@@ -58,7 +60,7 @@ def score_outcome(space: Space, play: Any, outcome: Outcome, awake: Array | None
 
 def choose(learner: Learner, state: Any, space: Space, round: Round) -> tuple[Any, Any]:
     """The learner's play, checked for shape and conditioned on the awake experts."""
-    state, play = learner.play(state, round)
+    state, play = as_pair(learner, "play", "(state, play)", learner.play(state, round))
     is_joint = isinstance(space, JointSimplex)
     weights: Any = getattr(play, "within", None) if is_joint else play
     if isinstance(play, JointPlay) != is_joint or jnp.shape(weights) != space.play_shape:
@@ -96,6 +98,12 @@ class Game:
     env: Environment
     plan: Plan
     seed: Stream
+
+    @classmethod
+    def thawed(cls, learner: Any, env: Any, plan: Plan, key: Array, *, seed: Any) -> "Game":
+        """One seed's game, from a frozen learner and environment."""
+        env = thaw(env)
+        return cls(fit_to_space(thaw(learner), env), env, plan, Stream.from_key(key).fold(seed))
 
     @property
     def problem(self) -> Problem:
@@ -145,7 +153,10 @@ class Game:
         # The learner gets its own stream, so it cannot foresee the environment's draws.
         own_round = round.replace(_stream=task.learner)
         learner_state, play = choose(self.learner, states.learner, space, own_round)
-        env_state, outcome = self.env.step(states.env, round, play)
+        answer = self.env.step(states.env, round, play)
+        env_state, outcome = as_pair(self.env, "step", "(state, jaxll.Outcome(loss=...))", answer)
+        if not isinstance(outcome, Outcome):
+            raise ValueError(f"{type(self.env).__name__}.step must put its loss in a jaxll.Outcome")
         outcome = outcome.replace(
             loss=self._like_loss("loss", outcome.loss, float),
             mean=self._like_loss("mean", outcome.mean, float),
@@ -153,7 +164,7 @@ class Game:
         if outcome.incurred is None:
             outcome = outcome.replace(shown=self._like_loss("shown", outcome.shown, float))
         chosen = None
-        if self.learner.feedback == "bandit" or "realised_regret" in self.plan.record:
+        if self.learner.feedback == "bandit" or "realized_regret" in self.plan.record:
             chosen = draw(space, play, task.sampler.uniform(index, ()))
         turn = Turn(round, play, outcome, score_outcome(space, play, outcome, round.awake), chosen)
         feedback = feedback_on(self.learner, space, turn, own_round)

@@ -72,7 +72,7 @@ def round_terms(game: Game, turn: Turn) -> Terms:
             incurred = (turn.play.meta * incurred).sum(-1)
     if "loss" in game.plan.record:
         terms["loss"] = incurred
-    if turn.chosen is not None and "realised_regret" in game.plan.record:
+    if turn.chosen is not None and "realized_regret" in game.plan.record:
         terms["luck"] = jnp.where(turn.chosen, turn.score.loss, 0).sum() - incurred
     return terms
 
@@ -98,7 +98,7 @@ def _extras(regret: Array, totals: Terms, paths: Sum | None) -> Terms:
     if "loss" in totals:
         extras["loss"] = totals["loss"]
     if "luck" in totals:
-        extras["realised_regret"] = regret + totals["luck"]
+        extras["realized_regret"] = regret + totals["luck"]
     if paths is not None:
         extras["switching_regret"] = paths.value[-1].max(-1)
     return extras

@@ -20,7 +20,7 @@ from jaxll.learners._experts.hedge import Hedge
 from jaxll.learners._lifelong.lifelong import Lifelong, TwoLevel
 
 DEFAULT_SAVES = 100
-_NEED_EVERY_PLAY = ("realised_regret", "loss", "weights")
+_NEED_EVERY_PLAY = ("realized_regret", "loss", "weights")
 RECORDABLE = (
     *_NEED_EVERY_PLAY,
     "meta_weights",
@@ -101,7 +101,7 @@ def make_plan(
         switches = as_count("switches", switches, minimum=0, maximum=10_000)
         if not (is_joint or (isinstance(env.space, Simplex) and not by_task)):
             raise ValueError("switches needs one task over experts, or tasks over representations")
-    can_stage = _has_separable_tasks(learner)
+    can_stage = _has_separable_tasks(learner) and env.oblivious and env.independent_tasks
     plan = dataclasses.replace(
         plan,
         by_task=by_task,
@@ -109,7 +109,7 @@ def make_plan(
         record=record,
         switches=switches,
         sleeping=sleeping,
-        staged=can_stage and env.oblivious and not (sleeping or {*record} & {*_NEED_EVERY_PLAY}),
+        staged=can_stage and not (sleeping or {*record} & {*_NEED_EVERY_PLAY}),
     )
     try:
         learner.check(problem_of(env, plan))

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from typing import Any
+import os
+from typing import Any, Protocol, runtime_checkable
 
 import equinox as eqx
 import jax
@@ -15,18 +16,26 @@ from jaxll._core.checks import Range, is_traced
 from jaxll._core.environment import Environment
 from jaxll._core.learner import Learner
 from jaxll._core.spaces import JointPlay
-from jaxll._core.streams import Stream, as_key
+from jaxll._core.streams import as_key
 from jaxll._core.sums import select, settle
 from jaxll._engine import ledger, schedules
 from jaxll._engine.game import Game, States, Task
-from jaxll._engine.leaves import freeze, thaw
+from jaxll._engine.leaves import freeze
 from jaxll._engine.ledger import Accounts, Terms
 from jaxll._engine.one_kernel import as_one_kernel
-from jaxll._engine.plan import Plan, fit_to_space, make_plan
+from jaxll._engine.plan import Plan, make_plan
+from jaxll._engine.probe import probe
 from jaxll._engine.schedules import Progress
 from jaxll.envs._table import Table
 
 _LONG_REPLAY = 20_000
+
+
+@runtime_checkable
+class _ReadLosses(Protocol):
+    """`data.Losses`, which this layer cannot import."""
+
+    def to_env(self) -> Environment: ...
 
 
 class Replay(eqx.Module):
@@ -41,6 +50,7 @@ class Replay(eqx.Module):
             task.
         meta_regret: `[K]`, the meta part of `regret`; None for a single task.
         within_regret: `[K]`, the within-task part; None for a single task.
+        names: the experts' or representations' names, if the losses have them.
     """
 
     _: dataclasses.KW_ONLY
@@ -49,11 +59,12 @@ class Replay(eqx.Module):
     meta_weights: Array | None = None
     meta_regret: Array | None = None
     within_regret: Array | None = None
+    names: tuple[str, ...] | None = eqx.field(static=True, default=None)
 
 
 def replay(
     learner: Learner,
-    losses: ArrayLike | Environment,
+    losses: ArrayLike | Environment | _ReadLosses,
     *,
     awake: ArrayLike | None = None,
     loss_range: Range = (0, 1),
@@ -67,12 +78,13 @@ def replay(
 
     Args:
         learner: any `Learner`.
-        losses: `[T, M]` or `[K, n, G, H]`; or an environment, to see seed 0 of it play by play.
+        losses: `[T, M]` or `[K, n, G, H]`; what `data.read_losses` returns; or an environment, to
+            see seed 0 of it play by play.
         awake: as in `envs.Table`. Regret is then sleeping regret.
         loss_range: as in `envs.Table`.
         hints: as in `envs.Table`.
         task_lengths: as in `envs.Table`.
-        key: for bandit draws and for learners or environments that randomise.
+        key: for bandit draws and for learners or environments that randomize.
         num_rounds: as in `simulate`.
         num_tasks: as in `simulate`.
 
@@ -81,6 +93,10 @@ def replay(
     [0.5, 0.5]
     """
     options: dict[str, Any] = {"awake": awake, "hints": hints, "task_lengths": task_lengths}
+    if isinstance(losses, str | os.PathLike):
+        raise ValueError(f"losses must be numbers; read a file with data.read_losses({losses!r})")
+    if isinstance(losses, _ReadLosses):
+        losses = losses.to_env()
     if not isinstance(losses, Environment):
         env: Environment = Table(losses, loss_range=loss_range, **options)
     elif any(value is not None for value in options.values()) or tuple(loss_range) != (0, 1):
@@ -90,13 +106,15 @@ def replay(
     plan = make_plan(learner, env, num_rounds=num_rounds, num_tasks=num_tasks, save_at=[1])
     arguments = (freeze(learner), freeze(env), as_key(key))
     is_long = plan.num_rounds >= _LONG_REPLAY and jax.default_backend() == "cpu"
-    return _replay(*arguments, plan, is_long and not is_traced(arguments))
+    played = _replay(*arguments, plan, is_long and not is_traced(arguments))
+    if not is_traced(played):
+        probe(learner, env, plan, arguments[-1])
+    return dataclasses.replace(played, names=env.names)
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4))
 def _replay(learner: Any, env: Any, key: Array, plan: Plan, one_kernel: bool) -> Replay:
-    env = thaw(env)
-    game = Game(fit_to_space(thaw(learner), env), env, plan, Stream.from_key(key).fold(0))
+    game = Game.thawed(learner, env, plan, key, seed=0)
     if plan.by_task:
         return _replay_tasks(game)
     _, (plays, regret) = _replay_task(game, game.init(), game.task(0), one_kernel)

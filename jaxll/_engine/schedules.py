@@ -65,12 +65,13 @@ def begin_task(game: Game, states: States, task: Task) -> Progress:
 
     states = game.start_task(states, task)
     after, terms, weights = jax.eval_shape(first_round, states)
-    structure: Any = jax.tree.structure(states)
-    if structure != jax.tree.structure(after):
-        raise ValueError(
-            "a state must keep its structure from round to round, but it starts as "
-            f"{structure} and becomes {jax.tree.structure(after)}"
-        )
+    for author, *pair in zip((game.learner, game.env), states, after, strict=True):
+        first, later = (jax.tree.map(jnp.shape, state) for state in pair)
+        if len({jax.tree.structure(state) for state in pair}) > 1:
+            raise ValueError(
+                f"{type(author).__name__}'s state must keep its structure, and each method must "
+                f"return it, but its shapes start as {first} and become {later}"
+            )
     states = jax.tree.map(widen, states, after)
     paths = None if game.plan.by_task else ledger.open_switching(game, terms["regret"]["within"])
     blank = jax.tree.map(lambda weight: jnp.zeros(weight.shape, weight.dtype), weights)
@@ -156,7 +157,7 @@ def blank_task(game: Game, states: States) -> tuple[Terms, Terms]:
 
 
 def next_states(game: Game, before: States, after: States, task: Task) -> States:
-    env = before.env if game.env.oblivious else after.env
+    env = before.env if game.env.independent_tasks else after.env
     return States(settle(game.end_task(after.learner, task)), env)
 
 
@@ -177,8 +178,8 @@ def sequential(game: Game, loop: Loop) -> Terms:
 def staged(game: Game, loop: Loop, *, tasks_at_once: int, batch: Callable[..., Any]) -> Terms:
     """The within-task runs of a group of tasks side by side, then the meta level over them.
 
-    Valid when the environment is oblivious, the meta level moves only between tasks, and the
-    within-task learners restart.
+    Valid when the environment is oblivious with independent tasks, the meta level moves only
+    between tasks, and the within-task learners restart.
     """
     assert isinstance(game.learner, TwoLevel)
     meta, within = game.learner._levels()

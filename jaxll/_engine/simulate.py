@@ -11,6 +11,7 @@ from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, PRNGKeyArray
 from numpy.typing import ArrayLike
 
+from jaxll._core.checks import is_traced
 from jaxll._core.environment import Environment
 from jaxll._core.learner import Learner
 from jaxll._core.streams import as_key
@@ -20,6 +21,7 @@ from jaxll._engine.layout import Layout, choose_layout
 from jaxll._engine.leaves import freeze
 from jaxll._engine.ledger import Terms
 from jaxll._engine.plan import Plan, as_seed_ids, make_plan
+from jaxll._engine.probe import probe
 from jaxll._results.result import Result
 
 
@@ -51,7 +53,7 @@ def simulate(
         num_tasks: tasks; by default the environment's own.
         save_at: increasing counts of completed tasks (rounds, for a single task) at which results
             are kept. The run ends at the last. By default, up to 100 that end at the horizon.
-        record: further `Result` fields to keep: `"realised_regret"`, `"loss"`, `"weights"`,
+        record: further `Result` fields to keep: `"realized_regret"`, `"loss"`, `"weights"`,
             `"meta_weights"`, `"expert_regret"`, `"expert_pseudo_regret"` or
             `"best_per_task_regret"`.
         switches: also keep `switching_regret`, against the best sequence of experts (or of
@@ -77,6 +79,8 @@ def simulate(
     seed_ids = as_seed_ids(seeds)
     layout = choose_layout(env, plan, num_seeds=len(seed_ids), platform=jax.default_backend())
     arrays = _compiled(plan, layout, (freeze(learner), freeze(env), as_key(key), seed_ids))
+    if not is_traced(arrays):
+        probe(learner, env, plan, as_key(key))
     return Result._from_arrays(
         arrays, seeds=seed_ids, save_at=plan.save_at, by_task=plan.by_task, names=env.names
     )

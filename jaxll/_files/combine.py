@@ -11,6 +11,8 @@ from jaxll._files.losses import Losses
 from jaxll._files.ranges import checked_range, fit_range
 
 if TYPE_CHECKING:
+    from jaxtyping import PRNGKeyArray
+
     from jaxll._core.learner import Learner
 
 Range = tuple[float, float]
@@ -67,6 +69,7 @@ def combine(
     loss_range: tuple[float, float] | None = None,
     rescale: bool = False,
     clip: bool = False,
+    key: "PRNGKeyArray | int" = 0,
 ) -> Combination:
     """Forecast each round with the learner's weighted mean of the experts' forecasts.
 
@@ -88,6 +91,7 @@ def combine(
             sure to hold, which is taken from the whole table; a strict backtest sets it.
         rescale: show the learner that range mapped onto [0, 1], which an explicit rate notices.
         clip: show the learner losses outside `loss_range` clipped, rather than refusing them.
+        key: as in `replay`.
 
     >>> import jaxll, pandas as pd
     >>> frame = pd.DataFrame({"y": [2.0, 2.0], "low": [1.0, 1.0], "high": [3.0, 3.0]})
@@ -111,13 +115,13 @@ def combine(
         env = Linearised(
             errors, sleepers, level, slope=slope, own_range=(low, high), loss_range=seen
         )
-        weights = _normalised(replay(learner, env).weights)
+        weights = _normalised(replay(learner, env, key=key).weights)
         shown = linearise(errors, awake, slope((weights * errors).sum(1, keepdims=True), level))
         shown = np.minimum(shown, highest)  # which only rounding can pass
         notes = forecasts.notes + notes + fit_range(shown, forecasts._place, low, high, clip=clip)
     else:
         table = expert_losses(forecasts, loss, quantile, loss_range, rescale, clip)
-        weights, notes = _normalised(replay(learner, table.to_env()).weights), table.notes
+        weights, notes = _normalised(replay(learner, table, key=key).weights), table.notes
 
     own = value(np.nansum(weights * errors, axis=1), level)
     with np.errstate(invalid="ignore"):  # an expert that never woke has no mean

@@ -24,7 +24,7 @@ def as_format(name: str, kind: str) -> Iterator[None]:
 
 def require(module: str, name: str) -> None:
     if importlib.util.find_spec(module) is None:
-        raise ValueError(f"{name}: reading this format needs {module}: pip install {module}")
+        raise ImportError(f"{name}: reading this format needs {module}: pip install {module}")
 
 
 def unpacked_size(path: Path, name: str, kind: str) -> int:

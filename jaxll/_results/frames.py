@@ -43,7 +43,7 @@ def to_xarray(result: "Result") -> "xr.Dataset":
     try:
         import xarray as xr
     except ImportError:
-        raise ImportError("to_xarray needs xarray: pip install 'jaxll[formats]'") from None
+        raise ImportError("to_xarray needs xarray: pip install xarray") from None
 
     axes, points = result.axes, result.save_at
     time = "save_at" if points.ndim == 1 else "save"

@@ -39,7 +39,7 @@ class Result(eqx.Module):
         meta_pseudo_regret: (5.3).
         within_pseudo_regret: (5.2).
         perturbed_regret: regret on the perturbed losses that the learner saw.
-        realised_regret: regret of plays drawn from the weights (Algorithm 2); on request.
+        realized_regret: regret of plays drawn from the weights (Algorithm 2); on request.
         switching_regret: against the best sequence with at most `switches` switches; on request.
         best_per_task_regret: against the best representation of each task; on request.
         loss: the learner's cumulative loss; on request.
@@ -66,7 +66,7 @@ class Result(eqx.Module):
     meta_pseudo_regret: Any = None
     within_pseudo_regret: Any = None
     perturbed_regret: Any = None
-    realised_regret: Any = None
+    realized_regret: Any = None
     switching_regret: Any = None
     best_per_task_regret: Any = None
     loss: Any = None
@@ -180,7 +180,8 @@ class Result(eqx.Module):
         Args:
             field: what to compare.
             baseline: a label along `axis`, to subtract from each of the others; or a `Result` of
-                the same key and seeds, to subtract cell by cell. By default, all pairs.
+                the same key and seeds, to subtract cell by cell. By default, all pairs. Only
+                `run` records its key, so that of `simulate` cannot be checked.
             axis: `"learner"` by default, or else the first.
             confidence: the probability that all intervals at one save hold together.
             correction: `"bonferroni"` counts every pair in every cell. None corrects nothing.

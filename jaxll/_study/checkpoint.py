@@ -33,6 +33,8 @@ class Checkpoint:
             write_archive(manifest, kind="checkpoint", version=VERSION, header=header, arrays={})
         stored = read_archive(manifest, kind="checkpoint", version=VERSION)[0].get("identity")
         if difference := first_difference(stored, identity):
+            if ".code is " in difference:
+                difference += ", so your own code has changed, or the version of Python has"
             raise ValueError(
                 f"the checkpoint {folder} belongs to a different experiment, whose {difference}; "
                 "use another folder, or delete this one"

@@ -38,7 +38,7 @@ class Live:
             horizon-tuned `Hedge` and `Lifelong`.
         num_tasks: the most tasks, likewise.
         sleeping: whether `predict` may be given `awake`.
-        key: for bandit draws and learners that randomise.
+        key: for bandit draws and learners that randomize.
 
     >>> import jaxll
     >>> live = jaxll.Live(jaxll.learners.Hedge(1.0), 2)
@@ -241,7 +241,7 @@ class Live:
 def _as_space(space: Any) -> Space:
     if isinstance(space, Space):
         return space
-    if np.shape(space) not in ((), (1,), (2,)):
+    if np.shape(space) not in ((), (1,), (2,)) or np.asarray(space).dtype.kind not in "iuf":
         raise ValueError(f"space must be a number of experts, a pair (G, H) or a Space: {space!r}")
     return space_of(tuple(np.atleast_1d(space).tolist()))
 

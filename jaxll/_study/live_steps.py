@@ -15,11 +15,10 @@ from jaxll._core.environment import Environment
 from jaxll._core.learner import Learner
 from jaxll._core.records import Outcome, Round
 from jaxll._core.spaces import JointPlay, Space, score_weights
-from jaxll._core.streams import Stream
 from jaxll._core.sums import settle
 from jaxll._engine.game import Game, Turn, choose, draw, feedback_on, score_outcome
-from jaxll._engine.leaves import freeze, thaw
-from jaxll._engine.plan import Plan, fit_to_space
+from jaxll._engine.leaves import freeze
+from jaxll._engine.plan import Plan
 from jaxll._study.describe import describe
 
 
@@ -42,9 +41,7 @@ class Setting(NamedTuple):
     key: Array
 
     def game(self, plan: Plan) -> Game:
-        world = thaw(self.world)
-        learner = fit_to_space(thaw(self.learner), world)
-        return Game(learner, world, plan, Stream.from_key(self.key).fold(0))
+        return Game.thawed(self.learner, self.world, plan, self.key, seed=0)
 
 
 class Pending(NamedTuple):

@@ -20,6 +20,7 @@ from jaxll._core.environment import Environment
 from jaxll._core.learner import Learner
 from jaxll._core.streams import as_key
 from jaxll._engine.plan import as_seed_ids
+from jaxll._engine.probe import probe
 from jaxll._results.archive import PathLike
 from jaxll._results.result import Result
 from jaxll._results.statistics import as_confidence
@@ -120,6 +121,9 @@ def run(
     if shard is not None:
         ids, notes["shard"] = take_shard(shard, ids)
         _refuse_hopeless(study, len(ids))
+    kinds = {jax.tree.structure((cell.learner, cell.env)): cell for cell in study.grid.cells}
+    for cell in kinds.values():
+        probe(cell.learner, cell.env, cell.plan, study.key)
     processes = jax.process_count() if shard is None else 1
     if processes > 1:
         hosts.check_agreement(json.dumps([identity, targets, confidence]).encode(), ids)

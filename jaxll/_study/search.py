@@ -78,7 +78,7 @@ def find_worst_case(
     >>> found.regret
     0.5
     """
-    if as_learner("learner", learner).feedback != "full" or learner.randomised:
+    if as_learner("learner", learner).feedback != "full" or learner.randomized:
         raise ValueError(
             f"{type(learner).__name__} draws at random, and a discrete draw has no useful "
             "gradient; try the strategies of envs.Adversary instead"
@@ -120,7 +120,9 @@ def _climb(
         value, gradient = jax.value_and_grad(negated_regret)(losses)
         is_worse = jnp.isfinite(value) & (-value > peak)
         worst, peak = jnp.where(is_worse, losses, worst), jnp.where(is_worse, -value, peak)
-        updates, state = ascent.update(gradient, state, losses)
+        updates, state = ascent.update(
+            gradient, state, losses, value=value, grad=gradient, value_fn=negated_regret
+        )
         losses = optax.projections.projection_box(optax.apply_updates(losses, updates), 0, 1)
         return (losses, state, worst, peak), -value
 

@@ -22,7 +22,7 @@ from jaxll.learners._lifelong.levels import MetaLevel, WithinLevel
 from jaxll.learners._lifelong.lifelong import Lifelong, TwoLevel
 
 # Neither has one value for each meta learner.
-_NOT_SHARED = {"weights", "realised_regret"}
+_NOT_SHARED = {"weights", "realized_regret"}
 
 
 class Unit(NamedTuple):

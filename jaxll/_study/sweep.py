@@ -160,5 +160,6 @@ def unknown_path(name: str, roots: Mapping[str, Iterable[Any]]) -> ValueError:
     guess = f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
     return ValueError(
         f"sweep has the unknown path {name!r}.{guess} The paths here are {', '.join(choices)}. "
+        "A field of your own class needs an annotation, as in `rate: float = 1.0`. "
         "To sweep the arguments of a function or class, pass functools.partial of it"
     )

@@ -64,6 +64,7 @@ class Adversary(Environment):
     num_hypotheses: int | None = eqx.field(static=True)
     level: str = eqx.field(static=True)
     period: int = eqx.field(static=True)
+    independent_tasks = True
 
     def __init__(
         self,

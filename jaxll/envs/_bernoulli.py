@@ -57,6 +57,7 @@ class Bernoulli(Environment):
     means: Any
     names: tuple[str, ...] | None = eqx.field(static=True)
     oblivious = True
+    independent_tasks = True
 
     def __init__(self, means: ArrayLike, *, names: Sequence[str] | None = None) -> None:
         self.means = as_array("means", means, shapes=MEAN_SHAPES)

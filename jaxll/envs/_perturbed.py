@@ -9,7 +9,15 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from numpy.typing import ArrayLike
 
-from jaxll._core.checks import Range, as_array, as_choice, as_number, check_within, is_traced
+from jaxll._core.checks import (
+    Range,
+    Scalar,
+    as_array,
+    as_choice,
+    as_number,
+    check_within,
+    is_traced,
+)
 from jaxll._core.environment import Environment, as_environment
 from jaxll._core.records import Outcome, Problem, Round
 from jaxll.envs._bernoulli import Bernoulli
@@ -65,7 +73,7 @@ class Perturbed(Wrapper):
         env: Environment,
         perturbation: ArrayLike | str | Callable[[Round, Any, Array], ArrayLike],
         *,
-        epsilon: float | None = None,
+        epsilon: Scalar | None = None,
     ) -> None:
         self.env = as_environment("env", env)
         if not env.space.is_distribution:

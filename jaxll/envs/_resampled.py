@@ -60,6 +60,7 @@ class Resampled(Environment):
     num_rounds: int | None = eqx.field(static=True)
     names: tuple[str, ...] | None = eqx.field(static=True)
     oblivious = True
+    independent_tasks = True
     stationary = True
 
     def __init__(

@@ -11,6 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 from numpy.typing import ArrayLike
 
 from jaxll._core.checks import (
+    Scalar,
     as_array,
     as_choice,
     as_count,
@@ -75,6 +76,7 @@ class Stochastic(Environment):
     num_rounds: int | None = eqx.field(static=True)
     names: tuple[str, ...] | None = eqx.field(static=True)
     oblivious = True
+    independent_tasks = True
 
     def __init__(
         self,
@@ -82,7 +84,7 @@ class Stochastic(Environment):
         *,
         noise: Noise = "bernoulli",
         width: ArrayLike = 0.1,
-        concentration: float = 10.0,
+        concentration: Scalar = 10.0,
         num_rounds: int | None = None,
         names: Sequence[str] | None = None,
     ) -> None:

@@ -31,6 +31,7 @@ class Wrapper(Environment):
     loss_scale = _inherited("loss_scale")
     feedback = _inherited("feedback")
     oblivious = _inherited("oblivious")
+    independent_tasks = _inherited("independent_tasks")
     stationary = _inherited("stationary")
     names = _inherited("names")
 
@@ -91,8 +92,8 @@ class FreshTasks(Wrapper):
     own (tau, gap) and its own best representation, to which its regrets are measured.
 
     Args:
-        env: an oblivious environment of K equally long tasks. A run has K tasks too, unless it
-            asks for another number.
+        env: an oblivious environment of K independent, equally long tasks. A run has K tasks too,
+            unless it asks for another number.
 
     >>> import jaxll
     >>> population = jaxll.envs.Bernoulli([[[0.2], [0.5]], [[0.5], [0.4]]])
@@ -102,10 +103,12 @@ class FreshTasks(Wrapper):
     def __init__(self, env: Environment) -> None:
         self.env = as_environment("env", env)
         is_population = isinstance(env.space, JointSimplex) and env.num_tasks is not None
-        if not (is_population and env.oblivious and env.task_lengths is None):
+        can_reorder = env.oblivious and env.independent_tasks and env.task_lengths is None
+        if not (is_population and can_reorder):
             raise ValueError(
-                "FreshTasks draws from an oblivious environment of K equally long tasks, such as "
-                f"envs.Bernoulli(means) with means [K, G, H]; this {type(env).__name__} is not one"
+                "FreshTasks draws from an oblivious environment of K independent, equally long "
+                "tasks, such as envs.Bernoulli(means) with means [K, G, H]; this "
+                f"{type(env).__name__} is not one"
             )
 
     def check_horizon(self, *, num_rounds: int, num_tasks: int) -> None:

@@ -90,7 +90,7 @@ def experts_complexity(
 ) -> float:
     """The offset complexity of a bound for experts: an upper bound on `experts_game(...).value`.
 
-    Each node of a tree holds two binary loss vectors. A fair sign picks the realised one, y_t,
+    Each node of a tree holds two binary loss vectors. A fair sign picks the realized one, y_t,
     and the other is y'_t. The complexity is
 
         sup over trees of  E max_i [ sum_t (y'_ti - y_ti) - B_i(y_1 ... y_n) ].
@@ -103,8 +103,8 @@ def experts_complexity(
     551.0
     """
     rules, total = ExpertRules(num_experts), Bound(offsets, bound, history_bound)
-    realised = total.states(rules, num_rounds, max_size)
-    num_rounds, num_experts = realised.num_rounds, rules.width
+    realized = total.states(rules, num_rounds, max_size)
+    num_rounds, num_experts = realized.num_rounds, rules.width
     if total.is_constant:
         # z and -z make the same node, so the first expert's sign can be fixed.
         signs = 1 - 2 * outcomes(num_experts)[: 2 ** (num_experts - 1)]
@@ -114,16 +114,16 @@ def experts_complexity(
     n, ghost = num_rounds, Totals(num_rounds, num_experts)
     what = f"The offset complexity of {rules.name} over {n} rounds"
     per_state = ghost.log_counts()[1] + 2 * math.log(ghost.num_moves)
-    layers = 0.0 if isinstance(realised, Histories) else math.log(2 * num_experts + 1)
-    log_size = realised.log_counts()[0] + per_state + math.log(num_experts + 1) - layers
+    layers = 0.0 if isinstance(realized, Histories) else math.log(2 * num_experts + 1)
+    log_size = realized.log_counts()[0] + per_state + math.log(num_experts + 1) - layers
     _inputs.refuse_large(what, log_size, max_size)
 
-    ids = np.arange(realised.count(n))
-    charged = realised.losses(n, ids) + total.values(rules, realised, ids)
+    ids = np.arange(realized.count(n))
+    charged = realized.losses(n, ids) + total.values(rules, realized, ids)
     ghost_losses = ghost.losses(n, np.arange(ghost.count(n)))
     worth = (ghost_losses - charged[:, None]).max(axis=2)
     for t in reversed(range(n)):
-        first, second = (s.successors(t, np.arange(s.count(t))).T for s in (realised, ghost))
+        first, second = (s.successors(t, np.arange(s.count(t))).T for s in (realized, ghost))
         best = np.full((first.shape[1], second.shape[1]), -np.inf)
         for a, b in zip(*np.triu_indices(ghost.num_moves), strict=True):
             both = worth[np.ix_(first[a], second[b])] + worth[np.ix_(first[b], second[a])]

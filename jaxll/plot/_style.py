@@ -39,6 +39,7 @@ def axes_or_new(ax: "Axes | None", size: tuple[float, float] = COLUMN) -> "Axes"
 def for_paper(ax: "Axes") -> "Axes":
     ax.spines[["top", "right"]].set_visible(False)
     ax.tick_params(which="both", labelsize=7)
+    ax.locator_params(axis="x", nbins=5)  # more five-digit labels would run together
     for axis in (ax.xaxis, ax.yaxis):
         axis.label.set_fontsize(8)
         axis.get_offset_text().set_fontsize(7)

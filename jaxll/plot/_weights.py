@@ -60,7 +60,7 @@ def weights(
     else:
         raise ValueError(f"expected a Result or a Replay to plot, got {type(result).__name__}")
     count = paths.weights.shape[1]
-    own = getattr(result, "names", None) if representation is None else None
+    own = result.names if representation is None else None
     captions = as_names(names, count) or (own if own and len(own) == count else range(count))
     x, values = _thinned(paths.x), _thinned(paths.weights)
     ax = _style.axes_or_new(ax)

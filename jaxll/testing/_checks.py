@@ -9,6 +9,7 @@ from jaxll._core.checks import as_choice, as_count
 from jaxll._core.learner import Learner, as_learner
 from jaxll._core.spaces import Ball, JointSimplex, Predictions, Simplex, Space
 from jaxll._engine.plan import make_plan
+from jaxll._engine.probe import infeasible_play
 from jaxll.envs._linear.supervised import PredictionsFromInputs
 from jaxll.testing._trials import Plays, Trials
 
@@ -23,16 +24,8 @@ def _require(holds: Any, message: str) -> None:
 
 def _require_feasible(space: Space, run: Plays, losses: str, rounds: int | None = None) -> None:
     for plays in run:
-        plays = plays[:rounds].astype(np.float64)
-        wanted, good = "finite", np.isfinite(plays).all(-1)
-        if space.is_distribution:
-            wanted = "a distribution"
-            good &= (plays >= 0).all(-1) & (abs(plays.sum(-1) - 1) < 1e-4)
-        elif isinstance(space, Ball) and space.constrained:
-            wanted = "in the ball"
-            good &= np.linalg.norm(plays, space.norm, axis=-1) <= space.radius * (1 + 1e-4)
-        first = good.reshape(len(plays), -1).all(-1).argmin()
-        _require(good.all(), f"on {losses}, play {first} is not {wanted}: {plays[first].tolist()}")
+        fault = infeasible_play(space, plays[:rounds])
+        _require(not fault, f"on {losses}, {fault}")
 
 
 def _difference(run: Plays, other: Plays, rounds: int, tolerance: float = _TOLERANCE) -> str | None:
@@ -77,10 +70,10 @@ def _check_look_ahead(trials: Trials) -> None:
 
 def _require_symmetric(trials: Trials, table: str) -> None:
     # A learner's own draws pick positions, so they are symmetric only in distribution.
-    if not trials.learner.randomised:
+    if not trials.learner.randomized:
         runs = trials.batch[table], trials.batch[f"{table}, relabelled"]
         change = _difference(*runs, trials.compared)
-        advice = "if that is because it draws at random, give it `randomised = True`"
+        advice = "if that is because it draws at random, give it `randomized = True`"
         message = f"when the experts are relabelled on {table} losses, {change}; {advice}"
         _require(not change, message)
 
@@ -116,7 +109,7 @@ def _check_long_run(trials: Trials) -> None:
         runs = trials.batch["close"], trials.alone("close", x64=True)
         single, double = (_steady_regret(run, trials.tables["close"][0, 0]) for run in runs)
         _require(
-            trials.learner.randomised or abs(single - double) <= _TOLERANCE * max(1, abs(double)),
+            trials.learner.randomized or abs(single - double) <= _TOLERANCE * max(1, abs(double)),
             f"on losses 0.1, 0.1001, ..., regret is {single:.6g} in float32 but {double:.6g} in "
             "float64; add up feedback.regret rather than losses, in a jaxll.Sum",
         )
@@ -200,7 +193,7 @@ def check_learner(
     - `"long_run"`: plays stay valid to the end, also when the best expert becomes the worst. On
       losses 0.1, 0.1001, ..., float32 regret is within 1e-3 max(1, regret) of float64.
 
-    Symmetry is not asked of a `randomised` learner, nor `"float32"` of one that calls `jax.random`,
+    Symmetry is not asked of a `randomized` learner, nor `"float32"` of one that calls `jax.random`,
     whose draws depend on the precision. The regret comparison is only for learners over experts,
     or lifelong, that have full feedback and do not draw.
 

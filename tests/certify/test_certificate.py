@@ -253,5 +253,5 @@ def test_the_comparison_suite_is_certified_where_its_rounds_are_iid():
     variance = certify(suite["variance"])
     constant = (2 * 0.1**2 / 12 + 0.02**2) / 0.02
     assert variance.bernstein_table[0, variance.best] == pytest.approx(constant)
-    with pytest.raises(ValueError, match="change within a task"):
+    with pytest.raises(ValueError, match="cannot certify this SuiteInstance"):
         certify(next(env for env in suite.values() if env.swing.any()))

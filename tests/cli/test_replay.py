@@ -43,6 +43,16 @@ def test_json_has_the_fixed_keys_and_the_weights_are_saved_as_text(jaxll):
     np.testing.assert_allclose(saved, weights, atol=1e-6)
 
 
+def test_an_earlier_file_is_replaced_only_on_request_and_the_key_picks_the_draws(jaxll):
+    line = "replay wide.csv --learner exp3(rate=1) --save-weights w.csv"
+    assert jaxll(line)[0] == 0
+    first = pd.read_csv("w.csv")
+    assert "w.csv exists" in jaxll(f"{line} --key 1")[2]
+    assert first.equals(pd.read_csv("w.csv"))
+    assert jaxll(f"{line} --key 1 --overwrite")[0] == 0
+    assert not first.equals(pd.read_csv("w.csv"))
+
+
 def test_text_lists_the_heaviest_expert_first(jaxll):
     lines = jaxll("replay wide.csv --learner hedge(2)")[1].splitlines()
     assert lines[0] == "hedge(2) on 4 rounds"
@@ -113,6 +123,7 @@ def test_certify(jaxll):
         ("certify forecasts.csv", "forecasts.csv, line 2, column '=1+1'"),
         ("replay absent.csv", "absent.csv: No such file"),
         ("replay wide.csv --learner squirt", "did you mean 'squint'?"),
+        ("replay wide.csv --learner hedge --learner squint", "takes one --learner"),
         ("replay wide.csv --gradient", "--gradient is for forecasts, so it needs --target"),
         ("replay wide.csv --blanks zero", "blanks must be 'error' or 'asleep'"),
         ("replay wide.csv --columns site", "ROLE=NAME"),

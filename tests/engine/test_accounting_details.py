@@ -18,11 +18,11 @@ TASKS = np.random.default_rng(0).random((4, 6, 3, 2))
 UNIFORM = Lifelong(Hedge(0), Hedge(0))
 
 
-def test_realised_regret_charges_one_entry_on_each_task_of_one_round():
+def test_realized_regret_charges_one_entry_on_each_task_of_one_round():
     losses = TASKS[:, :1]
-    result = jaxll.simulate(UNIFORM, envs.Table(losses), key=0, record=["realised_regret"])
+    result = jaxll.simulate(UNIFORM, envs.Table(losses), key=0, record=["realized_regret"])
     best = losses[:, 0].min(-1).cumsum(0).min(-1)
-    charged = np.diff(result.realised_regret[0] + best, prepend=0)
+    charged = np.diff(result.realized_regret[0] + best, prepend=0)
     assert_allclose(abs(losses.reshape(4, 6) - charged[:, None]).min(1), 0, atol=1e-12)
 
 

@@ -19,7 +19,7 @@ class Watching(envs.Table):
 
 
 class Fussy(Hedge):
-    randomised, supports_sleeping, loss_range = True, False, (0, 1)
+    randomized, supports_sleeping, loss_range = True, False, (0, 1)
 
 
 class Misshapen(Hedge):

@@ -44,7 +44,7 @@ def test_staged_run_follows_the_definitions(x64):
     meta, within = reference.algorithm5(TASKS)
     assert_split(result, meta, within)
     np.testing.assert_allclose(result.meta_weights[0], meta, atol=1e-12)
-    assert result.realised_regret is None
+    assert result.realized_regret is None
 
 
 def test_sequential_run_follows_the_definitions(x64):
@@ -104,11 +104,11 @@ def test_saves_fall_where_asked_and_use_the_best_of_each_prefix(x64):
     assert not result.meta_regret.any()
 
 
-def test_realised_regret_draws_from_the_play():
+def test_realized_regret_draws_from_the_play():
     prior = np.array([0.1, 0, 0.6, 0.3])
     env = envs.Table(np.tile([0, 0.5, 0.25, 1], (2, 1)))
-    result = jaxll.simulate(Hedge(0, prior), env, key=0, seeds=4000, record=["realised_regret"])
-    first, second = np.diff(result.realised_regret, prepend=0).T
+    result = jaxll.simulate(Hedge(0, prior), env, key=0, seeds=4000, record=["realized_regret"])
+    first, second = np.diff(result.realized_regret, prepend=0).T
     frequencies = [np.isclose(first, loss, atol=1e-6).mean() for loss in (0, 0.5, 0.25, 1)]
     np.testing.assert_allclose(frequencies, prior, atol=4 * 0.5 / 4000**0.5)
     assert frequencies[1] == 0

@@ -130,5 +130,5 @@ def test_a_task_drawn_twice_has_new_noise():
 
 
 def test_fresh_tasks_need_a_population():
-    with pytest.raises(ValueError, match="K equally long tasks"):
+    with pytest.raises(ValueError, match="K independent, equally long tasks"):
         envs.FreshTasks(COINS)

@@ -22,6 +22,13 @@ def test_a_lifelong_search_with_another_optimiser_finds_the_known_worst_case():
     assert found.losses.shape == (2, 3, 2, 2) and set(np.unique(found.losses)) == {0, 1}
 
 
+def test_an_optimiser_may_ask_for_the_value():
+    options = {"num_rounds": 1, "num_experts": 2, "num_steps": 20, "num_restarts": 2}
+    optimizer = optax.polyak_sgd(f_min=-1)
+    found = jaxll.find_worst_case(learners.Hedge(1.0), key=0, optimizer=optimizer, **options)
+    assert found.regret == pytest.approx(0.5)
+
+
 def test_bad_requests_are_named():
     with pytest.raises(ValueError, match="discrete draw"):
         jaxll.find_worst_case(learners.Exp3(), key=0, num_rounds=5, num_experts=2)

@@ -120,7 +120,7 @@ def test_unlike_meta_learners_keep_their_places():
 @pytest.mark.parametrize(
     ("env", "record"),
     [
-        (Table(TASKS), "realised_regret"),
+        (Table(TASKS), "realized_regret"),
         (Table(TASKS), "weights"),
         (Table(TASKS, awake=TASKS > 0.1), ()),
     ],

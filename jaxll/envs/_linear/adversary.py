@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxll._core.checks import as_choice, as_count
+from jaxll._core.checks import Scalar, as_choice, as_count
 from jaxll._core.records import Outcome, Problem, Round
 from jaxll._core.spaces import Ball
 from jaxll._core.sums import Sum
@@ -82,7 +82,7 @@ class LinearAdversary(OnBall):
         radius: float = 1.0,
         norm: float = 2.0,
         constrained: bool = True,
-        max_norm: float = 1.0,
+        max_norm: Scalar = 1.0,
     ) -> None:
         geometry = as_geometry(radius, norm, constrained, max_norm)
         self.radius, self.norm, self.constrained, self.max_norm = geometry

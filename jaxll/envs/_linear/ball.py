@@ -5,7 +5,7 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
-from jaxll._core.checks import Range, as_number, check_nearly_within, is_traced
+from jaxll._core.checks import Range, Scalar, as_number, check_nearly_within, is_traced
 from jaxll._core.environment import Environment
 from jaxll._core.spaces import Ball, dual_exponent
 
@@ -39,7 +39,7 @@ class OnBall(Environment):
 
 
 def as_geometry(
-    radius: float, norm: float, constrained: bool, max_norm: float
+    radius: float, norm: float, constrained: bool, max_norm: Scalar
 ) -> tuple[float, float, bool, float]:
     """The fields of `OnBall`, checked."""
     if is_traced(radius, norm):

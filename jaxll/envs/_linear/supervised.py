@@ -10,7 +10,16 @@ import jax.numpy as jnp
 from jaxtyping import Array
 from numpy.typing import ArrayLike
 
-from jaxll._core.checks import REALS, Range, as_array, as_choice, as_number, check_within, is_traced
+from jaxll._core.checks import (
+    REALS,
+    Range,
+    Scalar,
+    as_array,
+    as_choice,
+    as_number,
+    check_within,
+    is_traced,
+)
 from jaxll._core.environment import Environment
 from jaxll._core.records import Outcome, Round
 from jaxll._core.spaces import Predictions
@@ -91,7 +100,7 @@ class Supervised(Environment):
         loss: str | Loss = "absolute",
         comparators: ArrayLike | None = None,
         hints: ArrayLike | None = None,
-        lipschitz: float = 1.0,
+        lipschitz: Scalar = 1.0,
         resample: bool = False,
     ) -> None:
         self.inputs = _as_rows("inputs", inputs, {2: "[T, d]", 1: "[T]"})

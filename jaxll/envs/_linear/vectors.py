@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 from numpy.typing import ArrayLike
 
-from jaxll._core.checks import REALS, as_array, check_within
+from jaxll._core.checks import REALS, Scalar, as_array, check_within
 from jaxll._core.records import Outcome, Problem, Round
 from jaxll._core.spaces import Ball
 from jaxll.envs._bernoulli import Coins
@@ -47,7 +47,7 @@ class LinearTable(OnBall):
         radius: float = 1.0,
         norm: float = 2.0,
         constrained: bool = True,
-        max_norm: float = 1.0,
+        max_norm: Scalar = 1.0,
     ) -> None:
         geometry = as_geometry(radius, norm, constrained, max_norm)
         self.radius, self.norm, self.constrained, self.max_norm = geometry
@@ -106,6 +106,7 @@ class RandomLinear(OnBall):
     width: Any
     hinted: bool = eqx.field(static=True)
     oblivious = True
+    independent_tasks = True
     stationary = True
 
     def __init__(
@@ -117,7 +118,7 @@ class RandomLinear(OnBall):
         radius: float = 1.0,
         norm: float = 2.0,
         constrained: bool = True,
-        max_norm: float = 1.0,
+        max_norm: Scalar = 1.0,
     ) -> None:
         geometry = as_geometry(radius, norm, constrained, max_norm)
         self.radius, self.norm, self.constrained, self.max_norm = geometry

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from numpy.typing import ArrayLike
 
-from jaxll._core.checks import REALS, as_array, as_count, as_number, check_within
+from jaxll._core.checks import REALS, Scalar, as_array, as_count, as_number, check_within
 from jaxll._core.environment import Environment
 from jaxll._core.records import Outcome, Problem, Round
 from jaxll._core.spaces import Predictions, Space
@@ -26,7 +26,7 @@ def _squared_losses(play: Array, comparator: Array, inputs: Array, target: Array
 class LinearTasks(Environment):
     """Regression tasks that share a dictionary D, after Alquier, Mai and Pontil (2017).
 
-    A task draws theta uniformly from centre + [-1, 1]^p. A round draws x uniformly from
+    A task draws theta uniformly from center + [-1, 1]^p. A round draws x uniformly from
     [-1, 1]^d, and y = <D theta, x> + Gaussian noise. The play is a vector w `[d]`, and pays
     (<w, x> - y)^2; x is `round.context` and y is `feedback.label`. Regret is against D theta.
 
@@ -34,7 +34,7 @@ class LinearTasks(Environment):
         dictionary: `[d, p]`. By default 2 random unit columns in 5 dimensions, which with the
             other defaults is the size of their experiment.
         noise_std: the standard deviation of y given x.
-        centre: the mean of each coordinate of theta. If it is not 0, tasks share a bias too.
+        center: the mean of each coordinate of theta. If it is not 0, tasks share a bias too.
         num_rounds: rounds in a task.
         num_tasks: tasks.
 
@@ -45,18 +45,19 @@ class LinearTasks(Environment):
 
     dictionary: Any
     noise_std: float
-    centre: float
+    center: float
     num_rounds: int = eqx.field(static=True)
     num_tasks: int = eqx.field(static=True)
     oblivious = True
+    independent_tasks = True
     loss_range = (0.0, math.inf)
 
     def __init__(
         self,
         dictionary: ArrayLike | None = None,
         *,
-        noise_std: float = 0.1,
-        centre: float = 0.0,
+        noise_std: Scalar = 0.1,
+        center: Scalar = 0.0,
         num_rounds: int = 100,
         num_tasks: int = 150,
     ) -> None:
@@ -66,7 +67,7 @@ class LinearTasks(Environment):
         self.dictionary = as_array("dictionary", dictionary, shapes={2: "[d, p]"})
         check_within("dictionary", self.dictionary, REALS)
         self.noise_std = as_number("noise_std", noise_std)
-        self.centre = as_number("centre", centre, low=-math.inf)
+        self.center = as_number("center", center, low=-math.inf)
         self.num_rounds = as_count("num_rounds", num_rounds)
         self.num_tasks = as_count("num_tasks", num_tasks)
 
@@ -81,7 +82,7 @@ class LinearTasks(Environment):
         return jnp.zeros(len(self.dictionary))
 
     def start_task(self, state: Array, round: Round) -> Array:
-        theta = self.centre + 2 * round.fork(0).uniform(self.dictionary.shape[1:]) - 1
+        theta = self.center + 2 * round.fork(0).uniform(self.dictionary.shape[1:]) - 1
         return (self.dictionary * theta[None]).sum(-1)
 
     def reveal(self, state: Array, round: Round) -> Round:
@@ -108,6 +109,7 @@ class RegressionTasks(Environment):
     inputs: Any
     targets: Any
     oblivious = True
+    independent_tasks = True
     loss_range = (0.0, math.inf)
 
     def __init__(self, inputs: ArrayLike, targets: ArrayLike) -> None:

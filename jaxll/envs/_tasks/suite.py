@@ -34,6 +34,7 @@ class SuiteInstance(Environment):
     width: Any
     num_rounds: int = eqx.field(static=True)
     oblivious = True
+    independent_tasks = True
 
     @property
     def space(self) -> Space:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from numpy.typing import ArrayLike
 
-from jaxll._core.checks import as_count, as_number, as_prior, check_nearly_within, is_traced
+from jaxll._core.checks import Scalar, as_count, as_number, as_prior, check_nearly_within, is_traced
 from jaxll._core.learner import Learner
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import Predictions, Simplex
@@ -51,7 +51,7 @@ class FiniteClass(SupervisedLearner):
     prior: Any
     max_deviation: float
 
-    def __init__(self, prior: ArrayLike | None = None, *, max_deviation: float = 1.0) -> None:
+    def __init__(self, prior: ArrayLike | None = None, *, max_deviation: Scalar = 1.0) -> None:
         self.prior = as_prior(prior)
         self.max_deviation = as_number("max_deviation", max_deviation, positive=True)
 
@@ -114,7 +114,7 @@ class FixedVersusBest(Learner):
     spaces = (Simplex, Predictions)
     needs_bounded_losses = True
 
-    def __init__(self, fixed: int = 0, *, max_deviation: float | None = None) -> None:
+    def __init__(self, fixed: int = 0, *, max_deviation: Scalar | None = None) -> None:
         self.fixed = as_count("fixed", fixed, minimum=0)
         self.max_deviation = (
             None

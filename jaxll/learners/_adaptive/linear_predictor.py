@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxll._core.checks import as_number, check_nearly_within, is_traced
+from jaxll._core.checks import Scalar, as_number, check_nearly_within, is_traced
 from jaxll._core.learner import Learner, as_learner
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import Ball, dual_exponent
@@ -57,7 +57,7 @@ class LinearPredictor(SupervisedLearner):
         radius: float = 1.0,
         norm: float = 2.0,
         constrained: bool = True,
-        max_norm: float = 1.0,
+        max_norm: Scalar = 1.0,
     ) -> None:
         learner = AdaptiveGradientDescent() if learner is None else learner
         self.learner = as_learner("learner", learner)
@@ -66,8 +66,8 @@ class LinearPredictor(SupervisedLearner):
         self.max_norm = as_number("max_norm", max_norm, positive=True)
 
     @property
-    def randomised(self) -> bool:
-        return self.learner.randomised
+    def randomized(self) -> bool:
+        return self.learner.randomized
 
     @property
     def _largest_prediction(self) -> Any:

@@ -77,8 +77,8 @@ class ModelSelection(SupervisedLearner):
         return 2.0 ** np.arange(self.num_classes)
 
     @property
-    def randomised(self) -> bool:
-        return any(base.randomised for base in self._bases)
+    def randomized(self) -> bool:
+        return any(base.randomized for base in self._bases)
 
     def check(self, problem: Problem) -> None:
         super().check(problem)

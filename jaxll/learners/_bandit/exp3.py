@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 from numpy.typing import ArrayLike
 
-from jaxll._core.checks import as_number, as_prior
+from jaxll._core.checks import Scalar, as_number, as_prior
 from jaxll._core.learner import Learner
 from jaxll._core.numerics import add_log_prior, softmax
 from jaxll._core.records import Feedback, Problem, Round
@@ -39,7 +39,7 @@ class Exp3(Learner):
     feedback = "bandit"
     needs_bounded_losses = True
 
-    def __init__(self, rate: float | None = None, *, prior: ArrayLike | None = None) -> None:
+    def __init__(self, rate: Scalar | None = None, *, prior: ArrayLike | None = None) -> None:
         self.rate = None if rate is None else as_number("rate", rate)
         self.prior = as_prior(prior)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxll._core.checks import as_number, is_traced
+from jaxll._core.checks import Scalar, as_number, is_traced
 from jaxll._core.learner import Learner, as_learner
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import Space
@@ -56,7 +56,7 @@ class ImportanceWeighted(Learner):
     feedback = "bandit"
     needs_bounded_losses = True
 
-    def __init__(self, learner: Learner, *, exploration: float | None = None) -> None:
+    def __init__(self, learner: Learner, *, exploration: Scalar | None = None) -> None:
         self.learner = as_learner("learner", learner)
         if exploration is not None:
             exploration = as_number("exploration", exploration, high=1)
@@ -71,8 +71,8 @@ class ImportanceWeighted(Learner):
         return common_simplices(self.learner)
 
     @property
-    def randomised(self) -> bool:
-        return self.learner.randomised
+    def randomized(self) -> bool:
+        return self.learner.randomized
 
     def _exploration(self, problem: Problem) -> float:
         count = math.prod(problem.space.loss_shape)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 from numpy.typing import ArrayLike
 
-from jaxll._core.checks import REALS, as_array, as_number, check_within
+from jaxll._core.checks import REALS, Scalar, as_array, as_number, check_within
 from jaxll._core.records import Problem
 from jaxll.learners._dictionary.descent import DictionaryLearner, State
 
@@ -29,7 +29,7 @@ class FixedDictionary(DictionaryLearner):
 
     dictionary: Any
 
-    def __init__(self, dictionary: ArrayLike | None = None, *, rate: float = 0.25) -> None:
+    def __init__(self, dictionary: ArrayLike | None = None, *, rate: Scalar = 0.25) -> None:
         self.dictionary = None
         if dictionary is not None:
             self.dictionary = as_array("dictionary", dictionary, shapes={2: "[d, p]"})

@@ -6,7 +6,7 @@ import equinox as eqx
 import jax
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxll._core.checks import as_count, as_number
+from jaxll._core.checks import Scalar, as_count, as_number
 from jaxll._core.records import Problem
 from jaxll.learners._dictionary.descent import DictionaryLearner, State, online_loss, unit_columns
 
@@ -30,15 +30,15 @@ class GradientDictionary(DictionaryLearner):
     optimizer: Any = eqx.field(static=True)
     num_atoms: int = eqx.field(static=True)
     meta_rate: float
-    randomised = True
+    randomized = True
 
     def __init__(
         self,
         optimizer: Any = None,
         *,
         num_atoms: int = 2,
-        rate: float = 0.25,
-        meta_rate: float = 1.0,
+        rate: Scalar = 0.25,
+        meta_rate: Scalar = 1.0,
     ) -> None:
         if optimizer is not None and not (
             hasattr(optimizer, "init") and hasattr(optimizer, "update")

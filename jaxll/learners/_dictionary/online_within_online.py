@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxll._core.checks import as_number
+from jaxll._core.checks import Scalar, as_number
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll.learners._dictionary.descent import LinearLearner, example
 
@@ -51,7 +51,7 @@ class OnlineBias(_OnlineWithinOnline):
     regularization: float
     meta_rate: float
 
-    def __init__(self, *, regularization: float = 0.3, meta_rate: float = 1.0) -> None:
+    def __init__(self, *, regularization: Scalar = 0.3, meta_rate: Scalar = 1.0) -> None:
         self.regularization = as_number("regularization", regularization, positive=True)
         self.meta_rate = as_number("meta_rate", meta_rate)
 
@@ -100,9 +100,9 @@ class OnlineFeatureMap(_OnlineWithinOnline):
     def __init__(
         self,
         *,
-        rate: float | None = None,
-        regularization: float | None = None,
-        meta_rate: float = 0.3,
+        rate: Scalar | None = None,
+        regularization: Scalar | None = None,
+        meta_rate: Scalar = 0.3,
     ) -> None:
         if rate is not None and regularization is not None:
             raise ValueError("give rate or regularization, not both: each selects its own rule")

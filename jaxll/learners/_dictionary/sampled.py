@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxll._core.checks import as_count, as_number
+from jaxll._core.checks import Scalar, as_count, as_number
 from jaxll._core.records import Problem
 from jaxll._core.streams import decides_a_draw
 from jaxll._core.sums import select
@@ -45,16 +45,16 @@ class SampledDictionary(DictionaryLearner):
     meta_rate: float
     num_steps: int = eqx.field(static=True)
     proposal_scale: float
-    randomised = True
+    randomized = True
 
     def __init__(
         self,
         *,
         num_atoms: int = 2,
-        rate: float = 0.25,
-        meta_rate: float = 300.0,
+        rate: Scalar = 0.25,
+        meta_rate: Scalar = 300.0,
         num_steps: int = 10,
-        proposal_scale: float = 0.5,
+        proposal_scale: Scalar = 0.5,
     ) -> None:
         self.num_atoms = as_count("num_atoms", num_atoms)
         self.rate, self.meta_rate = as_number("rate", rate), as_number("meta_rate", meta_rate)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxll._core.checks import as_number
+from jaxll._core.checks import Scalar, as_number
 from jaxll._core.learner import Learner, as_learner
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import JointSimplex, Space, space_of
@@ -59,7 +59,7 @@ class ABProd(Learner):
     rate: float | None
     needs_bounded_losses = True
 
-    def __init__(self, a: Learner, b: Learner, *, rate: float | None = None) -> None:
+    def __init__(self, a: Learner, b: Learner, *, rate: Scalar | None = None) -> None:
         self.a, self.b = as_learner("a", a), as_learner("b", b)
         self.rate = None if rate is None else as_number("rate", rate, high=0.5, positive=True)
         if not self.spaces:
@@ -73,8 +73,8 @@ class ABProd(Learner):
         return common_simplices(self.a, self.b)
 
     @property
-    def randomised(self) -> bool:
-        return self.a.randomised or self.b.randomised
+    def randomized(self) -> bool:
+        return self.a.randomized or self.b.randomized
 
     def check(self, problem: Problem) -> None:
         super().check(problem)

@@ -7,7 +7,7 @@ from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 from numpy.typing import ArrayLike
 
-from jaxll._core.checks import as_number, as_prior
+from jaxll._core.checks import Scalar, as_number, as_prior
 from jaxll._core.learner import Learner
 from jaxll._core.numerics import add_log_prior, normalise, softmax
 from jaxll._core.records import Feedback, Problem, Round
@@ -39,7 +39,7 @@ class FixedShare(Learner):
     share: float
     prior: Any
 
-    def __init__(self, rate: float, share: float, *, prior: ArrayLike | None = None) -> None:
+    def __init__(self, rate: Scalar, share: Scalar, *, prior: ArrayLike | None = None) -> None:
         self.rate = as_number("rate", rate)
         self.share = as_number("share", share, high=1)
         self.prior = as_prior(prior)

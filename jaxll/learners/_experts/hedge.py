@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 from numpy.typing import ArrayLike
 
-from jaxll._core.checks import as_number, as_prior
+from jaxll._core.checks import Scalar, as_number, as_prior
 from jaxll._core.learner import Learner
 from jaxll._core.numerics import add_log_prior, softmax
 from jaxll._core.records import Feedback, Problem, Round
@@ -44,7 +44,7 @@ class Hedge(Learner):
     rate: float | None
     prior: Any
 
-    def __init__(self, rate: float | None = None, prior: ArrayLike | None = None) -> None:
+    def __init__(self, rate: Scalar | None = None, prior: ArrayLike | None = None) -> None:
         self.rate = None if rate is None else as_number("rate", rate)
         self.prior = as_prior(prior)
 
@@ -83,7 +83,7 @@ class DecreasingHedge(Learner):
     scale: float
     prior: Any
 
-    def __init__(self, scale: float = 2.0, prior: ArrayLike | None = None) -> None:
+    def __init__(self, scale: Scalar = 2.0, prior: ArrayLike | None = None) -> None:
         self.scale = as_number("scale", scale, positive=True)
         self.prior = as_prior(prior)
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from numpy.typing import ArrayLike
 
-from jaxll._core.checks import as_array, as_number, as_prior, check_within, is_traced
+from jaxll._core.checks import Scalar, as_array, as_number, as_prior, check_within, is_traced
 from jaxll._core.learner import Learner
 from jaxll._core.numerics import add_log_prior, softmax
 from jaxll._core.records import Feedback, Problem, Round
@@ -60,7 +60,7 @@ class Prod(Learner):
     prior: Any
     needs_bounded_losses = True
 
-    def __init__(self, rate: float | None = None, *, prior: ArrayLike | None = None) -> None:
+    def __init__(self, rate: Scalar | None = None, *, prior: ArrayLike | None = None) -> None:
         self.rate = None if rate is None else as_number("rate", rate, positive=True)
         self.prior = as_prior(prior)
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 from numpy.typing import ArrayLike
 
-from jaxll._core.checks import as_number, as_prior
+from jaxll._core.checks import Scalar, as_number, as_prior
 from jaxll._core.learner import Learner
 from jaxll._core.numerics import LOG2_E, exp2, normalise
 from jaxll._core.records import Feedback, Problem, Round
@@ -43,7 +43,7 @@ class ConjugateSquint(Learner):
     needs_bounded_losses = True
 
     def __init__(
-        self, prior: ArrayLike | None = None, *, linear: float = 0.0, quadratic: float = 0.0
+        self, prior: ArrayLike | None = None, *, linear: Scalar = 0.0, quadratic: Scalar = 0.0
     ) -> None:
         self.prior = as_prior(prior)
         self.linear = as_number("linear", linear, low=-1e6, high=100)

@@ -29,6 +29,11 @@ def _feed(state: Any, play: Array, loss: Array, round: Round) -> Any:
     return AdaHedge().update(state, Feedback.from_weights(play=play, loss=loss, round=round))
 
 
+def _rounding(size: Array) -> Array:
+    """A bound on the rounding error of a short sum whose terms' sizes add up to `size`."""
+    return 8 * jnp.finfo(size.dtype).eps * size
+
+
 class _Arbitrated(Learner):
     """The mixture of three advisers by an arbiter, an AdaHedge that never restarts."""
 
@@ -43,6 +48,10 @@ class _Arbitrated(Learner):
     @abc.abstractmethod
     def _learn(self, advisers: Any, advice: tuple[Array, ...], feedback: Feedback) -> Any:
         """Their state after the round."""
+
+    def _size(self, advice: tuple[Array, ...], feedback: Feedback) -> Array:
+        """The size of the terms that make up each adviser's excess loss."""
+        return (feedback.play * abs(feedback.regret)).sum()
 
     def _between_rounds(self, advisers: Any, arbiter: Any, num_experts: int) -> _State:
         advice = (jnp.zeros(num_experts),) * _NUM_ADVISERS
@@ -66,9 +75,9 @@ class _Arbitrated(Learner):
     def update(self, state: _State, feedback: Feedback) -> _State:
         # Advisers often differ by less than a loss's rounding error, so compare their regrets.
         excess = -jnp.stack([(weights * feedback.regret).sum() for weights in state.advice])
-        # The arbiter has no scale, so it would take the rounding error of a tie for a lead.
-        noise = 8 * jnp.finfo(excess.dtype).eps * (feedback.play * abs(feedback.regret)).sum()
-        excess = jnp.where(abs(excess) > noise, excess, 0)
+        excess -= (state.trust * excess).sum()
+        # AdaHedge has no scale, so it would take the rounding error of a tie for a lead.
+        excess = jnp.where(abs(excess) > _rounding(self._size(state.advice, feedback)), excess, 0)
         arbiter = _feed(state.arbiter, state.trust, excess, feedback.round.replace(awake=None))
         advisers = self._learn(state.advisers, state.advice, feedback)
         return self._between_rounds(advisers, arbiter, len(feedback.loss))
@@ -124,6 +133,16 @@ class AdaptiveMeta(_Arbitrated):
             local,
             held,
         )
+
+    def _size(self, advice: tuple[Array, ...], feedback: Feedback) -> Array:
+        # Unlike the hypotheses' losses, online losses are themselves rounded.
+        moved = [(abs(weights - feedback.play) * abs(feedback.loss)).sum() for weights in advice]
+        return super()._size(advice, feedback) + jnp.stack(moved)
+
+    def update(self, state: _State, feedback: Feedback) -> _State:
+        is_tie = abs(feedback.regret).max() <= _rounding(abs(feedback.incurred))
+        loss, regret = (jnp.where(is_tie, 0, part) for part in (feedback.loss, feedback.regret))
+        return super().update(state, feedback.replace(loss=loss, regret=regret))
 
     def _learn(
         self, advisers: _Representations, advice: tuple[Array, ...], feedback: Feedback

@@ -53,7 +53,7 @@ class BanditLifelong(Learner):
     within: Learner
     spaces = (JointSimplex,)
     meta_update = "task"
-    randomised = True
+    randomized = True
     supports_sleeping = False
 
     def __init__(self, meta: Learner, within: Learner) -> None:

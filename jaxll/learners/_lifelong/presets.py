@@ -6,7 +6,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxll._core.checks import as_count
+from jaxll._core.checks import Scalar, as_count
 from jaxll._core.learner import Learner
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.sums import Sum
@@ -18,7 +18,7 @@ def or_decreasing_hedge(within: Learner | None) -> Learner:
     return DecreasingHedge() if within is None else within
 
 
-def ewa_ll(within: Learner | None = None, *, rate: float | None = None) -> Lifelong:
+def ewa_ll(within: Learner | None = None, *, rate: Scalar | None = None) -> Lifelong:
     """EWA-LL of Alquier, Mai and Pontil (2017): Hedge on each task's mean online loss.
 
     P_k(g) is proportional to exp(-rate * sum of F[j, g] over earlier tasks j), where F[j, g] is

@@ -92,7 +92,7 @@ class SkippingLifelong(Learner):
         self.select = as_choice("select", select, ("drawn", "heaviest"))
 
     @property
-    def randomised(self) -> bool:
+    def randomized(self) -> bool:
         return self.select == "drawn"
 
     def check(self, problem: Problem) -> None:

@@ -70,8 +70,8 @@ class FullMatrixAdaGrad(BallLearner):
         curvature = math.sqrt(2 * len(axes)) * jnp.sqrt(1 + jnp.maximum(eigenvalues, 0))
         point = _minimise_in_ball((axes * state.gain.value[:, None]).sum(0), curvature)
         # The projection only removes rounding.
-        return state, state.radius * project((axes * point).sum(-1))
+        return state, state.radius * project((axes * point[None]).sum(-1))
 
     def update(self, state: _State, feedback: Feedback) -> _State:
         loss = feedback.loss * state.per_unit
-        return state._replace(gain=state.gain + -loss, gram=state.gram + loss[:, None] * loss)
+        return state._replace(gain=state.gain + -loss, gram=state.gram + jnp.outer(loss, loss))

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxll._core.checks import as_number
+from jaxll._core.checks import Scalar, as_number
 from jaxll._core.numerics import polynomial
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.sums import Sum
@@ -81,7 +81,7 @@ class KT(_Betting):
     [0.0, 0.5, 1.0]
     """
 
-    def __init__(self, wealth: float = 1.0) -> None:
+    def __init__(self, wealth: Scalar = 1.0) -> None:
         self.wealth = as_number("wealth", wealth, positive=True)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> _KTState:
@@ -114,7 +114,7 @@ class NormalPotential(_Betting):
         wealth: the initial wealth, which is the most regret to the origin.
     """
 
-    def __init__(self, wealth: float = 1.0) -> None:
+    def __init__(self, wealth: Scalar = 1.0) -> None:
         self.wealth = as_number("wealth", wealth, positive=True)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> _NormalState:
@@ -168,7 +168,7 @@ class PNormBetting(_Betting):
         wealth: the initial wealth, which is the most regret to the origin.
     """
 
-    def __init__(self, wealth: float = 1.0) -> None:
+    def __init__(self, wealth: Scalar = 1.0) -> None:
         self.wealth = as_number("wealth", wealth, positive=True)
 
     def _check_norm(self, norm: Any) -> None:

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxll._core.checks import as_number
+from jaxll._core.checks import Scalar, as_number
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.sums import Sum
 from jaxll.learners._linear.ball import BallLearner, ball_of, largest_loss, project
@@ -76,7 +76,7 @@ class OptimisticGradientDescent(BallLearner):
 
     max_deviation: float | None
 
-    def __init__(self, max_deviation: float | None = None) -> None:
+    def __init__(self, max_deviation: Scalar | None = None) -> None:
         self.max_deviation = (
             None
             if max_deviation is None

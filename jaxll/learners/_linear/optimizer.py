@@ -9,7 +9,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxll._core.checks import as_number
+from jaxll._core.checks import Scalar, as_number
 from jaxll._core.learner import Learner
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import Ball, Simplex, Space
@@ -73,7 +73,7 @@ class Optax(Learner):
     def __init__(
         self,
         optimizer: Any,
-        rate: float | None = None,
+        rate: Scalar | None = None,
         *,
         projection: Callable[[Array], Array] | None = None,
     ) -> None:

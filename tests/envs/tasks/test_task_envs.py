@@ -4,7 +4,7 @@ import pytest
 
 import jaxll
 from jaxll import envs
-from tests.spy import Echo
+from tests.spy import Echo, unchecked_replay
 
 SUITE = envs.suite(num_rounds=20)
 
@@ -16,7 +16,7 @@ class JointEcho(Echo):
 
 def losses_of(name):
     """[K, n - 1, G, H]."""
-    return np.asarray(jaxll.replay(JointEcho(), SUITE[name]).weights[:, 1:], float)
+    return np.asarray(unchecked_replay(JointEcho(), SUITE[name]).weights[:, 1:], float)
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_two_alternate_in_opposite_phase(name, axis):
 def test_unborn_experts_have_their_nearest_living_ancestors_loss():
     table = envs.Table(np.tile(np.arange(5) / 4, (6, 1)))
     env = envs.Branching(table, parents=[0, 0, 1, 2, 3], births=[0, 1, 2, 3, 4])
-    seen = 4 * np.asarray(jaxll.replay(Echo(), env).weights[1:])
+    seen = 4 * np.asarray(unchecked_replay(Echo(), env).weights[1:])
     np.testing.assert_array_equal(seen, np.minimum.outer(np.arange(5), np.arange(5)))
 
 
@@ -95,7 +95,7 @@ class ExampleEcho(jaxll.Learner):
 
 
 def test_linear_tasks_have_the_stated_distributions():
-    env = envs.LinearTasks([[2.0], [0.0]], noise_std=0.2, centre=3, num_tasks=400)
+    env = envs.LinearTasks([[2.0], [0.0]], noise_std=0.2, center=3, num_tasks=400)
     x, y = np.moveaxis(np.asarray(jaxll.replay(ExampleEcho(), env).weights[:, 1:]), -1, 0)
     slopes = (x * y).sum(1) / (x * x).sum(1)
     np.testing.assert_allclose(np.quantile(x, [0, 0.25, 0.5, 1]), [-1, -0.5, 0, 1], atol=0.02)
