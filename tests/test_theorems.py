@@ -53,6 +53,7 @@ def masked_drift_regrets(tau, noise, seeds):
     ("tau", "true", "perturbed"),
     [(10**3, 54.3, 13), (10**4, 546, 35), (10**5, 6566, 59), (10**6, 69151, 60)],
 )
+@pytest.mark.optimised
 def test_masked_drift_breaks_only_the_printed_theorem_1(tau, true, perturbed):
     (regret,), (on_perturbed,) = masked_drift_regrets(tau, "none", 1)
     assert regret == pytest.approx(true, rel=1e-3)
@@ -66,6 +67,7 @@ def test_masked_drift_breaks_only_the_printed_theorem_1(tau, true, perturbed):
 @pytest.mark.parametrize(
     ("tau", "mean", "error"), [(10**3, 58.3, 4.8), (10**4, 495, 29), (10**5, 6356, 97)]
 )
+@pytest.mark.optimised
 def test_masked_drift_with_bernoulli_noise(tau, mean, error):
     assert_agrees(masked_drift_regrets(tau, "bernoulli", 16)[0], mean, error)
 
@@ -117,6 +119,7 @@ def coin_regrets(experts, tau, length):
     ("experts", "tau", "mean", "error"),
     [(2, 1000, 14.8, 0.3), (16, 1000, 33.8, 0.6), (16, 16000, 131.9, 2), (256, 1000, 50.2, 0.3)],
 )
+@pytest.mark.optimised
 def test_coins_force_the_square_root_term(experts, tau, mean, error):
     regrets = coin_regrets(experts, tau, 16000 if experts == 16 else tau)
     assert_agrees(regrets, mean, error)
@@ -125,6 +128,7 @@ def test_coins_force_the_square_root_term(experts, tau, mean, error):
     )
 
 
+@pytest.mark.optimised
 def test_the_slope_in_tau_is_one_half():
     taus = [250, 1000, 4000]
     regrets = [coin_regrets(16, tau, 16000).mean() for tau in taus]
@@ -150,6 +154,7 @@ def test_the_flat_gap(experts, noiseless, mean, error):
 
 
 @pytest.mark.parametrize(("gap", "ratio"), [(0.1, 0.264), (0.02, 0.262)])
+@pytest.mark.optimised
 def test_many_experts_pay_a_quarter_of_log_m_over_the_gap(gap, ratio):
     (regret,) = flat_gap_regrets(4096, gap, "none", 30_000, 1)
     assert regret * gap / np.log(4096) == pytest.approx(ratio, abs=5e-4)
