@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import json
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -120,10 +119,9 @@ def use_cache(folder: Path | None) -> None:
 
 
 def _shard_file(shard: str) -> str:
-    found = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", shard)
-    if not found or not 1 <= int(found[1]) <= int(found[2]):
-        raise ValueError(f"--shard must be I/N with I from 1 to N, such as 1/4, got {shard!r}")
-    return f"shard-{int(found[1])}-of-{int(found[2])}.npz"
+    from jaxll._study.shards import as_shard
+
+    return "shard-{}-of-{}.npz".format(*as_shard(shard))
 
 
 def _joined(cluster: dict[str, Any]) -> contextlib.AbstractContextManager[bool]:

@@ -127,7 +127,7 @@ def test_figures_suit_the_result():
     [
         ("run absent.toml --out out", "absent.toml: No such file"),
         ("run study.toml", "Missing option '--out'"),
-        ("run study.toml --out out --shard 0/4", "I from 1 to N"),
+        ("run study.toml --out out --shard 0/4", "i in shard i/n must be between 1 and 4"),
         ("run study.toml --out out --process-id 1", "together"),
         ("run study.toml --out study.toml/out", "not a folder that can be written to"),
         ("merge . --out out", "holds no shard"),
