@@ -21,10 +21,11 @@ class Certificate:
     A step is a task for a lifelong instance, and a round otherwise; its experts are then the
     representations, each at its best hypothesis. All figures are float64, in the losses' units.
     What does not apply, or needs an unknown number of rounds, is None. `print` gives a report.
+    Only `certify` makes one.
     """
 
-    def __init__(self, instance: Instance) -> None:
-        self._instance = instance
+    def __init__(self, _instance: Instance) -> None:
+        self._instance = instance = _instance
         self._risks = instance.means.min(-1) if instance.is_lifelong else instance.means
         self._is_steady = instance.is_constant or instance.is_population
         self._curve = self._curve_of(self._risks)

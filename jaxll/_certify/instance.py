@@ -15,7 +15,7 @@ from jaxll.envs._resampled import Resampled
 from jaxll.envs._stochastic import Stochastic, has_noise
 from jaxll.envs._table import Table
 from jaxll.envs._tasks.suite import SuiteInstance
-from jaxll.envs._wrappers import FreshTasks, layers
+from jaxll.envs._wrappers import FreshTasks, layers, loss_source
 
 _BIAS_DRAWS = 512
 _BIAS_ELEMENTS = 2**22
@@ -82,7 +82,7 @@ def describe(env: Environment, num_rounds: int | None) -> Instance:
     if num_rounds is not None:
         num_rounds = as_count("num_rounds", num_rounds)
         env.check_horizon(num_rounds=num_rounds, num_tasks=1)
-    base, num_rounds = chain[-1], num_rounds or env.num_rounds
+    base, num_rounds = loss_source(env), num_rounds or env.num_rounds
     if isinstance(base, Bernoulli):
         base = Stochastic(base.means)
     elif isinstance(base, SuiteInstance) and not base.swing.any():

@@ -24,7 +24,7 @@ from jaxll.envs._bernoulli import Bernoulli
 from jaxll.envs._resampled import Resampled
 from jaxll.envs._stochastic import Stochastic
 from jaxll.envs._table import Table
-from jaxll.envs._wrappers import Bandit, FreshTasks, Wrapper, layers
+from jaxll.envs._wrappers import FreshTasks, Wrapper, layers, loss_source
 
 _RULES = ("uniform", "sign", "worst")
 
@@ -181,9 +181,7 @@ def _check_broadcasts(shape: tuple[int, ...], env: Environment) -> None:
 
 
 def _check_best_is_known(env: Environment) -> None:
-    # Another wrapper, such as Branching, may change who is best.
-    kept = Bandit | FreshTasks | Perturbed
-    base = next(layer for layer in layers(env) if not isinstance(layer, kept))
+    base = loss_source(env)
     is_full_table = isinstance(base, Table) and base.awake is None and base.task_lengths is None
     if not (is_full_table or isinstance(base, Bernoulli | Stochastic | Resampled)):
         raise ValueError(
@@ -194,7 +192,7 @@ def _check_best_is_known(env: Environment) -> None:
 
 def _worst_sign(env: Environment, problem: Problem) -> Array:
     """1 for the best expert or representation of the run, and -1 for the others."""
-    base: Any = layers(env)[-1]
+    base: Any = loss_source(env)
     is_joint = len(env.space.loss_shape) == 2
     values = jnp.asarray(base.losses if isinstance(base, Table) else base.means)
     if not is_joint:

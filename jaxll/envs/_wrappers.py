@@ -21,6 +21,7 @@ class Wrapper(Environment):
     """Behaves as `env` does, until a subclass overrides something."""
 
     env: Environment
+    _keeps_losses = True
 
     space = _inherited("space")
     num_rounds = _inherited("num_rounds")
@@ -58,6 +59,11 @@ class Wrapper(Environment):
 def layers(env: Environment) -> list[Environment]:
     """An environment and all that it wraps, outermost first."""
     return [env, *layers(env.env)] if isinstance(env, Wrapper) else [env]
+
+
+def loss_source(env: Environment) -> Environment:
+    """The layer that decides the losses. Those around it only show, or reorder, them."""
+    return next(layer for layer in layers(env) if not getattr(layer, "_keeps_losses", False))
 
 
 class Bandit(Wrapper):

@@ -255,3 +255,9 @@ def test_the_comparison_suite_is_certified_where_its_rounds_are_iid():
     assert variance.bernstein_table[0, variance.best] == pytest.approx(constant)
     with pytest.raises(ValueError, match="cannot certify this SuiteInstance"):
         certify(next(env for env in suite.values() if env.swing.any()))
+
+
+def test_branching_is_refused_since_the_losses_are_not_those_of_its_table():
+    env = envs.Branching(envs.Table([[1, 0], [1, 0]]), parents=[0, 0], births=[0, 2])
+    with pytest.raises(ValueError, match="cannot certify this Branching"):
+        certify(env)

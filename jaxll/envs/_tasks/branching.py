@@ -42,6 +42,7 @@ class Branching(Wrapper):
     births: Any
     representation_parents: Any
     representation_births: Any
+    _keeps_losses = False
 
     def __init__(
         self,
