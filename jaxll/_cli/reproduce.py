@@ -54,10 +54,13 @@ def reproduce(
 
 
 def _compile_faster() -> None:
-    """A preview mostly compiles. XLA's older generator is faster at it, but only in 0.10."""
-    if "jax" not in sys.modules and version("jaxlib").startswith("0.10."):
-        flags = os.environ.get("XLA_FLAGS", "")
-        os.environ["XLA_FLAGS"] = f"--xla_cpu_use_fusion_emitters=false {flags}"
+    """A preview mostly compiles, on threads that already keep the cores busy."""
+    if "jax" in sys.modules:
+        return
+    flags = "--xla_cpu_parallel_codegen_split_count=1 --xla_backend_optimization_level=1"
+    if version("jaxlib").startswith("0.10."):
+        flags += " --xla_cpu_use_fusion_emitters=false"  # later versions abort on it
+    os.environ["XLA_FLAGS"] = f"{flags} {os.environ.get('XLA_FLAGS', '')}"
 
 
 def _known(name: str) -> str:
