@@ -51,7 +51,7 @@ def host(port, process, folder, output, stall):
 def devices(output):
     assert jax.local_device_count() == 3
     results = {f"seeds{count}": small_run(seeds=count) for count in (1, 50)}
-    with jax.set_mesh(jax.make_mesh((3,), ("the caller's",))):
+    with jax.set_mesh(jax.make_mesh((3,), ("outer",))):
         sweep = {"learner.rate": [2, 1, 0.5, 0]}
         results["swept"] = small_run(seeds=2, block_size=None, sweep=sweep)
     with jax.default_device(jax.devices()[2]):
