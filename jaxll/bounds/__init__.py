@@ -12,8 +12,7 @@ The thesis's theorems are given as corrected in this project (docs/theory.md). T
 end in `_as_printed`.
 
 Theorem, lemma and algorithm numbers of papers other than the thesis and the poster, and the
-constants credited to those papers, come from this project's earlier notes. They were not
-re-checked against the papers' text.
+constants credited to those papers, were not checked against the papers' text.
 """
 
 from jaxll.bounds._adaptive_lifelong import adaptive_lifelong

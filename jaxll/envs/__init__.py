@@ -8,12 +8,16 @@ from jaxll.envs._adversary import Adversary
 from jaxll.envs._bernoulli import Bernoulli
 from jaxll.envs._counterexamples import factor_n, lock_on, masked_drift
 from jaxll.envs._instances import bernstein, sca, sca_lifelong
-from jaxll.envs._linear import LinearAdversary, LinearTable, RandomLinear, Supervised
+from jaxll.envs._linear.adversary import LinearAdversary
+from jaxll.envs._linear.supervised import Supervised
+from jaxll.envs._linear.vectors import LinearTable, RandomLinear
 from jaxll.envs._perturbed import Perturbed
 from jaxll.envs._resampled import Resampled
 from jaxll.envs._stochastic import Stochastic
 from jaxll.envs._table import Table
-from jaxll.envs._tasks import Branching, LinearTasks, RegressionTasks, suite, suite_instance
+from jaxll.envs._tasks.branching import Branching
+from jaxll.envs._tasks.linear import LinearTasks, RegressionTasks
+from jaxll.envs._tasks.suite import suite, suite_instance
 from jaxll.envs._wrappers import Bandit, FreshTasks
 
 __all__ = [

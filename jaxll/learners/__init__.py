@@ -1,71 +1,50 @@
 """Built-in learners. Each docstring gives the rule, its source and its bound.
 
 Theorem, lemma and algorithm numbers of papers other than the thesis and the poster, and the
-constants credited to those papers, come from this project's earlier notes. They were not
-re-checked against the papers' text.
+constants credited to those papers, were not checked against the papers' text.
 """
 
-from jaxll.learners._adaptive import (
-    FiniteClass,
-    FixedVersusBest,
-    LinearPredictor,
-    LipschitzCover,
-    ModelSelection,
-    MultiScaleProd,
-    OptimisticHedge,
-    TwoLevelHedge,
-)
-from jaxll.learners._bandit import Exp3, ImportanceWeighted, TsallisINF
-from jaxll.learners._dictionary import (
-    FixedDictionary,
-    GradientDictionary,
-    OnlineBias,
-    OnlineFeatureMap,
-    SampledDictionary,
-)
-from jaxll.learners._experts import (
-    BOA,
-    ABProd,
-    AdaHedge,
-    AdaNormalHedge,
-    AdaptMLProd,
-    ConjugateSquint,
-    DecreasingHedge,
-    FixedShare,
-    FlipFlop,
-    FollowTheLeader,
-    GridSquint,
-    Hedge,
-    MLPoly,
-    MLProd,
-    NormalHedge,
-    OperaMLProd,
-    Prod,
-    Squint,
-    squint_weight,
-)
-from jaxll.learners._lifelong import (
-    BanditLifelong,
-    BranchingHedge,
-    Lifelong,
-    SkippingLifelong,
-    adaptive_lifelong,
-    algorithm5,
-    bandit_meta,
-    branching_lifelong,
-    every_round,
-    ewa_ll,
-    explore_then_commit,
-)
-from jaxll.learners._linear import (
-    KT,
+from jaxll.learners._adaptive.finite_class import FiniteClass, FixedVersusBest
+from jaxll.learners._adaptive.linear_predictor import LinearPredictor
+from jaxll.learners._adaptive.lipschitz_cover import LipschitzCover
+from jaxll.learners._adaptive.model_selection import ModelSelection
+from jaxll.learners._adaptive.multi_scale_prod import MultiScaleProd
+from jaxll.learners._adaptive.optimistic_hedge import OptimisticHedge
+from jaxll.learners._adaptive.two_level_hedge import TwoLevelHedge
+from jaxll.learners._bandit.exp3 import Exp3
+from jaxll.learners._bandit.importance_weighted import ImportanceWeighted
+from jaxll.learners._bandit.tsallis_inf import TsallisINF
+from jaxll.learners._dictionary.fixed import FixedDictionary
+from jaxll.learners._dictionary.gradient import GradientDictionary
+from jaxll.learners._dictionary.online_within_online import OnlineBias, OnlineFeatureMap
+from jaxll.learners._dictionary.sampled import SampledDictionary
+from jaxll.learners._experts.ab_prod import ABProd
+from jaxll.learners._experts.ada_hedge import AdaHedge
+from jaxll.learners._experts.adapt_ml_prod import AdaptMLProd, OperaMLProd
+from jaxll.learners._experts.boa import BOA
+from jaxll.learners._experts.fixed_share import FixedShare
+from jaxll.learners._experts.flip_flop import FlipFlop
+from jaxll.learners._experts.follow_the_leader import FollowTheLeader
+from jaxll.learners._experts.hedge import DecreasingHedge, Hedge
+from jaxll.learners._experts.ml_poly import MLPoly
+from jaxll.learners._experts.normal_hedge import AdaNormalHedge, NormalHedge
+from jaxll.learners._experts.prod import MLProd, Prod
+from jaxll.learners._experts.squint import Squint
+from jaxll.learners._experts.squint_priors import ConjugateSquint, GridSquint
+from jaxll.learners._experts.squint_weight import squint_weight
+from jaxll.learners._lifelong.adaptive import adaptive_lifelong
+from jaxll.learners._lifelong.bandit import BanditLifelong, bandit_meta
+from jaxll.learners._lifelong.branching import BranchingHedge, branching_lifelong
+from jaxll.learners._lifelong.lifelong import Lifelong, algorithm5
+from jaxll.learners._lifelong.presets import every_round, ewa_ll, explore_then_commit
+from jaxll.learners._lifelong.skipping import SkippingLifelong
+from jaxll.learners._linear.ada_grad import FullMatrixAdaGrad
+from jaxll.learners._linear.betting import KT, NormalPotential, PNormBetting
+from jaxll.learners._linear.gradient_descent import (
     AdaptiveGradientDescent,
-    FullMatrixAdaGrad,
-    NormalPotential,
-    Optax,
     OptimisticGradientDescent,
-    PNormBetting,
 )
+from jaxll.learners._linear.optimizer import Optax
 
 __all__ = [
     "BOA",
