@@ -1,11 +1,13 @@
 import jax
 import numpy as np
+import pytest
 
 import jaxll
 
 
-def test_rounding_does_not_break_ties():
-    tables = np.random.default_rng(0).integers(2, size=(60, 4, 5, 2, 3))
+@pytest.mark.parametrize("shape", [(1, 3, 30, 5, 13), (60, 4, 5, 2, 3)], ids=["long", "short"])
+def test_rounding_does_not_break_ties(shape):
+    tables = np.random.default_rng(0).integers(2, size=shape)
     replay = jax.vmap(lambda losses: jaxll.replay(jaxll.learners.adaptive_lifelong(), losses))
     single = replay(tables)
     with jax.enable_x64(True):
