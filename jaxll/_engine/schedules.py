@@ -65,9 +65,10 @@ def begin_task(game: Game, states: States, task: Task) -> Progress:
 
     states = game.start_task(states, task)
     after, terms, weights = jax.eval_shape(first_round, states)
-    for author, *pair in zip((game.learner, game.env), states, after, strict=True):
-        first, later = (jax.tree.map(jnp.shape, state) for state in pair)
-        if len({jax.tree.structure(state) for state in pair}) > 1:
+    for author, state, next_state in zip((game.learner, game.env), states, after, strict=True):
+        structure: Any = jax.tree.structure(state)
+        if structure != jax.tree.structure(next_state):
+            first, later = jax.tree.map(jnp.shape, (state, next_state))
             raise ValueError(
                 f"{type(author).__name__}'s state must keep its structure, and each method must "
                 f"return it, but its shapes start as {first} and become {later}"

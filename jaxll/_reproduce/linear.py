@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxll import bounds, envs, learners
 from jaxll._core.learner import Learner
+from jaxll._core.spaces import dual_exponent
 from jaxll._reproduce.figure import Figure, Panel, as_result, with_slope
 from jaxll._reproduce.replays import easy_and_hard, replay_cases, signs, sizes
 
@@ -65,7 +66,7 @@ def _unconstrained(
     horizon: int,
 ) -> Figure:
     """Regret to the best point of each norm, at its worst over 32 sequences of each kind."""
-    dual, count = norm / (norm - 1), 32
+    dual, count = dual_exponent(norm), 32
     easy = signs(0, (count, horizon, dimension)) / 10
     # Evenly spread steps of -1 or 1, whose total runs from 0 to 6 standard deviations.
     share = (1 + np.linspace(0, 6, count)[:, None] / np.sqrt(horizon)) / 2

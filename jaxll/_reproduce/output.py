@@ -110,8 +110,6 @@ def _draw(panel: Panel, ax: Axes) -> int:
     plot.regret(curves, bounds=panel.bounds, log_x=panel.log_x, log_y=panel.log_y, ax=ax)
     ax.set(xlabel=panel.x_label, ylabel=panel.y_label)
     ax.minorticks_off()
-    if not panel.log_x:
-        ax.locator_params(axis="x", nbins=5)
     if panel.decorate is not None:
         panel.decorate(ax)
     captions = [*curves, *panel.bounds]

@@ -110,7 +110,7 @@ class Job:
         # Spare lanes repeat the last one.
         lane = np.minimum(np.arange(self.lanes), len(units) * len(seeds) - 1)
         which, row = np.divmod(lane, len(seeds))
-        leaves = [jax.tree.leaves(self.units[unit].arguments) for unit in units]
+        leaves = [jax.tree.leaves(self.units[unit].arguments) for unit in units if self.swept]
         swept = {n: np.stack([own[n] for own in leaves])[which] for n in self.swept}
         return self.hardware.split((seeds[row], swept))
 

@@ -16,6 +16,7 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxll._core.checks import Scalar, as_number
 from jaxll._core.numerics import polynomial
 from jaxll._core.records import Feedback, Problem, Round
+from jaxll._core.spaces import dual_exponent
 from jaxll._core.sums import Sum
 from jaxll.learners._linear.ball import BallLearner, ball_of, largest_loss
 
@@ -185,7 +186,7 @@ class PNormBetting(_Betting):
             gain=Sum.zeros(ball.dimension),
             squares=Sum.zeros(),
             direction=jnp.zeros(ball.dimension),
-            dual=jnp.asarray(ball.norm / (ball.norm - 1), float),
+            dual=jnp.asarray(dual_exponent(ball.norm), float),
             per_unit=1 / largest_loss(problem),
         )
 
