@@ -76,7 +76,7 @@ def accelerator(**settings: int) -> Iterator[None]:
 
     defaults = {"ACCELERATOR_UNROLL": layout.ACCELERATOR_UNROLL}
     with (
-        mock.patch("jaxll._study.jobs.choose_backend", choose),
+        mock.patch("jaxll._study.schedule.jobs.choose_backend", choose),
         mock.patch.multiple(layout, **defaults | settings),
     ):
         yield

@@ -17,7 +17,7 @@ import jaxll
 from benchmarks.timing import interleave, machine
 from benchmarks.workloads import lifelong, single_task
 from jaxll._study.cache import use_compilation_cache
-from jaxll._study.hardware import usable_cores
+from jaxll._study.schedule.hardware import usable_cores
 
 REPEATS = 5
 BASE = {"seeds": 256, "rounds": 200, "tasks": 5}

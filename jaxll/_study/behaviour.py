@@ -24,10 +24,10 @@ from jaxll._core.leaves import freeze, is_ours, parts_of
 from jaxll._game.game import Sides
 from jaxll._results.arrays import BUILT_IN
 from jaxll._study.final_states import STATE, metrics_in
-from jaxll._study.grid import Cell, Grid
+from jaxll._study.grid.cells import Cell, Grid
 from jaxll._study.hashing import Program, program_of
-from jaxll._study.programs import Traces
-from jaxll._study.sharing import signature
+from jaxll._study.schedule.programs import Traces
+from jaxll._study.schedule.sharing import signature
 from jaxll._study.store import Arrays
 
 _ROUNDING = 512  # units in the last place of an array's largest entry

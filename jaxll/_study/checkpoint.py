@@ -14,11 +14,11 @@ from jaxll._core.describe import describe, digest, first_difference
 from jaxll._results.labels import cell_text
 from jaxll._study.behaviour import Programs, numbers_of
 from jaxll._study.folder import Folder, StoredCell, positions_by_fingerprint
-from jaxll._study.grid import Cell, Grid
+from jaxll._study.grid.cells import Cell, Grid
+from jaxll._study.grid.sweep import HORIZONS
 from jaxll._study.recipes import only_value
 from jaxll._study.reuse import Rerun, Reuse
 from jaxll._study.store import Arrays, Store
-from jaxll._study.sweep import HORIZONS
 
 _MOST_LINES = 8
 

@@ -7,7 +7,7 @@ from jaxtyping import Bool
 
 from jaxll._engine.exactness import fixed_metrics, seeds_agree
 from jaxll._study.behaviour import Programs
-from jaxll._study.grid import Grid
+from jaxll._study.grid.cells import Grid
 
 
 def exact_cells(

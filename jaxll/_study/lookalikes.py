@@ -10,8 +10,8 @@ import numpy as np
 from jaxll._core.describe import describe, first_difference, updated
 from jaxll._game.plan import even_saves
 from jaxll._study.folder import StoredCell
+from jaxll._study.grid.sweep import HORIZONS
 from jaxll._study.recipes import ROOTS, Description
-from jaxll._study.sweep import HORIZONS
 
 
 class Lookalikes:

@@ -12,10 +12,10 @@ from jaxll._core.describe import digest, distinct, first_difference
 from jaxll._results.labels import cell_text
 from jaxll._results.result import Result
 from jaxll._study.behaviour import disagreement
+from jaxll._study.cluster.shards import shard_order
 from jaxll._study.loading import load
 from jaxll._study.parts import Part, check_same_code, check_same_study, joint_experiment
 from jaxll._study.recipes import Place, places
-from jaxll._study.shards import shard_order
 from jaxll._study.store import Labels, Store, of_cell, shapes_of
 
 _SUMMED = ("updates", "seconds", "compile_seconds")

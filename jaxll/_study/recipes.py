@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from jaxll._results.labels import plain_label
-from jaxll._study.sweep import HORIZONS
+from jaxll._study.grid.sweep import HORIZONS
 
 ROOTS = ("learner", "env")
 Description = dict[str, Any]

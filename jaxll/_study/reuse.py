@@ -9,7 +9,7 @@ from jaxll._archive.migrations import Header
 from jaxll._core.describe import classes_in
 from jaxll._study.behaviour import disagreement
 from jaxll._study.folder import Folder, StoredCell, thinned
-from jaxll._study.grid import Cell, Grid
+from jaxll._study.grid.cells import Cell, Grid
 from jaxll._study.lookalikes import Lookalikes
 from jaxll._study.recipes import ROOTS, Description, places, recipes
 from jaxll._study.store import Arrays

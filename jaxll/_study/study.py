@@ -13,14 +13,14 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxll._study.checkpoint import Checkpoint
-from jaxll._study.grid import Cell, Grid
-from jaxll._study.hardware import Hardware
-from jaxll._study.jobs import Job, make_jobs
-from jaxll._study.programs import Traces
-from jaxll._study.sharing import make_units
+from jaxll._study.grid.cells import Cell, Grid
+from jaxll._study.schedule.hardware import Hardware
+from jaxll._study.schedule.jobs import Job, make_jobs
+from jaxll._study.schedule.programs import Traces
+from jaxll._study.schedule.sharing import make_units
+from jaxll._study.schedule.work import Piece, Work, first_positions
+from jaxll._study.schedule.workers import progress_bar, work_through
 from jaxll._study.store import Arrays, Store, check_memory, of_cell, widest
-from jaxll._study.work import Piece, Work, first_positions
-from jaxll._study.workers import progress_bar, work_through
 
 Tick = Callable[[], None]
 

@@ -14,7 +14,7 @@ from jaxll._experiments.catalogue import built_ins
 from jaxll._experiments.experiment import read_experiment
 from jaxll._experiments.imports import Origin
 from jaxll._experiments.names import Place, make, make_learner
-from jaxll._study.grid import make_grid
+from jaxll._study.grid.cells import make_grid
 
 VERSION_1 = Path(__file__).parent / "fixtures" / "experiment-v1.toml"
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.toml"))

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 import jaxll
-from jaxll._study import hosts
-from jaxll._study.jobs import Job
+from jaxll._study.cluster import hosts
+from jaxll._study.schedule.jobs import Job
 from tests.study.common import small_run
 
 RECORD = ["final_state", {"twice": lambda step: 2 * step.play}]

@@ -1,7 +1,7 @@
 import jax
 import pytest
 
-from jaxll._study.jobs import Job
+from jaxll._study.schedule.jobs import Job
 from tests.study import common
 
 

@@ -10,8 +10,8 @@ import pytest
 
 import jaxll
 from jaxll._study.behaviour import Programs
-from jaxll._study.grid import make_grid
-from jaxll._study.programs import Traces
+from jaxll._study.grid.cells import make_grid
+from jaxll._study.schedule.programs import Traces
 from jaxll.envs import Bernoulli
 from tests.study.common import MEANS, small_run
 

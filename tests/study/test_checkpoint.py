@@ -10,7 +10,7 @@ import pytest
 
 import jaxll
 from jaxll._archive.files import read_archive, write_archive
-from jaxll._study import hardware
+from jaxll._study.schedule import hardware
 from jaxll.learners import Hedge
 from tests.study.common import FIXTURES, blocks_in, small_run, wait_for_blocks
 

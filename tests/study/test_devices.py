@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 
 import jaxll
-from jaxll._study import cache, cards, hardware, hosts
-from jaxll._study.workers import work_through
+from jaxll._study import cache
+from jaxll._study.cluster import cards, hosts
+from jaxll._study.schedule import hardware
+from jaxll._study.schedule.workers import work_through
 from tests.study.common import blocks_in, finish, small_run, wait_for_blocks
 
 

@@ -9,10 +9,10 @@ import pytest
 
 import jaxll
 from jaxll._backends.tuned.backend import Whiles
-from jaxll._study import hardware
-from jaxll._study.hardware import Hardware
-from jaxll._study.jobs import Job, make_jobs
-from jaxll._study.sharing import make_units
+from jaxll._study.schedule import hardware
+from jaxll._study.schedule.hardware import Hardware
+from jaxll._study.schedule.jobs import Job, make_jobs
+from jaxll._study.schedule.sharing import make_units
 from tests.study.common import blocks_in, small_run
 from tests.study.test_sweep import TASKS, grid_of
 

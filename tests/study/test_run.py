@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxll
-from jaxll._study.workers import work_through
+from jaxll._study.schedule.workers import work_through
 from jaxll.envs import Bernoulli, Table
 from jaxll.learners import Hedge
 from tests.study.common import MEANS, hedge_regret, small_run

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import jaxll
-from jaxll._study.grid import make_grid
-from jaxll._study.sharing import make_units
+from jaxll._study.grid.cells import make_grid
+from jaxll._study.schedule.sharing import make_units
 from jaxll.envs import Bernoulli, Resampled, Table
 from jaxll.learners import DecreasingHedge, Hedge, Lifelong, Squint, algorithm5
 from tests.study.common import MEANS, hedge_regret, small_run
@@ -183,7 +183,7 @@ def test_an_environments_own_horizons_are_each_run_or_refused():
 
 
 def test_shapes_count_towards_the_limit_on_programs(monkeypatch):
-    monkeypatch.setattr("jaxll._study.grid.MAX_PROGRAMS", 2)
+    monkeypatch.setattr("jaxll._study.grid.cells.MAX_PROGRAMS", 2)
     assert grid_of(Hedge(1), Table(TABLES[0]), {"env.losses": TABLES}).size == 3
     with pytest.raises(ValueError, match="over 2 different horizons or shapes"):
         grid_of(Hedge(1), Table(TABLES[0]), {"env.losses": [np.eye(n) for n in (2, 3, 4)]})

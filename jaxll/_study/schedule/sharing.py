@@ -23,7 +23,7 @@ from jaxll._core.spaces import JointSimplex
 from jaxll._game.game import Sides
 from jaxll._game.plan import Plan
 from jaxll._game.recording import FINAL_STATE
-from jaxll._study.grid import Cell
+from jaxll._study.grid.cells import Cell
 from jaxll.learners._lifelong.levels import Computed, MetaLevel, WithinLevel
 from jaxll.learners._lifelong.lifelong import Lifelong, TwoLevel
 

@@ -11,7 +11,7 @@ from jaxll._engine.resuming import blank_state, resumed
 from jaxll._game.final_state import KIND, FinalState
 from jaxll._game.game import Sides
 from jaxll._results.storage import StoredState, leaves_by_path
-from jaxll._study.grid import Cell, Grid, Start
+from jaxll._study.grid.cells import Cell, Grid, Start
 
 
 def with_starts(

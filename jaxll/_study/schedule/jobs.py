@@ -20,10 +20,10 @@ from jaxll._game.memory import Footprint
 from jaxll._game.messages import raise_first
 from jaxll._game.schedules import Played
 from jaxll._study import final_states
-from jaxll._study.grid import Cell
-from jaxll._study.hardware import Hardware
-from jaxll._study.programs import Traces, block_program
-from jaxll._study.sharing import Unit, signature
+from jaxll._study.grid.cells import Cell
+from jaxll._study.schedule.hardware import Hardware
+from jaxll._study.schedule.programs import Traces, block_program
+from jaxll._study.schedule.sharing import Unit, signature
 from jaxll._study.store import Shapes, shapes_of
 
 # Every lane gets its own copy of a swept leaf; this many elements in all at most.

@@ -1,0 +1,200 @@
+"""One run across the processes of `jax.distributed`.
+
+Each process runs its own seeds on its own devices. They meet only to share out the cards, to learn
+that all are still alive, and at the end to exchange results.
+"""
+
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax._src import clusters, distributed
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxll._core.checks import as_count
+from jaxll._core.describe import digest
+from jaxll._study.cluster import cards
+
+_RUNNING, _FINISHED, _FAILED = range(3)
+_BYTES_PER_EXCHANGE = 2**25
+_HEARTBEAT_SECONDS = 60
+_START_SECONDS = 300
+_RESUME = "start all processes again; with a checkpoint they resume"
+
+
+class ProcessLost(ConnectionError):
+    """A process of a distributed run died, so no further exchange can succeed."""
+
+
+@contextlib.contextmanager
+def connected(
+    coordinator: str | None = None,
+    *,
+    num_processes: int | None = None,
+    process_id: int | None = None,
+) -> Iterator[bool]:
+    """Join a distributed run for a command's lifetime. Yields whether this process should write.
+
+    What is left out comes from the cluster (SLURM, Open MPI). The coordinator listens on its own
+    address alone, unless JAX_COORDINATOR_BIND_ADDRESS names another.
+    """
+    coordinator = coordinator or os.environ.get("JAX_COORDINATOR_ADDRESS")
+    given = (coordinator, num_processes, process_id)
+    # `initialize` would do this itself, but then listens on every interface.
+    detect = clusters.ClusterEnv.auto_detect_unset_distributed_params
+    address, count, process, guessed_ids = (
+        detect(*given, None, None, _START_SECONDS) if None in given else (*given, None)
+    )
+    if address is None or count is None or process is None:
+        raise ValueError(
+            "no cluster was found; start the command with srun or mpirun, or give --coordinator, "
+            "--num-processes and --process-id"
+        )
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdecimal()):
+        raise ValueError(f"the coordinator must be HOST:PORT, got {address!r}")
+    as_count("process_id", process, minimum=0, maximum=as_count("num_processes", count) - 1)
+    seen = cards.visible_cards()
+    is_chosen = bool(os.environ.get("JAX_LOCAL_DEVICE_IDS"))
+    # This service would swallow SIGTERM, with which schedulers and `kill` end a job.
+    jax.config.update("jax_enable_preemption_service", False)
+    listen_at = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", address)
+    try:
+        jax.distributed.initialize(
+            address,
+            count,
+            process,
+            local_device_ids=None if seen or is_chosen else guessed_ids,
+            cluster_detection_method="deactivate",
+            initialization_timeout=_START_SECONDS,
+            coordinator_bind_address=listen_at,
+            heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
+        )
+    except jax.errors.JaxRuntimeError as error:
+        attempt = f"listen on {listen_at}" if process == 0 else f"reach {address}"
+        raise ConnectionError(f"process {process} could not {attempt}: {error}") from None
+    if jax.distributed.is_initialized():
+        _share_cards([] if is_chosen else seen, process, count)
+    try:
+        yield jax.process_index() == 0
+    except ProcessLost as error:
+        # An orderly exit would wait for the dead process until the heartbeat times out.
+        sys.stdout.flush()
+        print(f"jaxll: error: {error}", file=sys.stderr, flush=True)
+        os._exit(1)
+
+
+def _share_cards(seen: list[str], process: int, count: int) -> None:
+    """Processes that see the same cards divide them, before any back end starts.
+
+    JAX would give each its local rank's card, which `--gpus-per-task` hides, or else all of them.
+    """
+    store = distributed.global_state.client
+    assert store is not None
+    store.key_value_set(f"jaxll/cards/{process}", json.dumps(seen))
+    if not seen:
+        return
+    everyone = [
+        json.loads(store.blocking_key_value_get(f"jaxll/cards/{other}", 1000 * _START_SECONDS))
+        for other in range(count)
+    ]
+    own = cards.own_cards(everyone, process)
+    jax.config.update("jax_cuda_visible_devices", ",".join(map(str, own)))
+    if everyone.count(seen) > len(seen):  # the first process would take most of a card's memory
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def _speakers() -> list[Any]:
+    """One device for each process. JAX's `process_allgather` needs all to have equally many."""
+    # NCCL fails between processes that share a card, or that cannot see each other's.
+    backend = "cpu" if "cpu" in (jax.config.values["jax_platforms"] or "cpu") else None
+    return [jax.local_devices(process, backend)[0] for process in range(jax.process_count())]
+
+
+def _unchanged(array: jax.Array) -> jax.Array:
+    return array
+
+
+def _exchange(value: Any) -> np.ndarray:
+    """Every process's value, stacked."""
+    speakers = _speakers()
+    mesh = Mesh(np.array(speakers), ("processes",))
+    try:
+        with jax.set_mesh(mesh):
+            parts = jax.make_array_from_single_device_arrays(
+                (len(speakers), *np.shape(value)),
+                NamedSharding(mesh, PartitionSpec("processes")),
+                [jax.device_put(np.asarray(value)[None], speakers[jax.process_index()])],
+            )
+            whole = jax.jit(_unchanged, out_shardings=PartitionSpec())(parts)
+        return np.asarray(whole.addressable_data(0))
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        raise ProcessLost(f"another process of this run has died; {_RESUME}") from error
+
+
+class _PeerFailed(ConnectionError):
+    pass
+
+
+def _all_finished(own: int) -> bool:
+    states = _exchange(np.int32(own))
+    if own != _FAILED and (states == _FAILED).any():
+        raise _PeerFailed(f"process {(states == _FAILED).argmax()} of this run failed; {_RESUME}")
+    return bool((states == _FINISHED).all())
+
+
+@contextlib.contextmanager
+def watching() -> Iterator[Callable[[], Any]]:
+    """Yields a function to call while working. All processes leave together, or all raise."""
+    try:
+        yield lambda: _all_finished(_RUNNING)
+    except (ProcessLost, _PeerFailed):
+        raise
+    except BaseException:
+        with contextlib.suppress(ProcessLost):
+            _all_finished(_FAILED)
+        raise
+    while not _all_finished(_FINISHED):
+        pass
+
+
+def check_agreement(*parts: Any) -> None:
+    own = np.frombuffer(digest(*parts).encode(), np.uint8)
+    everyone = _exchange(own)
+    if (differs := (everyone != everyone[0]).any(-1)).any():
+        raise ValueError(
+            f"process {differs.argmax()} was given another experiment, key or seeds than process "
+            "0; to run something in one process alone, pass shard='1/1'"
+        )
+
+
+def own_part(seeds: np.ndarray) -> np.ndarray:
+    """Equal parts for all processes; spare places repeat seeds, which `gather` drops."""
+    width = -(-len(seeds) // jax.process_count())
+    start = jax.process_index() * width
+    return seeds[np.arange(start, start + width) % len(seeds)]
+
+
+def gather(arrays: dict[str, np.ndarray], num_seeds: int) -> dict[str, np.ndarray]:
+    """Join the `own_part`s of `[positions, seeds, ...]`, a piece at a time, emptying `arrays`."""
+    joined = {}
+    for name in sorted(arrays):
+        own = arrays.pop(name)
+        width = own.shape[1]
+        whole = joined[name] = np.empty((len(own), num_seeds, *own.shape[2:]), own.dtype)
+        step = max(1, _BYTES_PER_EXCHANGE // (own[:, 0].nbytes * jax.process_count()))
+        for start in range(0, width, step):
+            for process, piece in enumerate(_exchange(own[:, start : start + step])):
+                target = whole[:, process * width + start :][:, : piece.shape[1]]
+                target[:] = piece[:, : target.shape[1]]
+    return joined
+
+
+def total(count: int) -> int:
+    """The sum over processes, of counts that may not fit in 32 bits."""
+    return int(_exchange(np.array([count], np.int64).view(np.int32)).copy().view(np.int64).sum())

@@ -1,0 +1,46 @@
+"""Cutting a run's seeds into shards, and putting those back in order."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from jaxll._core.checks import as_count
+from jaxll._core.describe import digest
+
+_MOST_NAMED = 20
+
+
+def as_shard(shard: Any) -> tuple[int, int]:
+    """(i, n), from that pair or from `"i/n"`."""
+    pair = shard
+    if isinstance(shard, str) and (found := re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", shard)):
+        pair = tuple(map(int, found.groups()))
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise ValueError(f"shard must be 'i/n' with i from 1 to n, such as '1/4', got {shard!r}")
+    count = as_count("n in shard i/n", pair[1])
+    return as_count("i in shard i/n", pair[0], maximum=count), count
+
+
+def take_shard(shard: Any, seeds: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+    """The seeds of a shard, counted from 1, and a record of it for `merge`."""
+    index, count = as_shard(shard)
+    as_count("n in shard i/n, with a seed or more for each,", count, maximum=len(seeds))
+    start, stop = (len(seeds) * edge // count for edge in (index - 1, index))
+    record = {"index": index, "count": count, "num_seeds": len(seeds), "seeds": digest(seeds)}
+    return seeds[start:stop], record
+
+
+def shard_order(names: list[str], records: list[dict[str, Any]]) -> list[int]:
+    """From the records of `take_shard`. Raises ValueError unless each shard is there once."""
+    count = records[0]["count"]
+    places: dict[int, int] = {}
+    for place, record in enumerate(records):
+        index = record["index"]
+        if places.setdefault(index, place) != place:
+            both = f"{names[places[index]]} and {names[place]}"
+            raise ValueError(f"{both} overlap: both are shard {index}/{count}")
+    if missing := [f"{index}/{count}" for index in range(1, count + 1) if index not in places]:
+        more = f" and {len(missing) - _MOST_NAMED} more" if len(missing) > _MOST_NAMED else ""
+        raise ValueError(f"missing shards: {', '.join(missing[:_MOST_NAMED])}{more}")
+    return [places[index] for index in sorted(places)]

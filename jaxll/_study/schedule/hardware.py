@@ -1,0 +1,85 @@
+"""The devices of a run."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+_LANES = "lanes"
+
+
+def usable_cores() -> int:
+    """The cores that SLURM, `taskset` or a container's CPU quota leave to this process."""
+    import joblib
+
+    return joblib.cpu_count()
+
+
+@dataclasses.dataclass(frozen=True)
+class Hardware:
+    devices: tuple[Any, ...]
+
+    @classmethod
+    def choose(cls, devices: Sequence[Any] | None) -> "Hardware":
+        """The given devices; else the one under `jax.default_device`; else all local ones."""
+        if devices is None:
+            default = jax.default_device.value
+            is_platform = default is None or isinstance(default, str)
+            devices = jax.local_devices(backend=default) if is_platform else [default]
+        chosen = tuple(devices) if isinstance(devices, Sequence) else (devices,)
+        is_valid = chosen and all(isinstance(device, jax.Device) for device in chosen)
+        local = jax.local_devices(backend=chosen[0].platform) if is_valid else []
+        if not is_valid or len(set(chosen) & set(local)) != len(chosen):
+            raise ValueError(
+                f"devices must be distinct members of one jax.local_devices(), got {devices!r}"
+            )
+        return cls(chosen)
+
+    @property
+    def platform(self) -> str:
+        return self.devices[0].platform
+
+    @functools.cached_property
+    def threads(self) -> int:
+        """Blocks in flight. On an accelerator the second runs while the first is copied out."""
+        return -(-usable_cores() // len(self.devices)) if self.platform == "cpu" else 2
+
+    @property
+    def slots(self) -> int:
+        """Pieces of work that really run at once."""
+        return len(self.devices) * (self.threads if self.platform == "cpu" else 1)
+
+    def free_bytes(self) -> float:
+        """On the fullest device; infinite where it does not say, as a CPU does not."""
+        usages = (device.memory_stats() or {} for device in self.devices)
+        return min(u.get("bytes_limit", math.inf) - u.get("bytes_in_use", 0) for u in usages)
+
+    @property
+    def _mesh(self) -> Mesh:
+        return Mesh(np.array(self.devices), (_LANES,))
+
+    def _place(self, tree: Any, spec: PartitionSpec) -> Any:
+        many = len(self.devices) > 1
+        return jax.device_put(tree, NamedSharding(self._mesh, spec) if many else self.devices[0])
+
+    def replicate(self, tree: Any) -> Any:
+        return self._place(tree, PartitionSpec())
+
+    def split(self, tree: Any) -> Any:
+        """Share the first axis out among the devices."""
+        return self._place(tree, PartitionSpec(_LANES))
+
+    def on_each(self, function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+        """`function(whole, split)` on each device, which gets its share of `split`'s first axis."""
+        if len(self.devices) == 1:
+            return function
+        whole, split = PartitionSpec(), PartitionSpec(_LANES)
+        # Loop carries start equal on all devices and then differ, which check_vma forbids.
+        return jax.shard_map(
+            function, mesh=self._mesh, in_specs=(whole, split), out_specs=split, check_vma=False
+        )

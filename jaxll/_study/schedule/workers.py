@@ -1,0 +1,123 @@
+"""Threads that leave the caller free to be interrupted, and a progress bar.
+
+A compiled call cannot be cancelled, and `ThreadPoolExecutor` waits for its threads at exit, so
+Ctrl-C would wait for a call that may take minutes. These threads are daemons instead.
+"""
+
+import atexit
+import contextlib
+import queue
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import jax
+
+from jaxll._core.describe import is_key
+
+Item = TypeVar("Item")
+_NAME = "jaxll"
+_TICK_SECONDS = 0.2
+_EXIT_SECONDS = 5
+GRACE_SECONDS = 0.5
+"""How long an interrupt waits for the blocks under way."""
+
+# A `with` block sets these for its own thread alone, and they act when a program is called.
+_SETTINGS = (jax.enable_x64, jax.default_device, jax.debug_nans, jax.debug_infs)
+
+
+def work_through(
+    items: Sequence[Item],
+    compute: Callable[[Item], Any],
+    keep: Callable[[Item, Any], None] = lambda item, value: None,
+    *,
+    threads: int,
+    tick: Callable[[], None],
+    grace: float = GRACE_SECONDS,
+) -> None:
+    """`keep(item, compute(item))` for each item, while this thread calls `tick` now and then.
+
+    An error or an interrupt starts nothing more. It is raised once the items under way are kept,
+    or `grace` seconds have passed and no `keep` is under way.
+    """
+    remaining, stop = iter(items), threading.Event()
+    settings = [(setting, setting.value) for setting in _SETTINGS]
+    outcomes: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+    keeping = [threading.Lock() for _ in range(min(threads, len(items)))]
+
+    def work(lock: threading.Lock) -> None:
+        try:
+            with contextlib.ExitStack() as contexts:
+                for setting, chosen in settings:
+                    contexts.enter_context(setting(chosen))
+                while not stop.is_set() and (item := next(remaining, None)) is not None:
+                    value = compute(item)
+                    with lock:
+                        keep(item, value)
+        except BaseException as error:
+            stop.set()
+            outcomes.put(error)
+        else:
+            outcomes.put(None)
+
+    pool = [threading.Thread(target=work, args=(k,), name=_NAME, daemon=True) for k in keeping]
+    try:
+        for thread in pool:
+            thread.start()
+        running = len(keeping)
+        while running:
+            try:
+                error = outcomes.get(timeout=_TICK_SECONDS)
+            except queue.Empty:
+                tick()
+                continue
+            if error is not None:
+                raise error
+            running -= 1
+    finally:
+        stop.set()
+        deadline = time.monotonic() + grace
+        for thread in filter(threading.Thread.is_alive, pool):
+            thread.join(max(0, deadline - time.monotonic()))
+        for lock in keeping:
+            with lock:
+                pass
+
+
+@atexit.register
+def _let_blocks_pause() -> None:
+    """An interrupted block stops at its next pause. Exiting while it is inside JAX would abort."""
+    deadline = time.monotonic() + _EXIT_SECONDS
+    for thread in threading.enumerate():
+        if thread.name == _NAME:
+            thread.join(max(0, deadline - time.monotonic()))
+
+
+def sleep_until_ready(arrays: Any) -> None:
+    """Wait in Python: a daemon thread that waits inside JAX aborts an interpreter that exits."""
+    start = time.monotonic()
+    for array in jax.tree.leaves(arrays):
+        while not is_key(array) and not array.is_ready():
+            time.sleep(min((time.monotonic() - start) / 20, 0.004))
+
+
+@contextlib.contextmanager
+def progress_bar(total: int, *, wanted: bool) -> Iterator[Callable[[int, float], None]]:
+    """Yields a function that says how much of a piece is done. The bar needs a terminal."""
+    if not (wanted and sys.stderr is not None and sys.stderr.isatty()):
+        yield lambda piece, amount: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
+        task = progress.add_task("Running", total=total)
+        done: dict[int, float] = {}
+
+        def advance(piece: int, amount: float) -> None:
+            progress.advance(task, amount - done.get(piece, 0))
+            done[piece] = amount
+
+        yield advance
