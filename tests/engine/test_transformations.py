@@ -15,8 +15,8 @@ from jaxll._backends.lane import Common, Own, trace_lane
 from jaxll._core.leaves import freeze
 from jaxll._game.game import Sides
 from jaxll._game.plan import make_plan
-from jaxll._study.hardware import Hardware
-from jaxll._study.programs import block_program
+from jaxll._study.schedule.hardware import Hardware
+from jaxll._study.schedule.programs import block_program
 from jaxll.learners import DecreasingHedge, Hedge, Squint, algorithm5
 from tests import thesis_reference as reference
 
