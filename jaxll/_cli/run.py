@@ -176,7 +176,7 @@ def use_cache(folder: Path | None) -> None:
 
 
 def _shard_file(shard: str) -> str:
-    from jaxll._study.shards import as_shard
+    from jaxll._study.cluster.shards import as_shard
 
     return "shard-{}-of-{}.npz".format(*as_shard(shard))
 
@@ -189,7 +189,7 @@ def _joined(
     if cluster is None:
         yield True, contextlib.nullcontext()
         return
-    from jaxll._study import hosts
+    from jaxll._study.cluster import hosts
 
     with hosts.connected(**cluster) as is_writer:
         yield is_writer, hosts.watching()

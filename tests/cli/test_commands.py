@@ -248,8 +248,8 @@ def test_only_the_first_process_writes(monkeypatch):
         asked.update(cluster)
         return contextlib.nullcontext(False)
 
-    monkeypatch.setattr("jaxll._study.hosts.connected", connected)
-    monkeypatch.setattr("jaxll._study.hosts.watching", contextlib.nullcontext)
+    monkeypatch.setattr("jaxll._study.cluster.hosts.connected", connected)
+    monkeypatch.setattr("jaxll._study.cluster.hosts.watching", contextlib.nullcontext)
     monkeypatch.setattr("jaxll._study.cache.use_compilation_cache", lambda f: asked.update(cache=f))
     flags = "--coordinator 127.0.0.1:1 --num-processes 2 --process-id 1 --cache kept"
     assert main(f"run study.toml --out out {flags}".split()) == 0
