@@ -16,6 +16,7 @@ Scalar = float | jax.Array  # an argument that may be traced
 Numbers = np.ndarray | jax.Array  # an array that may be traced
 Prior = Numbers | None  # `[M]` probabilities, or None for uniform ones
 REALS: Range = (-math.inf, math.inf)
+_LONGEST_RANGE = 10**8
 
 
 def is_traced(*values: Any) -> bool:
@@ -47,6 +48,11 @@ def as_array(name: str, value: Any, *, shapes: Mapping[int, str] | None = None) 
 
     `shapes` maps each accepted rank to its description, such as `{2: "[T, M]"}`.
     """
+    if isinstance(value, range):
+        # NumPy would make a Python integer of each entry first.
+        if value[_LONGEST_RANGE:]:
+            raise ValueError(f"{name} is {value}, but may have at most {_LONGEST_RANGE:,} entries")
+        value = np.arange(value.start, value.stop, value.step, dtype=float)
     if is_traced(value):
         array: Any = jax.numpy.asarray(value) * 1.0
     else:

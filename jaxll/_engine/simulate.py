@@ -9,10 +9,11 @@ from jaxll._core.environment import Environment
 from jaxll._core.learner import Learner
 from jaxll._core.streams import as_key
 from jaxll._engine.blocks import play_seeds, prepare
-from jaxll._engine.exactness import fixed_metrics, seeds_agree
+from jaxll._engine.exactness import fixed_metrics
 from jaxll._engine.resuming import resumed
 from jaxll._game.game import Sides
-from jaxll._game.plan import as_seed_ids, make_plan
+from jaxll._game.memory import Footprint, device_bytes
+from jaxll._game.plan import as_seed_ids, count_seeds, make_plan
 from jaxll._game.recording import Record, split_record
 from jaxll._results.result import Result
 
@@ -26,6 +27,7 @@ def simulate(
     num_rounds: int | None = None,
     num_tasks: int | None = None,
     save_at: ArrayLike | None = None,
+    save_by: str | None = None,
     record: Record = (),
     switches: int | None = None,
     state: PyTree = None,
@@ -46,8 +48,10 @@ def simulate(
             two learners meet the same losses.
         num_rounds: rounds in each task; by default the environment's own.
         num_tasks: tasks; by default the environment's own.
-        save_at: increasing counts of completed tasks (rounds, for a single task) at which results
-            are kept. The run ends at the last. By default, up to 100 that end at the horizon.
+        save_at: increasing counts of completed tasks or rounds at which results are kept. The run
+            ends at the last. By default, up to 100 that end at the horizon.
+        save_by: what `save_at` counts: by default `"round"` for a single task, and else `"task"`.
+            Rounds are counted over all tasks, and a task under way counts as if it ended there.
         record: what else to keep. A dict from names to `Metric`s or functions of a `Step`; or a
             list of such dicts and of `"realized_regret"`, `"loss"`, `"weights"`, `"meta_weights"`,
             `"expert_regret"`, `"expert_pseudo_regret"`, `"best_per_task_regret"`, `"final_state"`.
@@ -72,17 +76,21 @@ def simulate(
         num_rounds=num_rounds,
         num_tasks=num_tasks,
         save_at=save_at,
+        save_by=save_by,
         record=[*strings, metrics],
         switches=switches,
         backend=backend,
         resumes=state is not None,
     )
+    # The ids alone can fill the memory, so the least that the results take is checked first.
+    least = Footprint((("the metric 'regret'", 0, 4 * len(plan.save_at)),))
+    least.check(device_bytes(), "the device has", seeds=count_seeds(seeds), lanes=0)
     common, own = Common(Sides(learner, env, metrics), as_key(key)), Own(as_seed_ids(seeds))
     if state is not None:
         clock, earlier = resumed(state, common.sides, plan, common.key, len(own.seeds))
         common, own = common._replace(clock=clock), own._replace(state=earlier)
     played, exact = play_seeds(plan, common, own), []
-    if state is None and not is_traced(played) and seeds_agree(played.metrics["regret"]):
+    if state is None and not is_traced(played):
         exact = fixed_metrics(prepare(plan, common, own)[1])
     return Result._from_arrays(
         played.metrics,

@@ -20,9 +20,10 @@ from jaxll._game.faults import Code, Fault, check_binary, check_outcome, first
 from jaxll._game.final_state import FinalState
 from jaxll._game.gradients import unwatched, watched
 from jaxll._game.loops import Index
+from jaxll._game.memory import Footprint, size_in_bytes
 from jaxll._game.plan import Plan, problem_of
 from jaxll._game.player import ENV, ENV_INIT, TASK_START, Player
-from jaxll._game.recording import Recorder, States
+from jaxll._game.recording import Recorder, States, Values
 from jaxll._game.shapes import check_kept, fit
 from jaxll.learners._lifelong.fitting import fit_to_space
 from jaxll.metrics._standard import Entry, Recordable, standard_metrics
@@ -92,12 +93,20 @@ class Game:
         start = jnp.where(number == 0, self.earlier.rounds, 0)
         return Task(number, number + self.earlier.tasks, start, length)
 
+    def rounds_before(self) -> Array:
+        """`[K + 1]`: the rounds played before each task, and in all."""
+        lengths = jnp.full(self.plan.num_tasks, self.plan.num_rounds, jnp.int32)
+        if self.env.task_lengths is not None:
+            own = jnp.asarray(self.env.task_lengths, jnp.int32)[: self.plan.num_tasks]
+            lengths = jnp.minimum(own, lengths)
+        return jnp.pad(lengths.cumsum(dtype=jnp.int32), (1, 0))
+
     def init(self) -> Progress:
         """The states before the first task, with the metrics' shaped for rounds alone."""
         learner, env, _ = self._rehearsal
         own = self.player.init() if self.earlier is None else self.earlier.learner
         start = self._init_env()
-        if not self.env.independent_tasks and self.plan.by_task:
+        if not self.env.independent_tasks and self.plan.has_tasks:
             check_kept(f"{type(self.env).__name__}'s state", start, env, is_loose=True)
             start = fit(start, env)
         metrics = self.recorder.init(self.player.problem, self._rehearsal[2])
@@ -127,10 +136,16 @@ class Game:
             after.fault.after_task(),
         )
 
+    def footprint(self, metrics: States, saves: Values) -> Footprint:
+        learner, env, _ = self._rehearsal
+        states = ("the learner's state", learner), ("the environment's state", env)
+        own = tuple((name, size_in_bytes(state), 0) for name, state in states)
+        return Footprint(self.recorder.footprint(metrics, saves).sizes + own)
+
     @functools.cached_property
     def recorder(self) -> Recorder:
         plan = self.plan
-        options = {"by_task": plan.by_task, "record": plan.record, "switches": plan.switches}
+        options = {"by_task": plan.has_tasks, "record": plan.record, "switches": plan.switches}
         standard = standard_metrics(self.env, self._rehearsal[2], **options)  # type: ignore[arg-type]
         return Recorder(standard + [Entry(*item) for item in self.metrics.items()])
 

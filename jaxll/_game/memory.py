@@ -1,4 +1,4 @@
-"""Refusing a run whose metrics cannot fit, before it is compiled."""
+"""Refusing a run whose states and results cannot fit, before it is compiled."""
 
 import dataclasses
 import math
@@ -11,7 +11,7 @@ from jaxtyping import PyTree
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Footprint:
-    """For each metric, its name and the bytes that one seed's state and saves take."""
+    """For each part of a run, its name and the bytes that one seed's state and saves take."""
 
     sizes: tuple[tuple[str, int, int], ...]
 
@@ -21,9 +21,9 @@ class Footprint:
         if sum(needs.values()) > limit:
             name = max(needs, key=needs.__getitem__)
             raise ValueError(
-                f"this run needs at least {sum(needs.values()) / 1e9:.3g} GB, of which the metric "
-                f"{name!r} takes {needs[name] / 1e9:.3g}, but {source} {limit / 1e9:.3g} GB; "
-                "reduce seeds, the points in save_at or what is recorded"
+                f"this run needs at least {sum(needs.values()) / 1e9:.3g} GB, of which {name} "
+                f"takes {needs[name] / 1e9:.3g}, but {source} {limit / 1e9:.3g} GB; reduce seeds, "
+                "the size of the problem, the points in save_at or what is recorded"
             )
 
 

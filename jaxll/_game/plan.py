@@ -21,6 +21,8 @@ from jaxll.learners._lifelong.fitting import fit_to_space
 from jaxll.metrics._standard import NEED_WHOLE_PLAYS
 
 DEFAULT_SAVES = 100
+MAX_SAVES = 10**7
+MAX_SEED_IDS = 10**8
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -29,11 +31,13 @@ class Plan:
 
     num_rounds: int
     num_tasks: int
+    has_tasks: bool = False  # whether the run is lifelong
     by_task: bool = False  # whether save_at counts tasks rather than rounds
     save_at: tuple[int, ...] | range = ()
     record: tuple[str, ...] = ()  # its strings; the metrics of the user are arguments of the run
     switches: int | None = None
     sleeping: bool = False
+    oblivious: bool = False
     staged: bool = False
     backend: str = "tuned"
 
@@ -58,10 +62,12 @@ def make_plan(
     num_rounds: int | None = None,
     num_tasks: int | None = None,
     save_at: Any = None,
+    save_by: str | None = None,
     record: Record = (),
     switches: int | None = None,
     backend: str = "tuned",
     resumes: bool = False,
+    memo: dict | None = None,
 ) -> Plan:
     """Validate a simulation's arguments, and refuse a learner that cannot face the environment."""
     learner = fit_to_space(as_learner("learner", learner), as_environment("env", env).space)
@@ -72,14 +78,17 @@ def make_plan(
     env.check_horizon(num_rounds=num_rounds, num_tasks=num_tasks)
     plan = Plan(num_rounds=num_rounds, num_tasks=num_tasks)
     sleeping = _has_sleepers(env, plan)
-    by_task = is_joint or num_tasks > 1
+    save_by = None if save_by is None else as_choice("save_by", save_by, ("task", "round"))
+    has_tasks = is_joint or num_tasks > 1 or save_by == "task"
+    by_task = has_tasks and save_by != "round"
     strings, metrics = split_record(record)
     if switches is not None:
         switches = as_count("switches", switches, minimum=0, maximum=10_000)
-        if not (is_joint or (isinstance(env.space, Simplex) and not by_task)):
+        if not (is_joint or (isinstance(env.space, Simplex) and not has_tasks)):
             raise ValueError("switches needs one task over experts, or tasks over representations")
     staged = (
         learner._stages is not None
+        and by_task
         and env.oblivious
         and env.independent_tasks
         and not (sleeping or resumes or {*strings} & {*NEED_WHOLE_PLAYS, FINAL_STATE})
@@ -87,8 +96,10 @@ def make_plan(
     )
     plan = dataclasses.replace(
         plan,
+        has_tasks=has_tasks,
         by_task=by_task,
-        save_at=_as_save_at(save_at, num_tasks if by_task else num_rounds),
+        oblivious=env.oblivious,
+        save_at=_as_save_at(save_at, num_tasks if by_task else _all_rounds(env, plan, has_tasks)),
         record=strings,
         switches=switches,
         sleeping=sleeping,
@@ -108,6 +119,20 @@ def make_plan(
     return plan
 
 
+def count_seeds(seeds: Any) -> int:
+    """How many seeds a count or a list of ids stands for, found without making the ids."""
+    if isinstance(seeds, range):
+        return as_count("the number of seeds", _length(seeds), maximum=10**9)
+    if is_traced(seeds) or np.ndim(seeds):
+        return jnp.size(jnp.asarray(seeds)) if is_traced(seeds) else np.size(seeds)
+    return as_count("seeds", seeds, maximum=10**9)
+
+
+def _length(points: range) -> int:
+    """`len` overflows past 2^63."""
+    return max(0, -((points.start - points.stop) // points.step))
+
+
 def as_seed_ids(seeds: Any) -> Any:
     """uint32 ids, from a count or from the ids themselves."""
     if is_traced(seeds):
@@ -117,8 +142,10 @@ def as_seed_ids(seeds: Any) -> Any:
                 "traced seeds must be a vector of integer ids; a count cannot be traced"
             )
         return ids.astype(jnp.uint32)
-    if np.ndim(seeds) == 0:
-        return np.arange(as_count("seeds", seeds, maximum=10**9), dtype=np.uint32)
+    if (count := count_seeds(seeds)) > MAX_SEED_IDS:
+        raise ValueError(f"seeds asks for {count:,} runs, but one call takes {MAX_SEED_IDS:,}")
+    if not isinstance(seeds, range) and np.ndim(seeds) == 0:
+        return np.arange(count, dtype=np.uint32)
     ids = as_integers("seeds", seeds, (0, 2**32 - 1), dtype=np.uint32)
     distinct, counts = np.unique(ids, return_counts=True)
     if counts.max() > 1:
@@ -132,6 +159,14 @@ def _horizon(name: str, asked: int | None, own: int | None) -> int:
     return as_count(name, own if asked is None else asked)
 
 
+def _all_rounds(env: Environment, plan: Plan, has_tasks: bool) -> int:
+    if not has_tasks or env.task_lengths is None:
+        return plan.num_rounds * plan.num_tasks
+    if is_traced(env.task_lengths):
+        raise ValueError("save_by='round' counts the tasks' rounds, so they cannot be traced")
+    return int(np.minimum(np.asarray(env.task_lengths)[: plan.num_tasks], plan.num_rounds).sum())
+
+
 def even_saves(horizon: int, count: int) -> tuple[int, ...]:
     """`count` evenly spaced points, of which the last is the horizon."""
     return tuple(-(-horizon * point // count) for point in range(1, count + 1))
@@ -142,6 +177,12 @@ def _as_save_at(save_at: Any, horizon: int) -> tuple[int, ...]:
         return even_saves(horizon, min(DEFAULT_SAVES, horizon))
     if is_traced(save_at):
         raise ValueError("save_at shapes the compiled loop, so give it as a list or a NumPy array")
+    if isinstance(save_at, range):
+        count = _length(save_at)
+    else:
+        count = len(save_at) if isinstance(save_at, list | tuple) else np.size(save_at)
+    if count > MAX_SAVES:
+        raise ValueError(f"save_at has {count:,} points, but a run keeps at most {MAX_SAVES:,}")
     points = as_integers("save_at", save_at, (1, horizon))
     if (stalls := np.diff(points) <= 0).any():
         raise ValueError(f"save_at must increase, but save_at[{stalls.argmax() + 1}] does not")

@@ -133,7 +133,7 @@ class Recorder:
 
         pairs = zip(self.entries, states, strict=True)
         sizes = ((e.name, size_in_bytes(state), size_in_bytes(saved(e))) for e, state in pairs)
-        return Footprint(tuple(sizes))
+        return Footprint(tuple((f"the metric {name!r}", *size) for name, *size in sizes))  # type: ignore[misc]
 
     def _each(self, function: Callable[..., PyTree], *columns: States) -> States:
         results = []

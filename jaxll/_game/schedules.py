@@ -47,7 +47,7 @@ class _Saves(NamedTuple):
     def open(cls, game: Game, metrics: States) -> "_Saves":
         values, count = jax.eval_shape(game.recorder.values, metrics), len(game.plan.save_at)
         buffers = jax.tree.map(lambda value: jnp.zeros((count, *value.shape)), values)
-        return cls(buffers, jnp.zeros((), jnp.int32), game.recorder.footprint(metrics, buffers))
+        return cls(buffers, jnp.zeros((), jnp.int32), game.footprint(metrics, buffers))
 
     def write(self, game: Game, metrics: States, completed: Index) -> "_Saves":
         def store(buffer: Array, value: Array) -> Array:
@@ -68,21 +68,38 @@ class _Saves(NamedTuple):
 def play(game: Game, loops: Loops) -> Played:
     """One seed's whole run."""
     plan = game.plan
-    schedule = _staged if plan.staged else _sequential if plan.by_task else _single_task
+    schedule = _staged if plan.staged else _sequential if plan.has_tasks else _single_task
     learner, fault, saves = schedule(game, loops)
     saved = plan.save_at
     points = jnp.arange(saved.start, saved.stop, saved.step) if type(saved) is range else saved
-    is_sound = jnp.asarray(points, jnp.int32) <= (fault.task if plan.by_task else fault.round)
+    is_sound = jnp.asarray(points, jnp.int32) <= completed(game, fault)
     final = None
     if FINAL_STATE in plan.record:
-        task, done = game.task(0), jnp.asarray(plan.save_at[-1], jnp.int32)
+        task, (tasks, rounds) = game.task(0), _last_place(game)
         final = FinalState(
             spoiled(learner, fault.kind == 0),
-            rounds=0 * done if plan.by_task else task.start + done,
-            tasks=task.learners_number + done * plan.by_task,
+            rounds=jnp.where(tasks == 0, task.start, 0) + rounds,
+            tasks=task.learners_number + tasks,
             settings=settings_of(game.player.learner),
         )
     return Played(spoiled(saves.buffers, is_sound), fault, final, saves.footprint)
+
+
+def completed(game: Game, fault: Fault) -> Array:
+    """How far a run came without a fault, in the unit of `save_at`."""
+    if game.plan.by_task:
+        return fault.task
+    return fault.round + game.rounds_before()[fault.task] if game.plan.has_tasks else fault.round
+
+
+def _last_place(game: Game) -> tuple[Array, Array]:
+    """The tasks completed at the last save, and the rounds of the task then under way."""
+    last = jnp.asarray(game.plan.save_at[-1], jnp.int32)
+    if game.plan.by_task or not game.plan.has_tasks:
+        return (last, 0 * last) if game.plan.by_task else (0 * last, last)
+    before = game.rounds_before()
+    tasks = (before[1:] <= last).sum(dtype=jnp.int32)
+    return tasks, last - before[tasks]
 
 
 def _in_batches(
@@ -112,10 +129,23 @@ def _in_batches(
 
 
 def _single_task(game: Game, loops: Loops) -> tuple[PyTree, Fault, _Saves]:
-    """Each batch is cut into pieces, of which every save ends one."""
-    task, points = game.task(0), game.plan.save_at
-    stride = math.gcd(BATCH, *points[:2] if isinstance(points, range) else points)
-    stride = stride if isinstance(task.start, int) else 1
+    task = game.task(0)._replace(length=game.plan.save_at[-1])
+    progress = game.start_task(game.init(), task)
+    carry = progress, _Saves.open(game, progress.metrics)
+    progress, saves = _saved_by_round(game, loops, carry, task, before=0)
+    return progress.learner, progress.fault, saves
+
+
+def _saved_by_round(
+    game: Game, loops: Loops, carry: tuple[Progress, _Saves], task: Task, *, before: Index
+) -> tuple[Progress, _Saves]:
+    """A task that has `before` rounds before it. Each save cuts its batch into one more piece."""
+    plan, points = game.plan, game.plan.save_at
+    longest_task = min(plan.num_rounds, points[-1])
+    stride = math.gcd(BATCH, longest_task, *points[:2] if isinstance(points, range) else points)
+    is_ragged = plan.has_tasks and game.env.task_lengths is not None
+    stride = stride if isinstance(task.start, int) and not is_ragged else 1
+    shift = task.start - before  # from the run's count of rounds to the learner's
     is_strided = loops.known_lengths or stride == BATCH or len(points) * stride == points[-1]
 
     def one_batch(
@@ -126,7 +156,7 @@ def _single_task(game: Game, loops: Loops) -> tuple[PyTree, Fault, _Saves]:
             left = first + count - start
             length: Index
             if not is_strided:
-                length = jnp.minimum(left, task.start + saves.due(game) - start)
+                length = jnp.minimum(left, shift + saves.due(game) - start)
             elif loops.known_lengths and not isinstance(count, int):
                 length = jnp.clip(left, 0, stride)
             else:
@@ -140,22 +170,23 @@ def _single_task(game: Game, loops: Loops) -> tuple[PyTree, Fault, _Saves]:
             progress = loops.repeat(
                 one_round, progress, start, length, at_most=longest, of_rounds=True
             )
-            saves = saves.write(game, progress.metrics, start + length - task.start)
-            return progress, saves, start + length
+            metrics, stop = progress.metrics, start + length
+            if plan.has_tasks:
+                # The task counts as if it ended here. A spare turn may start past its end.
+                metrics = settle(game.recorder.end_task(settle(metrics)))
+                stop = jnp.minimum(stop, task.start + task.length)
+            return progress, saves.write(game, metrics, stop - shift), start + length
 
-        most = min(BATCH, points[-1]) // stride
+        most = min(BATCH, longest_task) // stride
         if is_strided:
             pieces = most if loops.known_lengths else count // stride
         else:
-            pieces = _saves_before(points, carry[1].slot, first + count - task.start) + (count > 0)
+            pieces = _saves_before(points, carry[1].slot, first + count - shift) + (count > 0)
         begun = (*carry, jnp.asarray(first, jnp.int32))
         progress, saves, _ = loops.repeat(one_piece, begun, 0, pieces, at_most=most)
         return settle(progress), saves
 
-    progress = game.start_task(game.init(), task)
-    carry, length = (progress, _Saves.open(game, progress.metrics)), points[-1]
-    progress, saves = _in_batches(loops, task, carry, one_batch, length=length, at_most=length)
-    return progress.learner, progress.fault, saves
+    return _in_batches(loops, task, carry, one_batch, length=task.length, at_most=longest_task)
 
 
 def _saves_before(points: range | tuple[int, ...], slot: Array, stop: Index) -> Array:
@@ -187,10 +218,33 @@ def _sequential(game: Game, loops: Loops) -> tuple[PyTree, Fault, _Saves]:
         after = game.end_task(before, _whole_task(game, loops, before, task), task)
         return after, saves.write(game, after.metrics, number + 1)
 
-    progress, count = game.init(), game.plan.save_at[-1]
+    def one_task_by_round(number: Array, carry: tuple[Progress, _Saves]) -> tuple[Progress, _Saves]:
+        (before, saves), task = carry, game.task(number)
+        played = starts[number] if is_ragged else number * plan.num_rounds
+        part = task if is_whole else task._replace(length=jnp.minimum(last - played, task.length))
+        begun = game.start_task(before, task), saves
+        progress, saves = _saved_by_round(game, loops, begun, part, before=played)
+        after = game.end_task(before, progress, task)
+        if not is_whole:
+            # The run may stop inside a task, which the learner must then be able to go on with.
+            learner = select(part.length < task.length, progress.learner, after.learner)
+            after = after._replace(learner=learner)
+        return after, saves
+
+    plan, progress = game.plan, game.init()
     progress = progress._replace(metrics=game.recorder.init_for_tasks(progress.metrics))
-    carry = progress, _Saves.open(game, progress.metrics)
-    progress, saves = loops.repeat(one_task, carry, 0, count, at_most=count)
+    carry, last = (progress, _Saves.open(game, progress.metrics)), plan.save_at[-1]
+    is_ragged = game.env.task_lengths is not None
+    is_whole = not is_ragged and last % plan.num_rounds == 0
+    if plan.by_task:
+        progress, saves = loops.repeat(one_task, carry, 0, last, at_most=last)
+    elif is_ragged:
+        starts = game.rounds_before()
+        count = (starts < last).sum(dtype=jnp.int32)
+        progress, saves = loops.repeat(one_task_by_round, carry, 0, count, at_most=plan.num_tasks)
+    else:
+        most = -(-last // plan.num_rounds)
+        progress, saves = loops.repeat(one_task_by_round, carry, 0, most, at_most=most)
     return progress.learner, progress.fault, saves
 
 

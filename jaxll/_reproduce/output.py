@@ -20,7 +20,7 @@ from jaxll._reproduce import TITLES, experiment
 from jaxll._reproduce.figure import Figure, Panel, number_text
 from jaxll._results.tables import deliver
 from jaxll._results.text import csv_table
-from jaxll._study.workers import work_through
+from jaxll._study.schedule.workers import work_through
 from jaxll.plot._style import for_paper, save_figure
 
 # More than two cores' worth, so that something is compiling while Python traces or draws.
