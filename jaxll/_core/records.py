@@ -173,6 +173,8 @@ class Outcome(_Record):
         mean: its expectation, where known; it gives pseudo-regret.
         shown: what the learner sees in place of `loss`, such as perturbed losses or a gradient.
         incurred: the learner's own loss, where that is not linear in the play.
+        compared: for a convex loss on a ball, the comparator's loss. `incurred` is then the
+            play's, and `loss` the gradient at the play.
         label: any pytree revealed with the loss, such as a target y.
     """
 
@@ -181,10 +183,17 @@ class Outcome(_Record):
     mean: Array | None = None
     shown: Array | None = None
     incurred: Array | None = None
+    compared: Array | None = None
     label: Any = None
 
     def score(self, space: Space, play: Play, awake: Array | None = None) -> Score:
         """A play measured against `loss`: as `Space.score` does, unless `incurred` is given."""
+        if self.compared is not None:
+            if not isinstance(space, Ball) or self.incurred is None:
+                raise ValueError("`compared` is for a convex loss on a Ball, and needs `incurred`")
+            # Laid out as `Ball.score` does, with nothing left for `Ball.best` to maximise.
+            regret = jnp.pad(jnp.reshape(self.incurred - self.compared, 1), (0, space.dimension))
+            return Score(self.loss, self.incurred, regret)
         if self.incurred is None:
             return space.score(play, self.loss, awake)
         if isinstance(space, Ball | JointSimplex):

@@ -13,7 +13,7 @@ from jaxll._core.checks import Range, is_traced
 from jaxll._core.learner import Learner
 from jaxll._core.leaves import parts_of
 from jaxll._core.records import Outcome
-from jaxll._core.spaces import Ball, JointPlay, Play, Space
+from jaxll._core.spaces import Ball, JointPlay, Play, Space, dual_exponent
 
 _PLAY_TOLERANCE = 1e-4
 _LEAST_WEIGHT = -1e-6
@@ -32,6 +32,8 @@ class Kind(enum.IntEnum):
     INCURRED = enum.auto()
     ROUND = enum.auto()  # only a `Stepper` can be asked for a round that cannot be played
     NOT_BINARY = enum.auto()
+    COMPARED = enum.auto()
+    GRADIENT = enum.auto()
 
 
 Code = Int32[Array, ""]
@@ -109,6 +111,7 @@ def check_outcome(outcome: Outcome, seen: Array | None, losses: Range, shown: Ra
         (Kind.MEAN, outcome.mean, losses),
         (Kind.SHOWN, outcome.shown, shown),
         (Kind.INCURRED, outcome.incurred, (-math.inf, math.inf)),
+        (Kind.COMPARED, outcome.compared, (-math.inf, math.inf)),
     ]
     kind = jnp.zeros((), jnp.int32)
     for name, values, bounds in parts:
@@ -133,6 +136,14 @@ def check_binary(learner: Learner, outcome: Outcome, seen: Array | None, shown: 
     loss, (low, high) = outcome.loss if outcome.shown is None else outcome.shown, shown
     is_binary = jnp.minimum(abs(loss - low), abs(loss - high)) <= _RANGE_TOLERANCE * (high - low)
     return unless((is_binary if seen is None else is_binary | ~seen).all(), Kind.NOT_BINARY)
+
+
+def check_gradient(learner: Learner, outcome: Outcome, space: Space, shown: Range) -> Code:
+    """Only a learner that reads the bound on a convex loss's gradients needs it to hold."""
+    if not (isinstance(space, Ball) and learner.needs_bounded_losses):
+        return jnp.zeros((), jnp.int32)
+    length = jnp.linalg.norm(jax.lax.stop_gradient(outcome.loss), dual_exponent(space.norm))
+    return unless(length <= shown[1] * (1 + _PLAY_TOLERANCE), Kind.GRADIENT)
 
 
 def _with_slack(low: float, high: float) -> Range:

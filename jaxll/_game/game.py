@@ -16,7 +16,7 @@ from jaxll._core.metric import Step
 from jaxll._core.records import Outcome, Round
 from jaxll._core.streams import Stream
 from jaxll._core.sums import settle
-from jaxll._game.faults import Code, Fault, check_binary, check_outcome, first
+from jaxll._game.faults import Code, Fault, check_binary, check_gradient, check_outcome, first
 from jaxll._game.final_state import FinalState
 from jaxll._game.gradients import unwatched, watched
 from jaxll._game.loops import Index
@@ -198,6 +198,9 @@ class Game:
         fault = first(
             fault, check_binary(self.player.learner, outcome, round.awake, env.shown_range)
         )
+        if outcome.compared is not None:
+            long = check_gradient(self.player.learner, outcome, env.space, env.shown_range)
+            fault = first(fault, long)
         return state, self.player.learn(move, outcome, round), first(move.fault, fault)
 
     def _as_outcome(self, outcome: object) -> Outcome:

@@ -40,6 +40,13 @@ def _cause(kind: Kind, learner: Learner, env: Environment) -> str:
     name = _author(env, Environment)
     if kind == Kind.INCURRED:
         return f"{_author(learner, Learner)}'s own loss on this {name} is not finite"
+    if kind == Kind.COMPARED:
+        return f"the comparator's loss on this {name} is not finite"
+    if kind == Kind.GRADIENT:
+        return (
+            f"{name} gave a gradient longer than {float(env.shown_range[1]):g}, the bound that "
+            f"{_author(learner, Learner)} relies on; give a larger max_norm"
+        )
     declared = "shown_range" if kind == Kind.SHOWN else "loss_range"
     low, high = (float(end) + env.loss_offset for end in getattr(env, declared))
     return (

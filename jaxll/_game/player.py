@@ -87,6 +87,10 @@ class Player:
         """What the learner may see of a round."""
         space, round = self.problem.space, move.round
         seen = {"play": move.play, "round": round.again(), "label": outcome.label}
+        if outcome.compared is not None:
+            # Of a convex loss it is told the linear one, as on any ball.
+            outcome = outcome.replace(incurred=None, compared=None)
+            score = space.score(move.play, outcome.loss)
         if outcome.shown is not None:
             is_per_expert = space.is_distribution and outcome.shown.shape == space.loss_shape
             if outcome.incurred is not None and not is_per_expert:

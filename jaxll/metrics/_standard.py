@@ -64,6 +64,8 @@ def standard_metrics(
 ) -> list[Entry]:
     """`step` has the shapes of any round. What the environment does not know is left out."""
     outcome, space, entries = step.outcome, env.space, []
+    if outcome.compared is not None and "expert_regret" in record:
+        raise ValueError("expert_regret needs linear losses, but this environment's are convex")
     views = [View()]
     if outcome.incurred is None and outcome.mean is not None:
         needs_each = "expert_pseudo_regret" in record or step.round.awake is not None

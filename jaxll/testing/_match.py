@@ -126,7 +126,7 @@ class Match:
         told = Feedback(
             loss=shown, play=play, round=round, incurred=outcome.incurred, label=outcome.label
         )
-        if outcome.incurred is not None:
+        if outcome.incurred is not None and outcome.compared is None:
             return told
         loss, incurred, regret = space.score(play, shown, awake)
         if self.learner.feedback == "bandit":
