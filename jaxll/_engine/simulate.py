@@ -10,7 +10,7 @@ from jaxll._core.learner import Learner
 from jaxll._core.streams import as_key
 from jaxll._engine.blocks import play_seeds, prepare
 from jaxll._engine.exactness import fixed_metrics
-from jaxll._engine.resuming import resumed
+from jaxll._engine.resuming import resume
 from jaxll._game.game import Sides
 from jaxll._game.memory import Footprint, device_bytes
 from jaxll._game.plan import as_seed_ids, count_seeds, make_plan
@@ -87,7 +87,7 @@ def simulate(
     least.check(device_bytes(), "the device has", seeds=count_seeds(seeds), lanes=0)
     common, own = Common(Sides(learner, env, metrics), as_key(key)), Own(as_seed_ids(seeds))
     if state is not None:
-        clock, earlier = resumed(state, common.sides, plan, common.key, len(own.seeds))
+        plan, clock, earlier = resume(state, common.sides, plan, common.key, own.seeds)
         common, own = common._replace(clock=clock), own._replace(state=earlier)
     played, exact = play_seeds(plan, common, own), []
     if state is None and not is_traced(played):

@@ -13,7 +13,7 @@ from jaxll._core.checks import Range, is_traced
 from jaxll._core.learner import Learner
 from jaxll._core.leaves import parts_of
 from jaxll._core.records import Outcome
-from jaxll._core.spaces import Ball, JointPlay, Play, Space, dual_exponent
+from jaxll._core.spaces import Ball, JointPlay, Play, Predictions, Space, dual_exponent
 
 _PLAY_TOLERANCE = 1e-4
 _LEAST_WEIGHT = -1e-6
@@ -34,6 +34,7 @@ class Kind(enum.IntEnum):
     NOT_BINARY = enum.auto()
     COMPARED = enum.auto()
     GRADIENT = enum.auto()
+    LABEL = enum.auto()
 
 
 Code = Int32[Array, ""]
@@ -144,6 +145,18 @@ def check_gradient(learner: Learner, outcome: Outcome, space: Space, shown: Rang
         return jnp.zeros((), jnp.int32)
     length = jnp.linalg.norm(jax.lax.stop_gradient(outcome.loss), dual_exponent(space.norm))
     return unless(length <= shown[1] * (1 + _PLAY_TOLERANCE), Kind.GRADIENT)
+
+
+def has_signs(space: Space, label: PyTree) -> bool:
+    """Whether the label is a class under the logistic loss, which learners see as -1 or 1."""
+    is_logistic = isinstance(space, Predictions) and space.loss == "logistic"
+    return is_logistic and isinstance(label, jax.Array | np.ndarray | np.generic | int | float)
+
+
+def check_label(space: Space, label: PyTree) -> Code:
+    if not has_signs(space, label):
+        return jnp.zeros((), jnp.int32)
+    return unless(jnp.all((label == 0) | (abs(label * 1) == 1)), Kind.LABEL)
 
 
 def _with_slack(low: float, high: float) -> Range:

@@ -16,7 +16,15 @@ from jaxll._core.metric import Step
 from jaxll._core.records import Outcome, Round
 from jaxll._core.streams import Stream
 from jaxll._core.sums import settle
-from jaxll._game.faults import Code, Fault, check_binary, check_gradient, check_outcome, first
+from jaxll._game.faults import (
+    Code,
+    Fault,
+    check_binary,
+    check_gradient,
+    check_label,
+    check_outcome,
+    first,
+)
 from jaxll._game.final_state import FinalState
 from jaxll._game.gradients import unwatched, watched
 from jaxll._game.loops import Index
@@ -80,6 +88,7 @@ class Game:
             problem_of(env, plan),
             Stream.from_key(key).fold(seed),
             watched if differentiable else unwatched,
+            plan.tuned_for,
         )
         return cls(player, env, metrics, plan, earlier)
 
@@ -201,6 +210,7 @@ class Game:
         if outcome.compared is not None:
             long = check_gradient(self.player.learner, outcome, env.space, env.shown_range)
             fault = first(fault, long)
+        fault = first(fault, check_label(env.space, outcome.label))
         return state, self.player.learn(move, outcome, round), first(move.fault, fault)
 
     def _as_outcome(self, outcome: object) -> Outcome:

@@ -10,6 +10,8 @@ from jaxll._core.leaves import is_ours, parts_of
 from jaxll._core.spaces import Ball, Space
 from jaxll._game.faults import Fault, Kind, binary_part
 
+LABEL_CAUSE = "the logistic loss needs labels that are all 0 or 1, or all -1 or 1"
+
 
 def raise_first(
     fault: Fault,
@@ -37,6 +39,8 @@ def _cause(kind: Kind, learner: Learner, env: Environment) -> str:
         return play_cause(kind, learner, env.space)
     if kind == Kind.NOT_BINARY:
         return binary_cause(learner)
+    if kind == Kind.LABEL:
+        return LABEL_CAUSE
     name = _author(env, Environment)
     if kind == Kind.INCURRED:
         return f"{_author(learner, Learner)}'s own loss on this {name} is not finite"

@@ -36,6 +36,7 @@ class Plan:
     save_at: tuple[int, ...] | range = ()
     record: tuple[str, ...] = ()  # its strings; the metrics of the user are arguments of the run
     switches: int | None = None
+    tuned_for: tuple[int, int] | None = None  # the rounds and tasks that a resumed learner expects
     sleeping: bool = False
     oblivious: bool = False
     staged: bool = False

@@ -13,7 +13,7 @@ from jaxll._core.metric import Step, draw
 from jaxll._core.records import Feedback, Outcome, Problem, Round
 from jaxll._core.spaces import JointPlay, JointSimplex, Play, Score
 from jaxll._core.streams import Stream
-from jaxll._game.faults import Code, check_play
+from jaxll._game.faults import Code, check_play, has_signs
 from jaxll._game.gradients import Watch, unwatched
 
 # The families of a seed's streams. Changing one would change users' draws.
@@ -36,15 +36,23 @@ class Player:
     problem: Problem
     seed: Stream
     watch: Watch = unwatched
+    tuned_for: tuple[int, int] | None = None
+
+    @property
+    def own_problem(self) -> Problem:
+        """The problem that the learner is told. A resumed one keeps its first run's horizon."""
+        if self.tuned_for is None:
+            return self.problem
+        return self.problem.replace(num_rounds=self.tuned_for[0], num_tasks=self.tuned_for[1])
 
     def key(self, task: ArrayLike) -> PRNGKeyArray:
         return self.seed.fold(0, family=_LEARNER_INIT).key(task)
 
     def init(self, task: ArrayLike = 0) -> PyTree:
-        return self.learner.init(self.problem, self.key(task))
+        return self.learner.init(self.own_problem, self.key(task))
 
     def end_task(self, state: PyTree, task: Array) -> PyTree:
-        return self.learner.end_task(state, self.problem, self.key(task + 1))
+        return self.learner.end_task(state, self.own_problem, self.key(task + 1))
 
     def move(self, state: PyTree, revealed: Round, *, index: Array, task: Array) -> Move:
         """Play, with `index` and `task` as the learner counts them."""
@@ -87,6 +95,8 @@ class Player:
         """What the learner may see of a round."""
         space, round = self.problem.space, move.round
         seen = {"play": move.play, "round": round.again(), "label": outcome.label}
+        if has_signs(space, outcome.label):
+            seen["label"] = jnp.where(outcome.label == 0, -1, outcome.label * 1)
         if outcome.compared is not None:
             # Of a convex loss it is told the linear one, as on any ball.
             outcome = outcome.replace(incurred=None, compared=None)

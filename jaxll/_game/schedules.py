@@ -19,7 +19,7 @@ from jaxll._core.streams import BATCH
 from jaxll._core.sums import select, settle
 from jaxll._game import faults
 from jaxll._game.faults import Fault, Kind, check_weights, spoiled
-from jaxll._game.final_state import FinalState, settings_of
+from jaxll._game.final_state import FinalState, final_state_of
 from jaxll._game.game import Game, Progress, Task
 from jaxll._game.loops import Index, Loops
 from jaxll._game.memory import Footprint
@@ -76,11 +76,12 @@ def play(game: Game, loops: Loops) -> Played:
     final = None
     if FINAL_STATE in plan.record:
         task, (tasks, rounds) = game.task(0), _last_place(game)
-        final = FinalState(
+        final = final_state_of(
+            game.player.learner,
+            game.player.own_problem,
             spoiled(learner, fault.kind == 0),
             rounds=jnp.where(tasks == 0, task.start, 0) + rounds,
             tasks=task.learners_number + tasks,
-            settings=settings_of(game.player.learner),
         )
     return Played(spoiled(saves.buffers, is_sound), fault, final, saves.footprint)
 

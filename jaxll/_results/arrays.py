@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Integer, PyTree
 from numpy.typing import ArrayLike
 
+from jaxll._core.final_state import FinalState
 from jaxll._results.exactness import Exactness
 from jaxll._results.labels import Axis, plain_label
 
@@ -90,6 +91,9 @@ class LabelledArrays(eqx.Module):
         """
         points = np.asarray(save_at)
         rows = points.reshape(-1, points.shape[-1])
+        axes = tuple((name, plain_label(list(labels))) for name, labels in axes)
+        if isinstance(final_state, FinalState):
+            final_state = final_state.labelled(axes, seeds, names)
         return cls(
             _metrics=dict(arrays),
             seeds=seeds,
@@ -97,7 +101,7 @@ class LabelledArrays(eqx.Module):
             by_task=by_task,
             names=names,
             _save_at=plain_label(rows[0] if (rows == rows[0]).all() else points),
-            _axes=tuple((name, plain_label(list(labels))) for name, labels in axes),
+            _axes=axes,
             _info=info,
             _exact=Exactness({name: np.asarray(at, bool) for name, at in (exact or {}).items()}),
             _ranks=_Ranks(learner_ranks or {}),

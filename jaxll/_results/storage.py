@@ -3,37 +3,30 @@
 import json
 from typing import Any, TypeVar
 
-import jax
 import numpy as np
-from jaxtyping import Array, PyTree
 
 from jaxll._archive.files import PathLike, write_archive
-from jaxll._archive.migrations import Format
+from jaxll._archive.migrations import Arrays, Format, Header
+from jaxll._core.final_state import FinalState, migrate_from_0_2
 from jaxll._results.arrays import BUILT_IN, LabelledArrays
 
 _ADDED_IN_2: dict[str, list[Any]] = {"metrics": [], "final_state": []}
-FORMAT = Format("result", steps=(lambda header, arrays: (header | _ADDED_IN_2, arrays),))
 Stored = TypeVar("Stored", bound=LabelledArrays)
 
 
-@jax.tree_util.register_pytree_node_class
-class StoredState(dict[str, Array | np.ndarray]):
-    """A `final_state` from a file: its leaves by path, since a file holds no classes."""
-
-    def tree_flatten(self) -> tuple[tuple[Array | np.ndarray, ...], tuple[str, ...]]:
-        return tuple(self.values()), tuple(self)
-
-    @classmethod
-    def tree_unflatten(cls, paths: tuple[str, ...], leaves: Any) -> "StoredState":
-        return cls(zip(paths, leaves, strict=True))
+def _name_state_arrays(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
+    """Version 2 listed a final state's leaves by their key paths."""
+    paths = [leaf["path"] for leaf in header["final_state"]]
+    state = {path: arrays.pop(f"state.{number}") for number, path in enumerate(paths)}
+    if any(path.endswith(".rounds") for path in paths):
+        state = migrate_from_0_2(state)
+    numbered = {f"state.{number}": array for number, array in enumerate(state.values())}
+    return header | {"final_state": [*state]}, arrays | numbered
 
 
-def leaves_by_path(state: PyTree) -> StoredState:
-    """The same for a `final_state` and for what `load` makes of it."""
-    if isinstance(state, StoredState):
-        return state
-    leaves = jax.tree.leaves_with_path(state)
-    return StoredState((jax.tree_util.keystr(path), leaf) for path, leaf in leaves)
+FORMAT = Format(
+    "result", steps=(lambda header, arrays: (header | _ADDED_IN_2, arrays), _name_state_arrays)
+)
 
 
 def write(result: LabelledArrays, path: PathLike) -> None:
@@ -53,12 +46,11 @@ def write(result: LabelledArrays, path: PathLike) -> None:
     for number, name in enumerate(name for name in metrics if name not in BUILT_IN):
         header.setdefault("metrics", []).append(name)
         arrays[f"metric.{number}"] = metrics[name]
-    for number, (place, leaf) in enumerate(leaves_by_path(result.final_state).items()):
-        is_key = jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-        key_type = str(jax.random.key_impl(leaf)) if is_key else None
-        header.setdefault("final_state", []).append({"path": place, "key_type": key_type})
-        arrays[f"state.{number}"] = jax.random.key_data(leaf) if is_key else leaf
-    # Version 2 only adds entries, which an earlier release must refuse rather than pass over.
+    state = result.final_state
+    if state := state.to_arrays() if isinstance(state, FinalState) else state:
+        header["final_state"] = [*state]
+        arrays |= {f"state.{number}": array for number, array in enumerate(state.values())}
+    # Later versions only add entries, which an earlier release must refuse rather than pass over.
     if header.keys() & _ADDED_IN_2:
         FORMAT.write(path, _ADDED_IN_2 | header, arrays)
     else:
@@ -70,10 +62,7 @@ def read(cls: type[Stored], path: PathLike) -> Stored:
     try:
         metrics = {name: arrays[name] for name in BUILT_IN if name in arrays}
         metrics |= {name: arrays[f"metric.{n}"] for n, name in enumerate(header["metrics"])}
-        state = StoredState(
-            (leaf["path"], _leaf(arrays[f"state.{number}"], leaf["key_type"]))
-            for number, leaf in enumerate(header["final_state"])
-        )
+        state = {name: arrays[f"state.{n}"] for n, name in enumerate(header["final_state"])}
         result = cls._from_arrays(
             metrics,
             seeds=arrays["seeds"],
@@ -82,7 +71,7 @@ def read(cls: type[Stored], path: PathLike) -> Stored:
             names=None if header["names"] is None else tuple(header["names"]),
             axes=tuple((axis["name"], axis["labels"]) for axis in header["axes"]),
             info=json.dumps(header["info"]),
-            final_state=state or None,
+            final_state=FinalState.from_arrays(state) if "rounds" in state else state or None,
             exact=dict(header.get("exact", {})),
         )
         if not result._shape:
@@ -96,7 +85,3 @@ def read(cls: type[Stored], path: PathLike) -> Stored:
     except (IndexError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged: {error}") from None
     return result
-
-
-def _leaf(array: Any, key_type: str | None) -> Array | np.ndarray:
-    return array if key_type is None else jax.random.wrap_key_data(array, impl=key_type)

@@ -13,7 +13,7 @@ from jaxll._archive.files import PathLike, read_archive
 from jaxll._archive.migrations import Format, Header
 from jaxll._core.describe import digest
 from jaxll._game.plan import even_saves
-from jaxll._study.final_states import metrics_in
+from jaxll._study.final_states import metrics_in, renamed
 from jaxll._study.recipes import Description, recipes, without_code
 from jaxll._study.store import Arrays, Labels, Store, of_cell
 
@@ -38,7 +38,16 @@ def _name_cells(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
     return header | {"cells": cells}, arrays
 
 
-STUDY, BLOCK = Format("checkpoint", (_list_cells,)), Format("block", (_name_cells,))
+def _name_state_arrays(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
+    if "metrics" not in header:
+        return header, arrays
+    named = renamed({name: arrays.pop(f"metric.{n}") for n, name in enumerate(header["metrics"])})
+    numbered = {f"metric.{number}": array for number, array in enumerate(named.values())}
+    return header | {"metrics": [*named]}, arrays | numbered
+
+
+STUDY = Format("checkpoint", (_list_cells,))
+BLOCK = Format("block", (_name_cells, _name_state_arrays))
 
 
 class StoredCell(NamedTuple):

@@ -31,7 +31,7 @@ class Part:
         rank, size = len(result.axes), len(self.places)
         self.arrays: Arrays = {
             name: np.reshape(array, (size, *array.shape[rank:]))
-            for name, array in (result.metrics | to_arrays(result.final_state, rank + 1)).items()
+            for name, array in (result.metrics | to_arrays(result.final_state)).items()
         }
         saves = np.broadcast_to(result.save_at, (*result._shape[:-2], result._shape[-1]))
         self.save_at = saves.reshape(size, -1)

@@ -188,7 +188,7 @@ def run(
         result = study.grid.labels.result(arrays, part, info | notes, exact)
         if result.final_state is None:
             return result
-        final_state = in_its_classes(result.final_state, study.grid.cells[0], study.key)
+        final_state = in_its_classes(result.final_state, study.grid, study.key)
         return dataclasses.replace(result, final_state=final_state)
 
     if targets is None:

@@ -9,7 +9,6 @@ import pytest
 
 import jaxll
 from jaxll._archive.files import read_archive, write_archive
-from jaxll._results.storage import leaves_by_path
 from tests.results.examples import from_regret, own_metrics, study
 
 # Written by release 0.1.0. Never write it again: every later release must open it as it is.
@@ -28,7 +27,8 @@ def test_version_2_opens_whole(tmp_path):
         loaded = jaxll.load(path)
         assert eqx.tree_equal(loaded.metrics, expected.metrics, typematch=True)
         assert list(loaded.final_state) == ["['clock']", "['learner'][0]"]
-        assert eqx.tree_equal(loaded.final_state, leaves_by_path(expected.final_state))
+        assert loaded.final_state["['clock']"].tolist() == expected.final_state["clock"].tolist()
+        assert loaded.final_state["['learner'][0]"].ravel().tolist() == [*range(12)]
     with pytest.raises(ValueError, match="newer format"):
         read_archive(tmp_path / "again.npz", kind="result", version=1)
 
@@ -92,7 +92,7 @@ def test_newer_foreign_and_inconsistent_files(tmp_path):
     header, arrays = read_archive(VERSION_1, kind="result", version=1)
     path = tmp_path / "file.npz"
     for changes, message in [
-        ({"version": 3}, "newer format version 3.*upgrade"),
+        ({"version": 9}, "newer format version 9.*upgrade"),
         ({"kind": "checkpoint"}, "is a jaxll checkpoint, not a result"),
         ({"arrays": {"seeds": arrays["seeds"]}}, "has no 'save_at'"),
         ({"arrays": {name: arrays[name] for name in ("seeds", "save_at")}}, "holds no regret"),

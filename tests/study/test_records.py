@@ -64,7 +64,7 @@ def test_each_cell_goes_on_from_its_own_final_state(tmp_path):
     together = go_on(state=stored, checkpoint=None, block_size=None)
     np.testing.assert_allclose(together.weights, expected, atol=1e-6)
     for state, message in (
-        (first.select(scale=[1, 2]).final_state, r"axes \[2\], but this study has \[3\]"),
+        (first.select(scale=[1, 2]).final_state, "no cell with learner.scale="),
         (first.select(seeds=[0]).final_state, "does not fit"),
         (first.select(scale=1).final_state, "at learner.scale=2.0: .* other arguments"),
         (first.regret, "must be the `final_state`"),

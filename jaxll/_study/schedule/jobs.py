@@ -86,7 +86,7 @@ class Job:
         no_seeds = jax.tree.map(
             lambda like: jnp.zeros((0, *like.shape), like.dtype), played.final_state
         )
-        return dict(shapes_of(final_states.to_arrays(no_seeds, 1), 1)) | {
+        return dict(shapes_of(final_states.to_arrays(no_seeds), 1)) | {
             name: jax.ShapeDtypeStruct(like.shape[is_shared:], like.dtype)
             for name, like in played.metrics.items()
         }
@@ -152,7 +152,7 @@ class Job:
         common = self._common[0 if self.swept else units.start]
         played: Played = self._program.run(common, self._lanes(units, seeds), watch)
         check(Fault(*map(np.asarray, played.fault)))  # type: ignore[arg-type]
-        arrays = played.metrics | final_states.to_arrays(played.final_state, 1)
+        arrays = played.metrics | final_states.to_arrays(played.final_state)
         return {name: by_cell(np.asarray(lanes)) for name, lanes in arrays.items()}
 
     def _lanes(self, units: range, seeds: np.ndarray) -> Own:
