@@ -11,12 +11,12 @@ Arguments are keyword-only, and losses lie in [0, 1] unless a function says othe
 The thesis's theorems are given as corrected in this project (docs/theory.md). The printed forms
 end in `_as_printed`.
 
-Theorem, lemma and algorithm numbers of papers other than the thesis and the poster, and the
-constants credited to those papers, were not checked against the papers' text.
+docs/bounds.md lists the sources whose constants were checked against their text.
 """
 
 from jaxll.bounds._adaptive_lifelong import adaptive_lifelong
 from jaxll.bounds._batch import online_to_batch
+from jaxll.bounds._branching import branching_hedge, branching_lifelong, branching_prod
 from jaxll.bounds._changing import ader, strongly_adaptive
 from jaxll.bounds._every_round_sca import sca_every_round
 from jaxll.bounds._hedge import (
@@ -116,6 +116,9 @@ __all__ = [
     "adversarial_lifelong_second_order",
     "bandit_meta",
     "bernstein_tail",
+    "branching_hedge",
+    "branching_lifelong",
+    "branching_prod",
     "chained_cover",
     "conjugate_squint",
     "decreasing_hedge",

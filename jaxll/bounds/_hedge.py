@@ -68,7 +68,8 @@ def decreasing_hedge(
 def decreasing_hedge_gap(*, num_experts: ArrayLike, gap: ArrayLike) -> Bound:
     """Decreasing Hedge's pseudo-regret on i.i.d. losses with a gap: `(4 ln M + 25) / gap`.
 
-    For `scale = 2` and every horizon. Mourtada and Gaiffas (2019), as the thesis quotes it.
+    For `scale = 2` and every horizon. Theorem 2 of Mourtada and Gaiffas (2019) needs M >= 3. For
+    M = 2 it rests on this project's bound of `10 / gap` (docs/further-results.md).
     `sca_single_task` with `tau=1` covers the same case and is usually smaller.
     """
     log_experts = np.log(check.count("num_experts", num_experts))
@@ -142,8 +143,8 @@ def exp3(*, num_rounds: ArrayLike, num_experts: ArrayLike, rate: ArrayLike | Non
 def tsallis_inf(*, num_rounds: ArrayLike, num_experts: ArrayLike) -> Bound:
     """Tsallis-INF's pseudo-regret under bandit feedback: `4 sqrt(M T) + 1`.
 
-    For importance-weighted losses and the rate `2 / sqrt(t)`. Zimmert and Seldin (2021); the
-    constants were not checked against the paper.
+    For importance-weighted losses and the rate `2 / sqrt(t)`. Zimmert and Seldin (2021),
+    Theorem 1.
     """
     rounds = check.count("num_rounds", num_rounds)
     return check.result(4 * np.sqrt(check.count("num_experts", num_experts) * rounds) + 1)

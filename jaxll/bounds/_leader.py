@@ -38,8 +38,8 @@ def ada_hedge(*, losses: ArrayLike, weights: ArrayLike | None = None) -> Bound:
 
     From the losses alone, `2 sqrt(ln M * L* (t - L*) / t) + 16 ln M / 3 + 2`, where `L*` is the
     best total. Given the played `weights`, it is also at most `2 sqrt(V ln M) + 4 ln M / 3 + 2`,
-    where `V` sums the variance of each round's losses under the weights. De Rooij et al. (2014);
-    the constants were not checked against the paper.
+    where `V` sums the variance of each round's losses under the weights. De Rooij et al. (2014),
+    Theorems 8 and 6.
     """
     table = check.table("losses", losses, 0, 1)
     lam = np.log(table.shape[-1])
@@ -60,13 +60,13 @@ def ada_hedge_worst_case(*, num_rounds: ArrayLike, num_experts: ArrayLike) -> Bo
 def flip_flop(*, losses: ArrayLike) -> Bound:
     """FlipFlop's regret to the best expert, `[..., T]` from `losses` of shape `[..., T, M]`.
 
-    The smaller of `5.64 R + 4.64`, where `R` is Follow-the-Leader's regret on these losses, and
-    `5.64 sqrt(ln M * L* (t - L*) / t) + 35.53 ln M + 7.78 sqrt(ln M) + 7.54`. For phi = 2.37 and
-    alpha = 1.243. De Rooij et al. (2014); the constants were not checked against the paper.
+    The smaller of `5.64 R + 3.73`, where `R` is Follow-the-Leader's regret on these losses, and
+    `5.64 sqrt(ln M * L* (t - L*) / t) + 35.53 ln M + 5.64 sqrt(ln M) + 6.64`. For phi = 2.37 and
+    alpha = 1.243. De Rooij et al. (2014), Corollary 16.
     """
     table = check.table("losses", losses, 0, 1)
     lam = np.log(table.shape[-1])
     before, _ = _leaders(table)
     leader_regret = table.mean(-1, where=before).cumsum(-1) - table.cumsum(-2).min(-1)
-    hedged = 5.64 * np.sqrt(lam * _best_variance(table)) + 35.53 * lam + 7.78 * np.sqrt(lam) + 7.54
-    return np.minimum(5.64 * leader_regret + 4.64, hedged)
+    hedged = 5.64 * np.sqrt(lam * _best_variance(table)) + 35.53 * lam + 5.64 * np.sqrt(lam) + 6.64
+    return np.minimum(5.64 * leader_regret + 3.73, hedged)

@@ -113,8 +113,11 @@ def ewa_ll_dictionary(
         n K (C/4 sqrt(p d / K) (ln K + 7) + radius lipschitz (1 / sqrt(K) + sqrt(2 p / n)))
 
     Inputs have norm at most 1, each task's coefficients norm at most `radius`, and the convex,
-    `lipschitz` loss a range of width C. It assumes exact sampling, which a Metropolis chain only
-    approximates. Alquier, Mai and Pontil (2017).
+    `lipschitz` loss a range of width C. This is Corollary 4.4 of Alquier, Mai and Pontil (2017),
+    which holds only at its own rates: `(2 / C) sqrt(p d / K)` between tasks, and
+    `radius / (lipschitz sqrt(2 n p))` for projected gradient descent within them, with exact
+    sampling. So it is no guarantee for `SampledDictionary`, which neither projects nor samples
+    exactly, and has other rates by default.
     """
     tasks, rounds = check.count("num_tasks", num_tasks), check.count("num_rounds", num_rounds)
     atoms = check.count("num_atoms", num_atoms)

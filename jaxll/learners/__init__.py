@@ -1,8 +1,4 @@
-"""Built-in learners. Each docstring gives the rule, its source and its bound.
-
-Theorem, lemma and algorithm numbers of papers other than the thesis and the poster, and the
-constants credited to those papers, were not checked against the papers' text.
-"""
+"""Built-in learners. Each docstring gives the rule, its source and its bound."""
 
 from jaxll.learners._adaptive.chained_cover import ChainedCover
 from jaxll.learners._adaptive.finite_class import FiniteClass, FixedVersusBest

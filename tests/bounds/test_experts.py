@@ -175,9 +175,9 @@ def test_leader_bounds_on_alternating_losses():
     # Follow-the-Leader loses 1/4 and then 1 a round; the best expert loses 2000 in all.
     lam, spread = log(2), 2000 * 2001 / 4001
     flip_flop = bounds.flip_flop(losses=losses)
-    assert flip_flop[2] == approx(5.64 * 1.25 + 4.64)
+    assert flip_flop[2] == approx(5.64 * 1.25 + 3.73)
     assert flip_flop[-1] == approx(
-        5.64 * sqrt(lam * spread) + 35.53 * lam + 7.78 * sqrt(lam) + 7.54
+        5.64 * sqrt(lam * spread) + 35.53 * lam + 5.64 * sqrt(lam) + 6.64
     )
     assert bounds.ada_hedge(losses=losses)[-1] == approx(2 * sqrt(lam * spread) + 16 * lam / 3 + 2)
     assert bounds.follow_the_leader(losses=[[1, 1], [0, 1], [1, 0], [1, 1]]).tolist() == [

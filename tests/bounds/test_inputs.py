@@ -24,6 +24,8 @@ VALID = {f"num_{name}": 4 for name in COUNTS} | {
     "fixed": 0,
     "comparator": 0,
     "switches": 4,
+    "branchings": 1,
+    "representation_branchings": 1,
     "deviation": 0.1,
     "pseudo_regret": 1,
     "path_length": 1,

@@ -174,3 +174,12 @@ def test_step_4_7_of_the_printed_proof_needs_twice_its_t0(experts, gap, excess):
         -gap * np.sqrt(np.array([t0, 2 * t0]) * np.log(experts)) / 2
     )
     assert claimed_below_gap / gap == approx([excess, 1], rel=2e-3)
+
+
+@pytest.mark.parametrize("gap", [0.02, 0.1, 0.5, 1])
+def test_two_experts_with_a_gap_pay_at_most_ten_over_it(gap):
+    """The paper's theorem needs three, so `decreasing_hedge_gap` rests on this sum."""
+    t = np.arange(1, 2_000_000)
+    rate = np.minimum(2 * np.sqrt(np.log(2) / t), gap)
+    total = gap * np.exp(-(t - 1) * rate * (gap - rate / 2)).sum()
+    assert total <= 10 / gap <= bounds.decreasing_hedge_gap(num_experts=2, gap=gap)

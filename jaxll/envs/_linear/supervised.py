@@ -166,13 +166,13 @@ class Supervised(Environment):
         return round.integer(len(self.inputs)) if self.resample else round.index
 
     def reveal(self, state: None, round: Round) -> Round:
-        row = self._row(round)
+        row = self._row(round.again())
         hint = None if self.hints is None else jnp.asarray(self.hints)[row]
         return round.replace(context=jnp.asarray(self.inputs)[row], hint=hint)
 
     def step(self, state: None, round: Round, play: Array) -> tuple[None, Outcome]:
         loss = _LOSSES[self.loss] if isinstance(self.loss, str) else self.loss
-        row = self._row(round)
+        row = self._row(round.again())
         target = jnp.asarray(self.targets)[row]
         incurred, slope = jax.value_and_grad(loss)(play, target)
         losses = jax.vmap(loss, (0, None))(jnp.asarray(self._comparators)[row], target)

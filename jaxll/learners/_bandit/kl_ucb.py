@@ -30,7 +30,7 @@ def log_lower_limit(mean: Float[Array, " M"], level: Float[Array, " M"]) -> Floa
 class KLUCB(IndexPolicy):
     """KL-UCB (Garivier and Cappé, 2011): UCB with the exact confidence limit of Bernoulli losses.
 
-    It tries each arm once. After t rounds, arm i's index is the least q with
+    It tries each arm once. In round t = 1, 2, ..., arm i's index is the least q with
     n_i kl(m_i, q) <= ln t + log_log ln ln t, where m_i is the mean of its n_i losses in units of
     the loss range. It plays the least index. Tied arms share the weight, and of those that have
     lost nothing the least tried go first.
@@ -48,12 +48,13 @@ class KLUCB(IndexPolicy):
     """
 
     log_log: float
+    _revision = 1  # it once took ln(t - 1)
 
     def __init__(self, *, log_log: Scalar = 0.0) -> None:
         self.log_log = as_number("log_log", log_log)
 
     def play(self, state: Pulls, round: Round) -> tuple[Pulls, Float[Array, " M"]]:
-        log_rounds = jnp.log(jnp.asarray(round.index, float).clip(2))
+        log_rounds = jnp.log(jnp.asarray(round.index + 1, float).clip(2))
         budget = log_rounds + self.log_log * jnp.log(log_rounds.clip(1))
         count = state.counts.astype(float).clip(1)
         index = log_lower_limit(state.totals.value / count, budget / count)

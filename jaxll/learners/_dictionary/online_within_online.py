@@ -106,8 +106,8 @@ class OnlineFeatureMap(LinearLearner):
 
     With `regularization`, the authors' rule for a Lipschitz loss, which cannot diverge. Round t
     plays -Theta q / (regularization t), with q as in `OnlineBias`, and S sums
-    q q^T / (2 regularization n^2). It follows the code in dstamos/Adversarial-LTL and was not
-    checked against the paper. No bound is claimed for either rule.
+    q q^T / (2 regularization n^2). It follows the authors' code, dstamos/Adversarial-LTL. No bound
+    is claimed for either rule.
 
     Args:
         rate: a constant step size for the first rule. Under the squared error it can diverge once

@@ -31,7 +31,7 @@ class SampledDictionary(DictionaryLearner):
     each task a Metropolis chain moves D towards the density proportional to exp(-meta_rate S(D)),
     where S sums the mean online loss that D would have paid on each task so far. A proposal adds
     Gaussian noise and rescales the columns. Every proposal replays the stored tasks, so time is
-    quadratic in K and memory is K n d. `bounds.ewa_ll_dictionary` assumes exact sampling.
+    quadratic in K and memory is K n d. `bounds.ewa_ll_dictionary` does not cover it.
 
     Args:
         num_atoms: p, the columns of D.

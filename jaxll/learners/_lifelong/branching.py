@@ -36,12 +36,14 @@ class BranchingHedge(Learner):
     """Hedge for experts that branch: Algorithm 1 of Wu, Hong and Lu (2021).
 
     Among the N_t living experts, w_i is proportional to exp(-sqrt(m ln(N_t)/t) L_i). L_i includes
-    the history that i inherited, and m counts the rounds so far in which experts were born (at
-    least 1). Without branching it is `DecreasingHedge(scale=1)`. See `envs.Branching`.
+    the history that i inherited, and m is 1 plus the rounds so far in which experts were born.
+    Without branching it is `DecreasingHedge(scale=1)`. See `envs.Branching` and
+    `bounds.branching_hedge`.
     """
 
     needs_bounded_losses = True
     supports_sleeping = False
+    _revision = 1  # m once left out the first stretch
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> _HedgeState:
         count, per_unit = problem.num_experts, jnp.asarray(1 / problem.loss_width)
@@ -54,7 +56,7 @@ class BranchingHedge(Learner):
         num_alive = is_alive.sum(dtype=float)
         branchings = state.branchings + (num_alive > state.num_alive).astype(float)
         time = jnp.asarray(round.index + 1, float)
-        rate = jnp.sqrt(jnp.maximum(branchings, 1) * jnp.log(num_alive) / time)
+        rate = jnp.sqrt((branchings + 1) * jnp.log(num_alive) / time)
         weights = softmax(rate * state.per_unit * regret, is_alive)
         return state._replace(num_alive=num_alive, branchings=branchings), weights
 
@@ -131,7 +133,7 @@ def branching_lifelong(within: Learner | None = None) -> Lifelong:
     j <= log2(t), plays P(g) proportional to the sum of eta U, and in every round sets
     U <- a/N + (1 - a) U (1 + eta r_g), where r_g is the regret to g's online loss, a = 1/(t + 1)^2
     and N is the next round's number of pairs. A parent then shares U equally with its new
-    children; a new rate is the child of twice that rate. Their bounds have no explicit constants.
+    children; a new rate is the child of twice that rate. See `bounds.branching_lifelong`.
     It runs on `envs.Branching` and on any other lifelong environment.
 
     Args:

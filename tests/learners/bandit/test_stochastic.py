@@ -32,6 +32,7 @@ def ucb_index(losses, t, scale=1.0):
 
 
 def kl_index(losses, t, log_log=0.0):
+    t += 1  # Garivier and Cappé count the round under way, and UCB1 does not
     return lower_limit(np.mean(losses), (np.log(t) + log_log * np.log(np.log(t))) / len(losses))
 
 

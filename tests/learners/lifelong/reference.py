@@ -51,7 +51,7 @@ def branching_hedge(losses, parents, births):
     for t, loss in enumerate(losses):
         born = {i: totals[parents[i]] for i, birth in enumerate(births) if birth == t > 0}
         totals, branchings = totals | born, branchings + bool(born)
-        rate = np.sqrt(max(branchings, 1) * np.log(len(totals)) / (t + 1))
+        rate = np.sqrt((branchings + 1) * np.log(len(totals)) / (t + 1))
         weights = np.array(
             [np.exp(-rate * totals.get(i, 0)) * (i in totals) for i in range(len(loss))]
         )
