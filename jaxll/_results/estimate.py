@@ -1,7 +1,7 @@
 """A statistic with its confidence interval."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,8 +16,8 @@ from jaxll._results.labels import (
     narrowed,
     narrowed_ranks,
 )
-from jaxll._results.pivot import AxisNames, Entries, pivot_of, pivoted
-from jaxll._results.tables import TextTable, deliver, interval_text, number_text
+from jaxll._results.pivot import AxisNames, pivot_of, pivoted
+from jaxll._results.tables import TextTable, deliver, each, interval_texts, number_text
 from jaxll._results.text import csv_table
 
 if TYPE_CHECKING:
@@ -133,31 +133,35 @@ class Estimate:
 
     @property
     def _has_intervals(self) -> bool:
-        return self.num_seeds * self.num_instances > 1
+        return self.num_seeds > 1 or (self.over is not None and bool(np.isfinite(self.low).any()))
 
     def _arrays(self) -> dict[str, np.ndarray]:
         return {name: array for name in _ARRAYS if (array := getattr(self, name)) is not None}
-
-    def _texts(self) -> np.ndarray:
-        """Each value with its interval."""
-        if self._has_intervals:
-            return _each(interval_text, self.value, self.low, self.high)
-        return _each(number_text, self.value)
 
     def _table(
         self, rows: AxisNames = None, columns: AxisNames = None, labels: Renaming = None
     ) -> TextTable:
         last, captions = self.final, Captions(labels)
-        entries = [Entries(captions.get(self.name, self.name), last._texts())]
+        titles, texts = [captions.get(self.name, self.name)], interval_columns([last])
         if last.p_value is not None:
-            entries.append(Entries("p", _each(_p_text, last.p_value)))
+            p_texts = each(_p_text, last.p_value[..., None])
+            titles, texts = [*titles, "p"], np.concatenate([texts, p_texts], -1)
         pivot = pivot_of(self.axes, rows, columns)
-        return pivoted(self.axes, entries, pivot, captions, footnote([last]))
+        return pivoted(self.axes, titles, texts, pivot, captions, footnote([last]))
 
 
-def _each(text: Callable[..., str], *arrays: np.ndarray) -> np.ndarray:
-    texts = list(map(text, *map(np.ravel, arrays)))
-    return np.array(texts, dtype=object).reshape(np.shape(arrays[0]))
+def interval_columns(shown: Sequence[Estimate]) -> np.ndarray:
+    """Write each value with its interval, as `[*cells, estimates]`."""
+    value, low, high = _stacked(shown)
+    if any(estimate._has_intervals for estimate in shown):
+        return interval_texts(value, low, high)
+    return each(number_text, value)
+
+
+def _stacked(shown: Sequence[Estimate]) -> list[np.ndarray]:
+    return [
+        np.stack([getattr(one, name) for one in shown], -1) for name in ("value", "low", "high")
+    ]
 
 
 def _p_text(p_value: float) -> str:
@@ -165,11 +169,8 @@ def _p_text(p_value: float) -> str:
 
 
 def footnote(shown: Sequence[Estimate]) -> str:
-    """What the intervals of a table are. Its estimates rest on the same samples."""
-    estimate = shown[0]
-    value, low, high = (
-        np.concatenate([np.ravel(getattr(one, name)) for one in shown]) for name in _ARRAYS[:3]
-    )
+    """Say what the intervals of a table are. Its estimates rest on the same samples."""
+    estimate, (value, low, high) = shown[0], _stacked(shown)
     source = f"{estimate.num_seeds:,} seed{'s' * (estimate.num_seeds > 1)}"
     if estimate.over is not None:
         source = f"{estimate.num_instances:,} values of {estimate.over}, with {source} each"
@@ -177,7 +178,7 @@ def footnote(shown: Sequence[Estimate]) -> str:
     if estimate.num_comparisons > 1:
         note += f", Bonferroni-corrected for {estimate.num_comparisons} comparisons"
     notes = [f"{note}."]
-    if not estimate._has_intervals:
+    if not any(one._has_intervals for one in shown):
         notes = ["One seed, so no intervals."]
     elif np.array_equal(low, high):
         notes = [f"The intervals from {source} have no width: the seeds agree."]
@@ -185,7 +186,7 @@ def footnote(shown: Sequence[Estimate]) -> str:
         notes += [
             "An infinite end: the seeds are too few to bound that side."
             if estimate.standard_error is None
-            else "± inf: no interval, as all the draws agree and may have missed a rare outcome."
+            else "Ends at ± inf: no interval, as the runs agree and may have missed a rare outcome."
         ]
     if np.isnan(value).any():
         notes += ["NaN: some seed has no value."]

@@ -23,63 +23,62 @@ def as_confidence(confidence: object) -> float:
 
 
 def lacks_spread(value: Numbers, spread: Numbers, dtype: DTypeLike) -> Bool[np.ndarray, "..."]:
-    """Whether samples differ by no more than their last bits."""
+    """Tell whether samples differ by no more than their last bits."""
     return spread <= 2 * np.finfo(np.result_type(dtype, np.float32)).eps * np.abs(value)
 
 
+def _student(freedom: int, confidence: float | Numbers) -> Numbers:
+    """Return the two-sided critical value of Student's distribution."""
+    # scipy.stats takes a second to import; this is the function that its t.ppf calls.
+    from scipy.special import stdtrit
+
+    return -stdtrit(max(freedom, 1), (1 - confidence) / 2)
+
+
 class Mean(NamedTuple):
-    """What the interval needs of `size` independent samples."""
+    """The mean of `size` independent samples."""
 
     value: Numbers
     error: Numbers
     """The standard error; NaN where the samples say nothing about it."""
     skew: Numbers
-    """0 where it is no larger than normal samples would show by chance."""
+    """Hall's a, skewness / (3 sqrt(size)); 0 where normal samples would show as much by chance."""
     size: int
-    freedom: Numbers | int
-    """The degrees of freedom of the error."""
 
-    def reach(self, confidence: float) -> tuple[Numbers, Numbers]:
-        """How far the interval goes below the value, and above.
+    @property
+    def _max_stretch(self) -> float:
+        """How many times Student's the long side may be.
+
+        Hall's cubic is flat near one outlier, where its inverse reaches four times. In simulation,
+        coverage gains nothing past twice, except with few samples.
+        """
+        return max(2, 10 / math.sqrt(self.size))
+
+    def reach(self, confidence: float | Numbers) -> tuple[Numbers, Numbers]:
+        """Return how far the interval goes below the value, and above.
 
         It is Student's, lengthened on the side of the tail to Hall's.
         """
-        # scipy.stats takes a second to import; this is the function that its t.ppf calls.
-        from scipy.special import stdtrit
-
-        limit = -stdtrit(self.freedom, (1 - confidence) / 2)
-        below, above = (
-            np.where(np.isnan(self.error), np.inf, np.maximum(limit, far) * self.error)
-            for far in (self._skewed(limit), -self._skewed(-limit))
-        )
-        return below, above
-
-    def interval(self, confidence: float) -> tuple[Numbers, Numbers]:
-        below, above = self.reach(confidence)
-        with np.errstate(invalid="ignore"):
-            return self.value - below, self.value + above
+        limit = _student(self.size - 1, confidence)
+        sides = []
+        for a in (self.skew, -self.skew):
+            # The inverse of Hall's cubic, written so that it holds at a = 0.
+            root = np.cbrt(1 + 3 * a * (limit - a / 2))
+            halls = 3 * (limit - a / 2) / (root**2 + root + 1)
+            side = np.clip(halls, limit, self._max_stretch * limit) * self.error
+            sides.append(np.where(np.isnan(self.error), np.inf, side))
+        return sides[0], sides[1]
 
     def p_value(self) -> Numbers:
-        """Two-sided against 0: the level at which the interval just reaches it."""
+        """Test against 0, two-sided: the level at which the interval just reaches it."""
         from scipy.special import stdtr
 
         with np.errstate(divide="ignore", invalid="ignore"):
-            score = self.value / self.error
-            unskewed = np.where(self.skew == 0, score, self._unskewed(score))
-            score = np.clip(np.sign(score) * unskewed, 0, np.abs(score))
+            score, a = np.abs(self.value / self.error), np.sign(self.value) * self.skew
+            halls = np.where(a == 0, score, score + a * score**2 + a**2 * score**3 / 3 + a / 2)
+            score = np.clip(halls, score / self._max_stretch, score)
         score = np.where((self.value == 0) | np.isnan(self.error), 0, score)
-        return np.where(np.isfinite(self.value), 2 * stdtr(self.freedom, -score), np.nan)
-
-    def _unskewed(self, score: Numbers) -> Numbers:
-        """Hall's increasing cubic, which removes the skew of Student's statistic."""
-        a = self.skew / (3 * math.sqrt(self.size))
-        return score + a * score**2 + a**2 * score**3 / 3 + a / 2
-
-    def _skewed(self, score: float) -> Numbers:
-        """Its inverse, written so that it holds at a = 0."""
-        a = self.skew / (3 * math.sqrt(self.size))
-        root = np.cbrt(1 + 3 * a * (score - a / 2))
-        return 3 * (score - a / 2) / (root**2 + root + 1)
+        return np.where(np.isfinite(self.value), 2 * stdtr(max(self.size - 1, 1), -score), np.nan)
 
 
 def mean_of(samples: Numbers, *, axis: int, is_exact: ArrayLike = False) -> Mean:
@@ -96,7 +95,7 @@ def mean_of(samples: Numbers, *, axis: int, is_exact: ArrayLike = False) -> Mean
             centred = chunk - origin - shift
             powers = centred * centred
             squares, cubes = squares + powers.sum(0), cubes + (powers * centred).sum(0)
-        value, deviation = origin + shift, np.sqrt(squares / (size - 1))
+        value, deviation = origin + shift, np.sqrt(squares / max(size - 1, 1))
         agree = lacks_spread(value, deviation, samples.dtype)
         error = np.where(agree, np.where(is_exact, 0, np.nan), deviation / math.sqrt(size))
         skew = np.zeros_like(value)
@@ -104,35 +103,71 @@ def mean_of(samples: Numbers, *, axis: int, is_exact: ArrayLike = False) -> Mean
             skew = size / ((size - 1) * (size - 2)) * cubes / deviation**3
             by_chance = math.sqrt(6 * size * (size - 1) / ((size - 2) * (size + 1) * (size + 3)))
             skew = np.where(np.abs(skew) > by_chance, skew, 0)
-    return Mean(value, error, skew, size, max(size - 1, 1))
+    return Mean(value, error, skew / (3 * math.sqrt(size)), size)
 
 
-def mean_over_instances(samples: Float[np.ndarray, "*cells instances seeds saves"]) -> Mean:
-    """Of the instances' means, with the noise that they share if that matters.
+class CrossedMean(NamedTuple):
+    """The mean of instances that all met the same seeds.
 
-    Instances meet the same seeds, so luck that is common to all does not show between them. Its
-    variance is the seeds' component in a two-way analysis of variance.
+    Luck that they share does not show between instances, only between seeds. So the variance is
+    that of the instances' means plus that of the seeds' means, less the noise that both contain.
     """
-    from scipy.special import fdtri
 
-    count, seeds = samples.shape[-3:-1]
-    by_instance = samples.mean(-2, dtype=np.float64, keepdims=True)
-    mean = mean_of(by_instance[..., 0, :], axis=-2)
-    if seeds == 1:
-        return mean
-    with np.errstate(divide="ignore", invalid="ignore"):
-        noise = samples - by_instance
-        common = noise.mean(-3, keepdims=True)
-        of_seeds = np.square(common).sum((-3, -2)) / (seeds - 1)
-        by_chance = np.square(noise - common).sum((-3, -2)) / ((seeds - 1) * count * (count - 1))
-        # An error of NaN means no spread here; a NaN sample makes the value NaN.
-        own = np.where(np.isnan(mean.error), 0, mean.error**2)
-        shared = (of_seeds - by_chance) / seeds
-        is_real = of_seeds > by_chance * fdtri(seeds - 1, (seeds - 1) * (count - 1), 0.95)
-        matters = (
-            is_real & (shared > own / 4) & ~lacks_spread(mean.value, shared**0.5, samples.dtype)
+    of_instances: Mean
+    of_seeds: Mean
+    overlap: Numbers
+    """The variance that is in both."""
+
+    @property
+    def value(self) -> Numbers:
+        return self.of_instances.value
+
+    @property
+    def error(self) -> Numbers:
+        return _combined(self.of_instances.error, self.of_seeds.error, self.overlap)
+
+    def reach(self, confidence: float | Numbers) -> tuple[Numbers, Numbers]:
+        """Combine the two intervals, each at its own degrees of freedom.
+
+        A pooled number of degrees fails with few seeds, which often look alike by chance.
+        """
+        freedom = (self.of_instances.size - 1) * (self.of_seeds.size - 1)
+        overlap = _student(freedom, confidence) ** 2 * self.overlap
+        sides = zip(
+            self.of_instances.reach(confidence), self.of_seeds.reach(confidence), strict=True
         )
-        # Satterthwaite's rule.
-        freedom = (own + shared) ** 2 / (own**2 / (count - 1) + shared**2 / (seeds - 1))
-        error = np.where(matters, np.sqrt(own + shared), mean.error)
-    return mean._replace(error=error, freedom=np.where(matters, freedom, mean.freedom))
+        below, above = (_combined(first, second, overlap) for first, second in sides)
+        return below, above
+
+    def p_value(self) -> Numbers:
+        """Find the level at which the interval just reaches 0, by bisection of its logarithm."""
+        low, high = np.full_like(self.value, math.log(1e-15)), np.zeros_like(self.value)
+        for _ in range(40):
+            middle = (low + high) / 2
+            below, above = self.reach(-np.expm1(middle))
+            holds_zero = (self.value <= below) & (-self.value <= above)
+            low, high = np.where(holds_zero, middle, low), np.where(holds_zero, high, middle)
+        return np.where(np.isfinite(self.value), np.exp(high), np.nan)
+
+
+def _combined(first: Numbers, second: Numbers, overlap: Numbers) -> Numbers:
+    """Add two errors in squares, less their overlap. The sum is never shorter than either."""
+    squares = np.maximum(first, second) ** 2
+    return np.sqrt(np.maximum(squares, first**2 + second**2 - overlap))
+
+
+def crossed_mean(
+    samples: Float[np.ndarray, "*cells instances seeds saves"], *, is_exact: ArrayLike
+) -> CrossedMean:
+    """One seed, or seeds that agree, give no interval unless nothing depends on the seed."""
+    count, seeds = samples.shape[-3:-1]
+    by_instance, by_seed = (samples.mean(axis, np.float64, keepdims=True) for axis in (-2, -3))
+    of_instances = mean_of(by_instance[..., 0, :], axis=-2)
+    of_seeds = mean_of(by_seed[..., 0, :, :], axis=-2, is_exact=is_exact)
+    # Instances that agree add no error where the seeds show some.
+    adds_nothing = np.isnan(of_instances.error) & (of_seeds.error > 0)
+    of_instances = of_instances._replace(error=np.where(adds_nothing, 0, of_instances.error))
+    with np.errstate(invalid="ignore"):
+        noise = samples - by_instance - by_seed + of_seeds.value[..., None, None, :]
+        variance = np.square(noise).sum((-3, -2)) / max((count - 1) * (seeds - 1), 1)
+    return CrossedMean(of_instances, of_seeds, variance / (count * seeds))

@@ -5,22 +5,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Shaped
+from jaxtyping import Shaped
 
 from jaxll._results.captions import Captions
 from jaxll._results.labels import Axes, find_axis
 from jaxll._results.marked import joined
-from jaxll._results.tables import Bold, TextTable
+from jaxll._results.tables import TextTable
 
 AxisNames = str | Sequence[str] | None
-
-
-class Entries(NamedTuple):
-    """The text of one quantity in each cell."""
-
-    title: str
-    texts: Shaped[np.ndarray, "*cells"]
-    is_bold: Bool[np.ndarray, "*cells"] | bool = False
 
 
 class Pivot(NamedTuple):
@@ -47,26 +39,24 @@ def pivot_of(axes: Axes, rows: AxisNames, columns: AxisNames) -> Pivot:
 
 
 def pivoted(
-    axes: Axes, quantities: Sequence[Entries], pivot: Pivot, captions: Captions, note: str
+    axes: Axes,
+    titles: Sequence[str],
+    texts: Shaped[np.ndarray, "*cells titles"],
+    pivot: Pivot,
+    captions: Captions,
+    note: str,
 ) -> TextTable:
     down, across = ([*itertools.product(*(axes[name] for name in side))] for side in pivot)
     header = [captions.axis(name) for name in pivot.down]
-    for labels, quantity in itertools.product(across, quantities):
-        title = "" if pivot.across and len(quantities) == 1 else quantity.title
+    for labels, title in itertools.product(
+        across, [""] if pivot.across and len(titles) == 1 else titles
+    ):
         header.append(joined(", ", (captions.cell(zip(pivot.across, labels, strict=True)), title)))
-    order = [list(axes).index(name) for name in pivot.down + pivot.across]
-    marked = np.stack([_marked(quantity).transpose(order) for quantity in quantities], -1)
+    texts = texts.transpose(*(list(axes).index(name) for name in pivot.down + pivot.across), -1)
     rows = [
         [*map(captions.label, labels), *numbers]
-        for labels, numbers in zip(down, marked.reshape(len(down), -1), strict=True)
+        for labels, numbers in zip(down, texts.reshape(len(down), -1), strict=True)
     ]
     is_grouped = bool(pivot.across) and len(pivot.down) > 1
     group = len(axes[pivot.down[-1]]) if is_grouped else None
     return TextTable(header, rows, len(pivot.down), note, group)
-
-
-def _marked(quantity: Entries) -> np.ndarray:
-    marked = np.array(quantity.texts, dtype=object)
-    for index in map(tuple, np.argwhere(np.broadcast_to(quantity.is_bold, marked.shape))):
-        marked[index] = Bold(marked[index])
-    return marked

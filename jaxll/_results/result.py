@@ -8,16 +8,11 @@ import numpy as np
 
 from jaxll._archive.files import PathLike
 from jaxll._core.checks import is_traced
-from jaxll._results import frames, selection, statistics, storage, summary
-from jaxll._results.arrays import LabelledArrays
-from jaxll._results.captions import Renaming
-from jaxll._results.differences import differences
-from jaxll._results.estimate import REPR_ROWS, Estimate
+from jaxll._results import frames, selection, storage
+from jaxll._results.estimate import REPR_ROWS
 from jaxll._results.labels import listed
-from jaxll._results.pivot import AxisNames
-from jaxll._results.samples import samples_of
-from jaxll._results.summary import Fields
-from jaxll._results.tables import TextTable, deliver
+from jaxll._results.summary import Summaries
+from jaxll._results.tables import deliver
 from jaxll._results.text import csv_table, one_line
 
 if TYPE_CHECKING:
@@ -27,7 +22,7 @@ if TYPE_CHECKING:
 _HEADLINES = ("regret", "pseudo_regret", "meta_regret", "within_regret")
 
 
-class Result(LabelledArrays):
+class Result(Summaries):
     """What a run recorded: `metrics` maps each name to an array `[..., seeds, saves, ...]`.
 
     The built-in metrics are attributes too, which are None where the run cannot know one.
@@ -70,92 +65,6 @@ class Result(LabelledArrays):
         """
         return selection.select(self, {**(labels or {}), **named})
 
-    def mean(
-        self, field: str = "regret", *, over: str | None = None, confidence: float = 0.95
-    ) -> Estimate:
-        """The mean over seeds, `[..., saves]`, with an interval that allows for skew at each save.
-
-        The mean of `regret` estimates the expected regret. A field with an entry for each expert
-        gains that axis before the saves. `over` names an axis of instances, such as `"env.key"`:
-        the mean and its interval are then over that axis's values, each averaged over its seeds.
-        """
-        return statistics.mean(samples_of(self, field, over), field, confidence)
-
-    def quantile(self, q: Any, field: str = "regret", *, confidence: float = 0.95) -> Estimate:
-        """The q-quantile over seeds; a list of levels adds a first axis.
-
-        The interval lies between two order statistics, and covers with at least the stated
-        probability for any distribution. An end is infinite if the seeds are too few.
-        """
-        return statistics.quantile(samples_of(self, field), q, field, confidence)
-
-    def differences(
-        self,
-        field: str = "regret",
-        *,
-        baseline: Any = None,
-        axis: str | None = None,
-        over: str | None = None,
-        confidence: float = 0.95,
-        correction: str | None = "bonferroni",
-    ) -> Estimate:
-        """Mean differences paired by seed, with intervals and p-values.
-
-        The first axis, `pair`, replaces `axis`. Its label "a - b" is negative where a has less.
-        A difference within rounding is never significant. Across horizons the cells are compared
-        save by save, and `save_at` is a's.
-
-        Args:
-            field: what to compare.
-            baseline: a label along `axis`, to subtract from each of the others; or a `Result` of
-                the same key and seeds, to subtract cell by cell. By default, all pairs. Only
-                `run` records its key, so that of `simulate` cannot be checked.
-            axis: `"learner"` by default, or else the first.
-            over: an axis of instances, as in `mean`; the differences are paired by instance too.
-            confidence: the probability that all intervals at one save hold together.
-            correction: `"bonferroni"` counts every pair in every cell. None corrects nothing.
-        """
-        return differences(
-            self,
-            field,
-            baseline=baseline,
-            axis=axis,
-            over=over,
-            confidence=confidence,
-            correction=correction,
-        )
-
-    def slope(
-        self,
-        field: str = "regret",
-        *,
-        against: str = "save_at",
-        log_x: bool = True,
-        log_y: bool = True,
-        over: str | None = None,
-        confidence: float = 0.95,
-    ) -> Estimate:
-        """The least-squares slope of the mean, by default on log-log axes: a growth exponent.
-
-        `against` is `"save_at"`, or a swept axis, along which the last save is used; `select` the
-        range first. The interval (the delta method, over seeds) is for Monte Carlo error, and does
-        not say that the curve is straight. A log slope of a mean that is not positive is refused.
-        """
-        return statistics.slope(
-            samples_of(self, field, over),
-            field,
-            against=against,
-            log_x=log_x,
-            log_y=log_y,
-            confidence=confidence,
-        )
-
-    def summary(
-        self, fields: Fields = None, *, over: str | None = None, confidence: float = 0.95
-    ) -> "pd.DataFrame":
-        """Means at the last save, with a row for each cell and field; by default every scalar."""
-        return summary.frame(self, fields, over, confidence)
-
     def to_pandas(self) -> "pd.DataFrame":
         """Every number: a row for each cell, seed and save, and a column for each field."""
         return frames.to_pandas(self)
@@ -167,68 +76,6 @@ class Result(LabelledArrays):
     def to_csv(self, path: PathLike | None = None) -> str:
         """`to_pandas()` as CSV. The text is returned, and also written to `path` if given."""
         return deliver(csv_table(self.to_pandas(), nan="NaN"), path)
-
-    def to_markdown(
-        self,
-        path: PathLike | None = None,
-        *,
-        fields: Fields = None,
-        rows: AxisNames = None,
-        columns: AxisNames = None,
-        over: str | None = None,
-        labels: Renaming = None,
-        best: str | None = "lowest",
-        confidence: float = 0.95,
-    ) -> str:
-        """The table of `to_latex`, in Markdown."""
-        table = summary.table(
-            self,
-            fields,
-            confidence,
-            rows=rows,
-            columns=columns,
-            over=over,
-            labels=labels,
-            best=best,
-        )
-        return deliver(table.markdown(), path)
-
-    def to_latex(
-        self,
-        path: PathLike | None = None,
-        *,
-        fields: Fields = None,
-        rows: AxisNames = None,
-        columns: AxisNames = None,
-        over: str | None = None,
-        labels: Renaming = None,
-        best: str | None = "lowest",
-        confidence: float = 0.95,
-    ) -> str:
-        """The means at the last save, as a booktabs `tabular`.
-
-        Args:
-            path: where to write the text, which is also returned.
-            fields: what to show; by default `regret` in a pivoted table, and else every scalar.
-            rows: pivot, with this axis or list of axes down the side.
-            columns: likewise across the top. Any other axis groups the rows.
-            over: an axis of instances, as in `mean`.
-            labels: what to call labels, axes and fields. Names are text unless they are `Math`.
-            best: a pivoted table sets in bold the `"lowest"` or `"highest"` mean among the
-                learners, and those not significantly worse in a paired test. None sets none.
-            confidence: of the intervals and the test.
-        """
-        table = summary.table(
-            self,
-            fields,
-            confidence,
-            rows=rows,
-            columns=columns,
-            over=over,
-            labels=labels,
-            best=best,
-        )
-        return deliver(table.latex(), path)
 
     def save(self, path: PathLike) -> None:
         """Write everything to exactly `path`, atomically, as npz. `jaxll.load` reads it."""
@@ -246,6 +93,3 @@ class Result(LabelledArrays):
         lines.append(f"  fields: {one_line(', '.join(arrays))}")
         shown = [name for name in self._scalars() if name in _HEADLINES]
         return "\n".join([*lines, self._table(shown, 0.95).plain(REPR_ROWS)])
-
-    def _table(self, fields: Fields, confidence: float, over: str | None = None) -> TextTable:
-        return summary.table(self, fields, confidence, over=over)

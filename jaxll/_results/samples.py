@@ -1,8 +1,8 @@
 """One metric of a result, laid out for statistics."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Integer
@@ -10,8 +10,8 @@ from jaxtyping import Bool, Float, Integer
 from jaxll._core.checks import is_traced
 from jaxll._results.arrays import BUILT_IN, LabelledArrays
 from jaxll._results.estimate import Estimate
-from jaxll._results.intervals import Mean, Numbers, mean_of, mean_over_instances
-from jaxll._results.labels import find_axis
+from jaxll._results.intervals import CrossedMean, Mean, crossed_mean, mean_of
+from jaxll._results.labels import Axes, find_axis
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -19,21 +19,28 @@ class Samples:
     """The cells are those of `axes`: the result's without `over`, and then the metric's own."""
 
     values: Float[np.ndarray, "*cells instances seeds saves"]
+    regret: Float[np.ndarray, "*cells instances seeds saves"]
+    """Of the same runs. Its size tells how much rounding they have gathered."""
     save_at: Integer[np.ndarray, "*cells saves"]
     is_exact: Bool[np.ndarray, "*cells 1"]
-    axes: dict[str, tuple[Any, ...]]
+    axes: Axes
     by_task: bool
     learner_ranks: Mapping[Any, int]
     over: str | None
     """The axis of the instances. Without one, there is one instance."""
 
-    def mean(self, values: Numbers | None = None, is_exact: Any = None) -> Mean:
-        """`[*cells, saves]`, of these values or of others from the same instances and seeds."""
-        values = self.values if values is None else values
+    def mean(self) -> Mean | CrossedMean:
+        """Average over instances and seeds, to `[*cells, saves]`."""
         if self.over is None:
-            is_exact = self.is_exact if is_exact is None else is_exact
-            return mean_of(values[..., 0, :, :], axis=-2, is_exact=is_exact)
-        return mean_over_instances(values)
+            return mean_of(self.values[..., 0, :, :], axis=-2, is_exact=self.is_exact)
+        return crossed_mean(self.values, is_exact=self.is_exact)
+
+    def estimate_mean(self, name: str, confidence: float) -> Estimate:
+        mean = self.mean()
+        below, above = mean.reach(confidence)
+        with np.errstate(invalid="ignore"):
+            ends = {"low": mean.value - below, "high": mean.value + above}
+        return self.estimate(name, confidence, value=mean.value, standard_error=mean.error, **ends)
 
     def estimate(self, name: str, confidence: float, **parts: Any) -> Estimate:
         """`parts` are the arrays, and whatever else differs from these samples."""
@@ -52,21 +59,26 @@ class Samples:
         }
         return Estimate(name=name, confidence=confidence, **shared | parts)
 
-    def at(self, axis: str, index: int) -> "Samples":
-        """Those of one label of an axis."""
-        where = (slice(None),) * list(self.axes).index(axis) + (index,)
+    def map(self, index: Callable[[np.ndarray], np.ndarray], axes: Axes | None = None) -> Self:
+        """Index all the arrays alike."""
         return dataclasses.replace(
             self,
-            values=self.values[where],
-            save_at=self.save_at[where],
-            is_exact=self.is_exact[where],
-            axes={name: labels for name, labels in self.axes.items() if name != axis},
+            values=index(self.values),
+            regret=index(self.regret),
+            save_at=index(self.save_at),
+            is_exact=index(self.is_exact),
+            axes=self.axes if axes is None else axes,
         )
 
+    def at(self, axis: str, position: int) -> Self:
+        """Keep one label of an axis, and drop the axis."""
+        where = (slice(None),) * list(self.axes).index(axis) + (position,)
+        others = {name: labels for name, labels in self.axes.items() if name != axis}
+        return self.map(lambda array: array[where], others)
+
     @property
-    def final(self) -> "Samples":
-        last: dict[str, Any] = {"values": self.values[..., -1:], "save_at": self.save_at[..., -1:]}
-        return dataclasses.replace(self, **last)
+    def final(self) -> Self:
+        return self.map(lambda array: array[..., -1:])
 
 
 def samples_of(result: LabelledArrays, field: str, over: str | None = None) -> Samples:
@@ -82,11 +94,20 @@ def samples_of(result: LabelledArrays, field: str, over: str | None = None) -> S
     # Counts and flags become floats.
     array = array.astype(np.result_type(array, np.float32), copy=False)
     values = np.moveaxis(array, (len(axes), len(axes) + 1), (-2, -1))
-    cells, spread_out = values.shape[:-2], (..., *[None] * len(inner), slice(None))
-    save_at = np.broadcast_to(result.save_at[spread_out], (*cells, values.shape[-1]))
-    is_exact = np.broadcast_to(result._is_exact(field)[..., None][spread_out], (*cells, 1))
+    cells = values.shape[:-2]
+
+    def for_each_entry(whole: np.ndarray, *tail: int) -> np.ndarray:
+        """Broadcast `[..., *tail]` along the metric's own axes."""
+        added = tuple(range(-len(inner) - len(tail), -len(tail)))
+        return np.broadcast_to(np.expand_dims(whole, added), (*cells, *tail))
+
+    save_at = for_each_entry(result.save_at, values.shape[-1])
+    is_exact = for_each_entry(result._is_exact(field)[..., None], 1)
+    regret = values
+    if result.regret is not None:
+        regret = for_each_entry(np.asarray(result.regret), *values.shape[-2:])
     if over is None:
-        values = values[..., None, :, :]
+        values, regret = values[..., None, :, :], regret[..., None, :, :]
     else:
         over = find_axis(over, axes)
         position = list(axes).index(over)
@@ -94,10 +115,11 @@ def samples_of(result: LabelledArrays, field: str, over: str | None = None) -> S
             raise ValueError(f"an interval over {over} needs at least two of its values")
         if np.ptp(save_at, axis=position).any():
             raise ValueError(f"the values of {over} differ in their save_at, so they have no mean")
-        values = np.moveaxis(values, position, -3)
+        values, regret = np.moveaxis(values, position, -3), np.moveaxis(regret, position, -3)
         save_at, is_exact = save_at.take(0, position), np.asarray(is_exact.all(position))
     return Samples(
         values=values,
+        regret=regret,
         save_at=save_at,
         is_exact=is_exact,
         axes=axes | inner,

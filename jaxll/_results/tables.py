@@ -1,9 +1,14 @@
 """Tables of estimates as plain text, Markdown and LaTeX."""
 
 import dataclasses
+import functools
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxll._archive.files import PathLike, atomic_file
 from jaxll._results.text import latex_text, markdown_text, one_line
@@ -16,23 +21,38 @@ def number_text(value: float) -> str:
     return f"{value:z.6g}".replace("nan", "NaN")
 
 
-def interval_text(value: float, low: float, high: float) -> str:
-    """`12.34 ± 0.56`, rounded to two digits of the interval; `12.3 [11.9, 13.4]` if lopsided."""
+def interval_text(value: float, low: float, high: float, *, brackets: bool = False) -> str:
+    """Write `12.34 ± 0.56`, rounded to two digits of the interval.
+
+    It is `12.3 [11.9, 13.4]` if it is lopsided, or with `brackets`.
+    """
     value, low, high = float(value), float(low), float(high)
     reaches = [reach for reach in (value - low, high - value) if math.isfinite(reach)]
-    if not math.isfinite(value) or low == high:
+    is_rounding = len(reaches) == 2 and max(reaches) < 1e-6 * abs(value)
+    if not math.isfinite(value) or low == high or is_rounding:
         return number_text(value)
     if not reaches:
-        return f"{number_text(value)} ± inf"
-    if max(reaches) < 1e-6 * abs(value) and len(reaches) == 2:  # float32 noise
-        return number_text(value)
+        return f"{number_text(value)} {'(-inf, inf)' if brackets else '± inf'}"
     unit = max(sum(reaches) / len(reaches) / 10, abs(value) * 1e-6) or 1
     decimals = max(0, -math.floor(math.log10(unit)))
     form = f"z.{decimals}f" if decimals <= 8 and abs(value) + max(reaches) < 1e15 else ".2e"
-    if len(reaches) == 2 and min(reaches) > 0.9 * max(reaches):
+    if not brackets and len(reaches) == 2 and min(reaches) > 0.9 * max(reaches):
         return f"{value:{form}} ± {max(reaches):{form}}"
     opening, closing = "[" if math.isfinite(low) else "(", "]" if math.isfinite(high) else ")"
     return f"{value:{form}} {opening}{low:{form}}, {high:{form}}{closing}"
+
+
+def interval_texts(value: ArrayLike, low: ArrayLike, high: ArrayLike) -> np.ndarray:
+    """Write a table's intervals in one style: if any needs brackets, all get them."""
+    texts = each(interval_text, value, low, high)
+    if any(text.endswith(("]", ")")) for text in texts.flat):
+        return each(functools.partial(interval_text, brackets=True), value, low, high)
+    return texts
+
+
+def each(write: Callable[..., str], *arrays: ArrayLike) -> np.ndarray:
+    texts = list(map(write, *map(np.ravel, arrays)))
+    return np.array(texts, dtype=object).reshape(np.shape(arrays[0]))
 
 
 class Bold(str):
@@ -93,13 +113,9 @@ class TextTable:
 
 
 def _math(number: str) -> str:
-    parts = []
-    for part in number.replace("±", r"\pm").replace(" [", r"\ [").split(" "):
-        mantissa, is_scientific, rest = part.partition("e")
-        exponent = rest.rstrip(",])\\")
-        tail = rest[len(exponent) :]
-        parts.append(rf"{mantissa} \times 10^{{{int(exponent)}}}{tail}" if is_scientific else part)
-    text = " ".join(parts).replace("inf", r"\infty").replace("NaN", r"\mathrm{NaN}")
+    text = re.sub(r"e([+-]\d+)", lambda power: rf" \times 10^{{{int(power[1])}}}", number)
+    text = re.sub(r" (?=[\[(])", r"\\ ", text).replace("±", r"\pm")
+    text = text.replace("inf", r"\infty").replace("NaN", r"\mathrm{NaN}")
     return rf"$\mathbf{{{text}}}$" if isinstance(number, Bold) else f"${text}$"
 
 

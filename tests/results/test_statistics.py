@@ -57,7 +57,9 @@ def follow_the_leader(rng, size, rounds=300):
         ("exponential", 10, 0.91, 0.95),
         ("exponential", 300, 0.95, 0.96),
         ("lognormal", 10, 0.84, 0.91),
+        ("lognormal", 30, 0.88, 0.94),
         ("leader", 10, 0.82, 0.93),
+        ("leader", 30, 0.89, 0.95),
         ("leader", 100, 0.93, 0.97),
     ],
 )
@@ -73,13 +75,34 @@ def test_mean_coverage(law, seeds, students, ours):
 
 
 def test_the_skewed_end_solves_halls_equation():
-    samples = np.random.default_rng(3).exponential(size=(25, 1))
-    limit, a = stats.t.ppf(0.975, 24), stats.skew(samples, bias=False) / 15
+    samples = np.random.default_rng(3).exponential(size=(60, 1))
+    limit, a = stats.t.ppf(0.975, 59), stats.skew(samples, bias=False) / (3 * np.sqrt(60))
     found, mirrored = from_regret(samples).mean(), from_regret(-samples).mean()
     score = (samples.mean() - found.high) / stats.sem(samples)
     assert score + a * score**2 + a**2 * score**3 / 3 + a / 2 == pytest.approx(-limit)
     assert found.low == pytest.approx(samples.mean() - limit * stats.sem(samples))
     np.testing.assert_allclose([mirrored.low, mirrored.high], [-found.high, -found.low])
+
+
+@pytest.mark.parametrize("seeds", [25, 40, 200])
+def test_one_outlier_at_most_doubles_a_side(seeds):
+    samples = noise(2, seeds, 200)
+    samples[0, 0] += np.geomspace(1, 1000, 200)
+    result = from_regret(samples, axes=(("learner", "ab"),))
+    for found in (result.mean().select(learner="a"), result.differences()):
+        students = stats.t.ppf(0.975, seeds - 1) * found.standard_error
+        assert ((found.high - found.value) / students).max() == pytest.approx(2)
+
+
+@pytest.mark.parametrize("over", [None, "key"])
+@pytest.mark.parametrize("confidence", [0.8, 0.99])
+def test_a_p_value_agrees_with_its_interval(over, confidence):
+    samples = np.random.default_rng(5).lognormal(0, 1.5, (2, 9, 30, 200))
+    samples[0] += np.linspace(-8, 8, 200)
+    result = from_regret(samples, axes=(("learner", "ab"), ("env.key", range(9))))
+    found = result.differences(over=over, confidence=confidence, correction=None)
+    assert 0.05 < covers(found, 0).mean() < 0.95
+    np.testing.assert_array_equal(found.p_value < 1 - confidence, ~covers(found, 0))
 
 
 @pytest.mark.parametrize("q", [0.5, 0.9])
@@ -185,6 +208,16 @@ def test_one_seed_and_zero_variance():
     assert "the seeds agree" in repr(constant)
 
 
+@pytest.mark.parametrize("seeds", [1, 3])
+def test_every_statistic_of_an_exact_metric_is_its_value(seeds):
+    rows = np.array([[1.0, 4], [3, 6]])[:, None].repeat(seeds, 1)
+    result = from_regret(rows, axes=(("learner", "ab"),), save_at=[1, 2], exact={"regret": True})
+    expected = [(result.mean(), [4, 6]), (result.quantile(0.99), [4, 6])]
+    expected += [(result.differences(), [-2]), (result.slope(), [2, 1])]
+    for found, value in expected:
+        np.testing.assert_allclose([found.final.low, found.final.high], [value, value])
+
+
 def test_only_a_run_without_draws_is_exact(tmp_path):
     cases = {"table": envs.Table(np.tile([0.0, 1.0], (6, 1))), "rare": envs.Bernoulli([0, 1e-6])}
     options = {"key": 0, "seeds": 4, "num_rounds": 6, "save_at": [6]}
@@ -206,6 +239,35 @@ def test_rounding_is_not_significant(unit):
     assert covers(found, 0).tolist() == [True, False]
 
 
+@pytest.mark.parametrize("is_random", [False, True])
+@pytest.mark.parametrize("field", ["loss", "cost"])
+@pytest.mark.parametrize("unit", [1e-9, 1, 1e9])
+def test_a_large_total_hides_no_difference_that_the_regret_shows(is_random, field, unit):
+    """The second learner is the first but for rounding, and the third is 0.3 worse."""
+    luck = is_random * np.array([1, 1, 1.01])[:, None, None] * noise(8, 1)
+    regret = np.array([10, 10.0002, 10.3])[:, None, None] + luck
+    arrays = {"regret": regret * unit, field: (regret + 60_000.002) * unit}
+    result = jaxll.Result._from_arrays(
+        {name: np.float32(array) for name, array in arrays.items()},
+        seeds=np.arange(8),
+        save_at=[100_000],
+        by_task=False,
+        axes=(("learner", "abc"),),
+        exact=dict.fromkeys(arrays, not is_random),
+    )
+    for name in arrays:
+        assert result.differences(name, baseline="a").final.p_value == pytest.approx(
+            [1, 0], abs=1e-9
+        )
+        assert result.to_markdown(fields=name, rows="learner").count("**") == 4
+
+
+def test_a_gap_is_no_rounding_if_some_seed_shows_more():
+    gaps = 1 + noise(64, 1)
+    result = from_regret(np.float32(30_000 + np.stack([gaps, 0 * gaps])), axes=(("learner", "ab"),))
+    assert result.differences().p_value < 1e-6
+
+
 def test_no_statistic_hides_a_nan():
     samples = noise(2, 40, 2) + 9
     samples[0, 5] = np.nan
@@ -217,11 +279,10 @@ def test_no_statistic_hides_a_nan():
     assert np.isnan(paired.p_value).all() and np.isnan(result.mean(over="learner").value).all()
 
 
-def test_intervals_over_instances():
-    instances = (10 * noise(2, 5, 1, 1) + 50) * np.arange(1, 4)
-    samples = instances + np.random.default_rng(1).normal(size=(2, 5, 6, 3))
-    result = from_regret(samples, axes=(("learner", "ab"), ("env.key", range(5))))
-    means = samples.mean(2)
+def test_intervals_over_instances_without_noise_are_students():
+    means = (10 * noise(2, 5, 1) + 50) * np.arange(1, 4)
+    axes = (("learner", "ab"), ("env.key", range(5)))
+    result = from_regret(means[:, :, None], axes=axes, exact={"regret": True})
     found = result.mean(over="key")
     assert found.axes == {"learner": ("a", "b")} and "5 values of env.key" in repr(found)
     expected = stats.ttest_1samp(means, 0, axis=1).confidence_interval()
@@ -233,13 +294,27 @@ def test_intervals_over_instances():
     assert slope.standard_error[0] == pytest.approx(stats.sem(slopes))
 
 
+@pytest.mark.parametrize("seeds", [1, 3])
+def test_instances_give_no_interval_if_random_seeds_show_no_luck(seeds):
+    samples = (noise(2, 20, 1, 2) + 9).repeat(seeds, 2)
+    result = from_regret(samples, axes=(("learner", "ab"), ("env.key", range(20))))
+    for found in (method(over="key") for method in (result.mean, result.differences, result.slope)):
+        assert (found.low == -np.inf).all() and (found.high == np.inf).all()
+        assert "no interval" in repr(found)
+    assert (result.differences(over="key").p_value == 1).all()
+
+
 @pytest.mark.parametrize(
     ("instances", "seeds", "own", "shared", "plain", "ours"),
     [
         (5, 20, 1, 0, 0.95, 0.95),
-        (5, 20, 0, 0, 0.95, 0.95),
+        (5, 20, 0, 0, 0.95, 0.98),
+        (3, 3, 1, 1, 0.92, 0.98),
         (20, 20, 1, 1, 0.84, 0.95),
-        (20, 5, 0, 1, 0.35, 0.94),
+        (20, 5, 0, 1, 0.35, 0.95),
+        (20, 2, 0, 1, 0.35, 0.95),
+        (20, 2, 1, 1, 0.54, 0.96),
+        (20, 2, 1, 0, 0.95, 0.99),
     ],
 )
 def test_coverage_over_instances_that_share_their_seeds(instances, seeds, own, shared, plain, ours):
@@ -250,6 +325,19 @@ def test_coverage_over_instances_that_share_their_seeds(instances, seeds, own, s
     found = from_regret(samples, axes=(("env.key", range(instances)),)).mean(over="key")
     students = stats.ttest_1samp(samples.mean(1), 0).pvalue > 0.05
     assert (students.mean(), covers(found, 0).mean()) == pytest.approx((plain, ours), abs=0.01)
+
+
+@pytest.mark.parametrize("seeds", [2, 4])
+def test_differences_and_slopes_cover_over_few_seeds(seeds):
+    draw, shape = np.random.default_rng(6).normal, (2, TRIALS // 4, 12, seeds, 2)
+    samples = draw(size=shape) + draw(size=(*shape[:2], 1, seeds, 2)) * 2 + [0, 3]
+    axes = (("learner", "ab"), ("trial", range(shape[1])), ("env.key", range(12)))
+    result = from_regret(samples, axes=axes)
+    paired = result.differences(over="key", correction=None)
+    slope = result.slope(over="key", log_x=False, log_y=False)
+    assert [covers(paired, 0).mean(), covers(slope, 3).mean()] == pytest.approx(
+        [0.95] * 2, abs=0.02
+    )
 
 
 def test_counts_and_flags_have_statistics():

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from jaxll import Math
+from jaxll import Math, Result
 from jaxll._results.tables import TextTable, interval_text
 from jaxll._results.text import csv_table, csv_text, latex_text, markdown_text
 from tests.results.examples import AWKWARD, from_regret, own_metrics, study
@@ -73,9 +73,31 @@ def test_tables_over_instances():
     result = race([[0, 40, 80], [1, 61, 71], [100, 141, 179]])
     table = result.to_markdown(rows="learner", over="tau")
     assert bold(table) == [[True], [True], [False]] and "3 values of env.tau" in table
-    frame, means = result.summary(over="tau"), result.regret[..., 0].mean(-1)
-    np.testing.assert_allclose(frame.standard_error, stats.sem(means, axis=1))
+    frame, runs = result.summary(over="tau"), result.regret[..., 0]
+    of_instances, of_seeds = stats.sem(runs.mean(2), axis=1), stats.sem(runs.mean(1), axis=1)
+    noise = runs - runs.mean(1, keepdims=True)
+    in_both = noise.var(2, ddof=1).sum(1) / (2 * 18)
+    np.testing.assert_allclose(frame.standard_error**2, of_instances**2 + of_seeds**2 - in_both)
     assert frame.num_instances.tolist() == [3] * 3
+
+
+def test_a_table_has_one_style_of_interval():
+    even = np.linspace(-1, 1, 30)[:, None]
+    regret = np.stack([even, np.exp(4 * even), 0 * even])
+    result = from_regret(regret, axes=(("learner", LEARNERS),))
+    two_fields = Result._from_arrays(
+        {"regret": even, "loss": regret[1]}, seeds=np.arange(30), save_at=[1], by_task=False
+    )
+    for shown in (result, result.mean(), result.differences(), two_fields):
+        table = cells(shown.to_markdown())
+        assert "±" not in str(table) and all(
+            "[" in str(row) or "(" in str(row) for row in table[1:]
+        )
+    assert r"$0\ (-\infty, \infty)$" in result.to_latex()
+    assert [row[1] for row in cells(result.select(learner=["a", "c"]).to_markdown())[1:]] == [
+        "0.00 ± 0.23",
+        "0 ± inf",
+    ]
 
 
 def test_a_metrics_own_axes_pivot_too():
