@@ -61,4 +61,4 @@ class Captions:
         )
 
 
-_NAMED = ("learner", "env", "pair", "expert", "representation")
+_NAMED = ("learner", "env", "pair", "expert", "representation", "part")

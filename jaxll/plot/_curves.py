@@ -113,19 +113,18 @@ def split(
     """
     field = "pseudo_regret" if pseudo else "regret"
     parts = {"total": field, "meta": f"meta_{field}", "within-task": f"within_{field}"}
-    estimates = {}
-    for caption, part in parts.items():
-        estimate = _over_time(result, part, confidence, over)
-        if (count := estimate.final.value.size) > 1:
-            raise ValueError(
-                f"split shows one learner, but there are {count} cells; "
-                f"select() one along {', '.join(estimate.axes)}"
-            )
-        estimate = dataclasses.replace(estimate, _learner_ranks={})
-        estimates[caption] = estimate.select({axis: one for axis, (one,) in estimate.axes.items()})
-    ax = regret(estimates, labels=labels, bounds=bounds, log_x=log_x, log_y=log_y, ax=ax)
-    ax.set_ylabel(_style.title(field, Captions(labels)))
-    return ax
+    estimates = [_over_time(result, part, confidence, over) for part in parts.values()]
+    total = estimates[0]
+    if (count := total.final.value.size) > 1:
+        raise ValueError(
+            f"split shows one learner, but there are {count} cells; "
+            f"select() one along {', '.join(total.axes)}"
+        )
+    arrays: dict[str, Any] = {
+        key: np.stack([one._arrays()[key].ravel() for one in estimates]) for key in total._arrays()
+    }
+    whole = dataclasses.replace(total, name=field, axes={"part": tuple(parts)}, **arrays)
+    return regret(whole, labels=labels, bounds=bounds, log_x=log_x, log_y=log_y, ax=ax)
 
 
 def _over_time(source: Source, field: str, confidence: float, over: str | None) -> Estimate:
@@ -170,7 +169,7 @@ def _draw(
         x, value, low, high = (
             a[cell] for a in (points, estimate.value, estimate.low, estimate.high)
         )
-        style = style_of(ax, series, markers=len(x) <= 12)
+        style = style_of(ax, series.subject, series.variant, markers=len(x) <= 12)
         ax.plot(x, value, label=_style.wrapped(series.caption) or None, **style)
         shade: dict[str, Any] = {"color": style["color"], "linewidth": 0}
         if edges is not None:

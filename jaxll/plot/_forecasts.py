@@ -7,12 +7,18 @@ import numpy as np
 from jaxll._core.checks import as_choice, as_count
 from jaxll._results.text import plot_text
 from jaxll.plot import _style
-from jaxll.plot._series import style_of
+from jaxll.plot._series import expert, style_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MAX_POINTS = 2000
+# In black and grey, which leaves the experts the colours that they have in `weights`.
+_MIXTURES: dict[str, dict[str, Any]] = {
+    "combined": {"color": "black", "linewidth": 2.0},
+    "uniform": {"color": _style.GREY, "linewidth": 1.0, "linestyle": _style.DASHES[1]},
+    "best convex": {"color": _style.GREY, "linewidth": 1.0, "linestyle": _style.DASHES[3]},
+}
 
 
 @runtime_checkable
@@ -62,17 +68,15 @@ def cumulative_loss(
     own = np.where(np.isnan(losses["combined"]), 0, losses["combined"])  # rows with no target
     totals = {name: np.where(np.isnan(row), own, row).cumsum() for name, row in losses.items()}
     level = 0 if baseline is None else totals[as_choice("baseline", baseline, totals)]
-    experts = sorted([*totals][-len(combination.names) :], key=lambda n: totals[n][-1])
+    experts = [*totals][-len(combination.names) :]
     rows = np.linspace(0, len(own) - 1, min(len(own), _MAX_POINTS)).round().astype(int)
     ax = _style.axes_or_new(ax)
     x = time_axis(ax, combination)
-    for name in ("combined", "uniform", "best convex", *experts[:top]):
-        ax.plot(
-            x[rows],
-            (totals[name] - level)[rows],
-            label=plot_text(name),
-            **style_of(ax, markers=False),
-        )
+    for name in (*_MIXTURES, *sorted(experts, key=lambda name: totals[name][-1])[:top]):
+        if (style := _MIXTURES.get(name)) is None:
+            position = experts.index(name)
+            style = style_of(ax, expert(combination.names[position], position), markers=False)
+        ax.plot(x[rows], (totals[name] - level)[rows], label=plot_text(name), **style)
     ax.set_ylabel("cumulative loss" + ("" if baseline is None else plot_text(f" less {baseline}")))
     ax.yaxis.set_major_formatter("{x:.4g}")  # a common factor would sit under the legend
     _style.add_legend(ax, above=True)

@@ -77,7 +77,8 @@ def _draw_sweep(
     lines, gaps = list(series_of(estimate, captions, without=name)), []
     for number, series in enumerate(lines):
         value, low, high = (array[series.cell] for array in arrays)
-        x, style = points[order], style_of(ax, series, markers=len(points) <= 30 or not is_numeric)
+        x, has_markers = points[order], len(points) <= 30 or not is_numeric
+        style = style_of(ax, series.subject, series.variant, markers=has_markers)
         if not is_numeric:  # side by side, so that no marker hides another
             x, style["linestyle"] = x + 0.5 * (number - (len(lines) - 1) / 2) / len(lines), "none"
         ax.plot(x, value, label=_style.wrapped(series.caption) or None, **style)

@@ -2,8 +2,8 @@
 
 import itertools
 import weakref
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Hashable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -15,66 +15,89 @@ from jaxll.plot._style import COLOURS, DASHES, MARKERS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _SERIES = "jaxll-series"
 _NOTE = "jaxll-note"
 _MOST_NAMED = 3
 
-_slots: "weakref.WeakKeyDictionary[Any, dict[Any, int]]" = weakref.WeakKeyDictionary()
-"""For each figure, the place in the palette that each learner has taken."""
+_slots: "weakref.WeakKeyDictionary[Figure, dict[tuple[str, Hashable], int]]"
+_slots = weakref.WeakKeyDictionary()
+"""For each figure, the place in the palette of each (kind, name) that it has drawn."""
+
+
+class Subject(NamedTuple):
+    """What a line shows. That decides its colour, in every panel of a figure."""
+
+    kind: Literal["learner", "expert", "cell"]
+    """Each kind has the whole palette, so one panel's experts take no colour from the learners."""
+    name: Hashable
+    rank: int = 0
+    """Its place in the palette, if that is free."""
 
 
 class Series(NamedTuple):
     cell: tuple[int, ...]
     caption: str
-    learner: Any = None
-    """Its name, if that decides the colour."""
-    rank: int = 0
-    """The learner's position in its study."""
-    variant: int | None = None
-    """Which of that learner's lines this is, if it has several."""
+    subject: Subject | None
+    variant: int | None
+    """Which of a learner's lines this is, if it has several."""
 
 
 def series_of(
-    estimate: Estimate, captions: Captions, *, name: Any = None, without: str | None = None
+    estimate: Estimate, captions: Captions, *, name: Hashable = None, without: str | None = None
 ) -> Iterator[Series]:
-    """One for each cell of the axes other than `without`. `name` is the whole estimate's."""
+    """Yield one for each cell of the axes other than `without`. `name` is the whole estimate's."""
     axes = {axis: labels for axis, labels in estimate.axes.items() if axis != without}
     ranks = estimate._learner_ranks
     others = [len(labels) for axis, labels in axes.items() if axis != "learner"]
     variants = list(np.ndindex(*others))
     for index in np.ndindex(*map(len, axes.values())):
         place = dict(zip(axes, index, strict=True))
-        labels = [(axis, axes[axis][at]) for axis, at in place.items()]
+        labels = {axis: axes[axis][at] for axis, at in place.items()}
         caption = joined(
-            ", ", ("" if name is None else captions.label(name), captions.cell(labels))
+            ", ", ("" if name is None else captions.label(name), captions.cell(labels.items()))
         )
-        learner, rank = name, 0
+        subject, variant = None, None
         if "learner" in axes:
-            learner = axes["learner"][place.pop("learner")]
-            rank = ranks.get(learner, 0)
-        elif len(ranks) == 1 and len(variants) == 1:
+            subject = Subject("learner", labels["learner"], ranks.get(labels["learner"], 0))
+            del place["learner"]
+            variant = variants.index(tuple(place.values())) if len(variants) > 1 else None
+        elif name is None and list(axes) in (["expert"], ["representation"]):
+            subject = expert(str(*labels.values()), index[0])
+        elif len(variants) > 1 or (axes and len(ranks) != 1):
+            subject = Subject("cell", (name, *labels.items()))
+        elif len(ranks) == 1:  # the learner was selected
             ((selected, rank),) = ranks.items()
-            learner = selected if name is None else name
-        elif len(variants) > 1:
-            learner = None
-        variant = variants.index(tuple(place.values())) if len(variants) > 1 else None
-        yield Series(index, caption, learner, rank, variant)
+            subject = Subject("learner", selected if name is None else name, rank)
+        elif name is not None:
+            subject = Subject("learner", name)
+        yield Series(index, caption, subject, variant)
 
 
-def style_of(ax: "Axes", series: Series | None = None, *, markers: bool) -> dict[str, Any]:
-    """A learner keeps its colour across a figure; no two lines of a panel look the same."""
+def expert(name: str, position: int) -> Subject:
+    """One past the palette takes any free colour, as a figure shows few of many experts."""
+    return Subject("expert", name, position if position < len(COLOURS) else 0)
+
+
+def style_of(
+    ax: "Axes", subject: Subject | None, variant: int | None = None, *, markers: bool
+) -> dict[str, Any]:
+    """Give a subject one colour across its figure, and no two lines of a panel the same look."""
     gids = (str(line.get_gid()).split(":") for line in ax.lines)
     drawn = [(int(gid[1]), int(gid[2])) for gid in gids if gid[0] == _SERIES]
-    slot = pattern = len(drawn)
-    if series is not None and series.learner is not None:
+    slot = len(drawn)
+    if subject is not None:
         slots = _slots.setdefault(ax.figure.figure, {})
-        free = (n for n in itertools.count(series.rank) if n not in slots.values())
-        slot = slots.setdefault(series.learner, next(free))
-        pattern = slot if series.variant is None else series.variant
+        used = {other for (kind, _), other in slots.items() if kind == subject.kind}
+        used |= {colour for colour, _ in drawn}
+        free = (n for n in itertools.count(subject.rank) if n not in used)
+        slot = slots.setdefault((subject.kind, subject.name), next(free))
     colour = slot % len(COLOURS)
     taken = [other for same, other in drawn if same == colour]
-    pattern = next(n for n in itertools.count(pattern) if n not in taken)
+    pattern = next(
+        n for n in itertools.count(slot if variant is None else variant) if n not in taken
+    )
     style = {
         "color": COLOURS[colour],
         "linestyle": DASHES[pattern % len(DASHES)],

@@ -11,7 +11,7 @@ from jaxll._results.result import Result
 from jaxll._results.text import plot_text
 from jaxll.plot import _style
 from jaxll.plot._forecasts import Combined, time_axis
-from jaxll.plot._series import gap_in, note_gaps, style_of
+from jaxll.plot._series import expert, gap_in, note_gaps, style_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -101,9 +101,9 @@ def _draw_rows(
 
 def _draw_lines(ax: "Axes", x: np.ndarray, values: np.ndarray, captions: Any, top: int) -> None:
     ranking = np.argsort(-np.abs(values).mean(0), kind="stable")
-    for expert in np.sort(ranking[:top]):
-        style = style_of(ax, markers=len(x) <= 12)
-        ax.plot(x, values[:, expert], label=_style.wrapped(captions[expert]), **style)
+    for column in np.sort(ranking[:top]):
+        style = style_of(ax, expert(captions[column], column), markers=len(x) <= 12)
+        ax.plot(x, values[:, column], label=_style.wrapped(captions[column]), **style)
     if len(rest := ranking[top:]):
         total = values[:, rest].sum(1)
         ax.plot(x, total, color="#999999", linewidth=0.8, label=f"other {len(rest)}")

@@ -1,9 +1,11 @@
 import matplotlib as mpl
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 
+import jaxll
 from jaxll import Math, Replay, plot
 from tests.results.examples import AWKWARD, from_regret, own_metrics, study
 
@@ -175,6 +177,46 @@ def test_a_learner_keeps_its_colour():
     plot.sweep(result, ax=left)
     plot.sweep(grid("new", "a").select(gap=0.1), ax=right)
     assert colours(right)["a"] == usual["a"] and colours(right)["new"] not in usual.values()
+
+
+def test_panels_of_other_things_take_no_colour_from_the_learners():
+    result, panels = study().select(gap=0.1), Figure().subplots(1, 4)
+    plot.split(one_learner(), ax=panels[0])
+    plot.weights(one_learner(), ax=panels[1])
+    plot.regret(study().select(learner="$x$"), ax=panels[2])
+    assert colours(plot.regret(result, ax=panels[3])) == colours(plot.regret(result))
+
+
+def test_a_swept_value_keeps_its_colour_across_panels():
+    result = from_regret(np.ones((3, 1, 2)), axes=(("learner.rate", (1, 2, 4)),))
+    panels = Figure().subplots(1, 3)
+    for ax, rates in zip(panels, ([1, 2, 4], [2, 4], [4]), strict=True):
+        assert (
+            colours(plot.regret(result.select(rate=rates), ax=ax)).items()
+            <= colours(panels[0]).items()
+        )
+    assert len(set(colours(panels[0]).values())) == 3
+
+
+@pytest.mark.parametrize("count", [4, 40])
+def test_an_expert_keeps_its_colour_across_panels(count):
+    panels = Figure().subplots(1, 2)
+    for ax, heavy in zip(panels, ([0, 1, -1], [1, -2, -1]), strict=True):
+        weights = np.zeros((5, count))
+        weights[:, heavy] = 1 / 3
+        plot.weights(Replay(weights=weights, regret=np.zeros(5)), top=3, ax=ax)
+    both = {*colours(panels[0]).items(), *colours(panels[1]).items()}
+    assert len(both) == len({colour for _, colour in both}) == 5  # four experts, and the others
+
+
+def test_an_expert_has_one_colour_in_every_kind_of_figure():
+    result = one_learner()
+    assert colours(plot.regret(result, "meta_weights")) == colours(plot.weights(result))
+    frame = pd.DataFrame({"y": [2.0, 2.5, 2], "far": [9.0, 9, 9], "near": [2.5, 3.0, 2]})
+    combined = jaxll.data.combine(
+        jaxll.learners.MLPoly(), jaxll.data.read_forecasts(frame, target="y")
+    )
+    assert colours(plot.weights(combined)).items() < colours(plot.cumulative_loss(combined)).items()
 
 
 @pytest.mark.parametrize("draw", [plot.heatmap, plot.differences])
