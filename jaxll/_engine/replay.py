@@ -98,7 +98,9 @@ def replay(
     if isinstance(losses, _ReadLosses):
         losses = losses.to_env()
     if not isinstance(losses, Environment):
-        env: Environment = Table(losses, loss_range=loss_range, **options)
+        columns = [*getattr(losses, "columns", ())]
+        names = columns if columns and all(isinstance(name, str) for name in columns) else None
+        env: Environment = Table(losses, loss_range=loss_range, names=names, **options)
     elif any(value is not None for value in options.values()) or tuple(loss_range) != (0, 1):
         raise ValueError("an environment has its own awake, loss_range, hints and task_lengths")
     else:

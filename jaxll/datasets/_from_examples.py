@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from jaxll._core.checks import check_within
+from jaxll._core.labelled import check_aligned
 from jaxll.datasets._stumps import predict_all, stumps
 from jaxll.envs import Resampled
-from jaxll.envs._tasks.labels import number_tasks
+from jaxll.envs._tasks.labels import number_tasks, plain_scalar
 
 
 def from_examples(
@@ -52,6 +53,8 @@ def from_examples(
 
     if not isinstance(representations, Mapping) or not representations:
         raise ValueError("representations must be a dict that names at least one transformer")
+    check_aligned({"X": X, "y": y, "task": task})
+    order = None if order is None else [*map(plain_scalar, order)]
     count = np.shape(X)[0]
     labels = np.asarray(y)
     if labels.shape != (count,):
@@ -60,10 +63,10 @@ def from_examples(
         raise ValueError(f"y[{pd.isna(labels).argmax()}] is missing")
     codes, tasks = number_tasks(task, count)
     rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
-    sequence = np.arange(len(tasks)) if order is None else pd.Index(tasks).get_indexer(list(order))
+    sequence = np.arange(len(tasks)) if order is None else pd.Index(tasks).get_indexer(order)
     if order is not None and (sequence < 0).any():
         unknown = int(sequence.argmin())
-        raise ValueError(f"order[{unknown}] is {list(order)[unknown]!r}, which is not in task")
+        raise ValueError(f"order[{unknown}] is {order[unknown]!r}, which is not in task")
 
     predictions = predict_all(X, representations, hypotheses or stumps)
     if loss is None:

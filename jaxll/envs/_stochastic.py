@@ -23,6 +23,7 @@ from jaxll._core.checks import (
     nan_unless,
 )
 from jaxll._core.environment import Environment
+from jaxll._core.labelled import check_aligned
 from jaxll._core.law import Law, Noise, has_noise
 from jaxll._core.records import Outcome, Round
 from jaxll._core.spaces import Space, space_of
@@ -89,6 +90,7 @@ class Stochastic(Environment):
         names: Sequence[str] | None = None,
     ) -> None:
         self.means = check_within("means", as_array("means", means, shapes=MEAN_SHAPES), (0, 1))
+        check_aligned({"means": means, "width": width}, axes=[-1, -2])
         self.noise = _as_noise(noise, self.means.shape)
         self.width = _as_width(width, self.means, has_noise(self.noise, *_HAVE_WIDTH))
         self.concentration = as_number("concentration", concentration, positive=True)

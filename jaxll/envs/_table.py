@@ -20,6 +20,7 @@ from jaxll._core.checks import (
     nan_unless,
 )
 from jaxll._core.environment import Environment
+from jaxll._core.labelled import check_aligned, check_forwards
 from jaxll._core.law import Law
 from jaxll._core.records import Outcome, Round
 from jaxll._core.spaces import Space, space_of
@@ -71,6 +72,8 @@ class Table(Environment):
         names: Sequence[str] | None = None,
     ) -> None:
         table = as_array("losses", losses, shapes={2: "[T, M]", 4: "[K, n, G, H]"})
+        check_aligned({"losses": losses, "awake": awake, "hints": hints}, axes=range(table.ndim))
+        check_forwards("losses", losses)
         given_range, lengths = as_given_range(loss_range), _as_lengths(task_lengths, table.shape)
         self.num_rounds = table.shape[table.ndim // 2 - 1]
         played: Numbers | None = None

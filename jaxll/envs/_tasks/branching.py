@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from jaxll._core.checks import Numbers, as_array, as_integers, is_traced, nan_unless
 from jaxll._core.environment import Environment, as_environment
+from jaxll._core.labelled import check_aligned
 from jaxll._core.records import Outcome, Round
 from jaxll._core.spaces import JointSimplex
 from jaxll.envs._wrappers import Wrapper
@@ -59,6 +60,10 @@ class Branching(Wrapper):
             raise ValueError(f"env must be over experts or representations, not over {env.space}")
         if representation_births is not None and not isinstance(env.space, JointSimplex):
             raise ValueError("representation_births needs an env with representations")
+        check_aligned({"parents": parents, "births": births}, axes=[-1])
+        check_aligned(
+            {"parents": representation_parents, "births": representation_births}, axes=[-1]
+        )
         shape = env.space.loss_shape
         self.parents, self.births = _as_tree("", parents, births, shape[-1])
         self.representation_parents, self.representation_births = _as_tree(

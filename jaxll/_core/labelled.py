@@ -1,0 +1,141 @@
+"""Arguments that carry labels, as pandas and xarray objects do, which NumPy would drop."""
+
+import dataclasses
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Self
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Labels = tuple[tuple[str, ...], ...]
+"""Along each axis."""
+_EXPERTS = "experts"
+
+
+def indexes_of(value: object) -> list["pd.Index"]:
+    """Return the labels along each axis; none for an array or a list."""
+    if hasattr(value, "iloc"):
+        return value.axes  # type: ignore[attr-defined]
+    return [*map(value.get_index, value.dims)] if hasattr(value, "coords") else []  # type: ignore[attr-defined]
+
+
+def check_aligned(arguments: Mapping[str, object], *, axes: Iterable[int] = (0,)) -> None:
+    """Refuse arguments that are paired by position along these `axes`, if labels disagree.
+
+    Axis 0 holds rows, and -1 experts. Nothing is reordered, since after a `reset_index` the
+    positions are right and the labels wrong.
+    """
+    for axis in axes:
+        indexes = {name: indexes_of(value) for name, value in arguments.items()}
+        labelled = [
+            (name, own[axis]) for name, own in indexes.items() if -len(own) <= axis < len(own)
+        ]
+        for (first, one), (second, other) in itertools.combinations(labelled, 2):
+            if len(one) == len(other) and _disagree(one, other, may_lag=axis == 0):
+                place = next(n for n in range(len(one)) if str(one[n]) != str(other[n]))
+                raise ValueError(
+                    f"{first} and {second} have their {'columns' if axis > 0 else 'index'} in "
+                    f"different orders: {one[place]} stands beside {other[place]}; align them, or "
+                    "pass NumPy arrays to pair them by position"
+                )
+
+
+def _disagree(one: "pd.Index", other: "pd.Index", *, may_lag: bool) -> bool:
+    if one.equals(other):
+        return False
+    if not (one.is_unique and other.is_unique):
+        return Counter(one) == Counter(other)
+    places = other.get_indexer(one)
+    shared = np.flatnonzero(places >= 0)
+    moves = places[shared] - shared
+    if not may_lag:
+        return bool(moves.any())
+    # Rows keep their pairing on purpose under a lag, or where only one side was renumbered.
+    is_renumbered = any(np.array_equal(index, np.arange(len(index))) for index in (one, other))
+    return bool((np.diff(places[shared]) < 0).any() if is_renumbered else np.diff(moves).any())
+
+
+def check_forwards(name: str, value: object) -> None:
+    """Refuse a table whose index says that its rows run from the newest to the oldest."""
+    for index in indexes_of(value)[:1]:
+        is_time = index.inferred_type in ("datetime64", "datetime", "date", "period")
+        if is_time and index.is_monotonic_decreasing and index[0] != index[-1]:
+            raise ValueError(
+                f"the index of {name} runs backwards in time, from {index[0]} to {index[-1]}; "
+                "call sort_index(), or pass a NumPy array to play the rows as they stand"
+            )
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Names:
+    """The labels that came first, for the experts and for each piece of side information."""
+
+    known: tuple[tuple[str, Labels], ...] = ()
+
+    @property
+    def experts(self) -> Labels | None:
+        return dict(self.known).get(_EXPERTS)
+
+    def by_expert(
+        self, name: str, value: ArrayLike, shape: tuple[int, ...]
+    ) -> tuple[Self, ArrayLike]:
+        """Put `value` in the experts' order. The first value that has labels sets that order."""
+        if not (axes := _labels(value)) or (not self.experts and np.shape(value) != shape):
+            return self, value
+        for labels, wanted in zip(axes, self.experts or axes, strict=False):
+            for label in (label for label, count in Counter(labels).items() if count > 1):
+                raise ValueError(f"{name} has the label {label!r} more than once")
+            if odd := sorted({*labels} ^ {*wanted}):
+                problem = "lacks" if odd[0] in wanted else "has the unknown label"
+                raise ValueError(
+                    f"{name} {problem} {odd[0]!r}; labels are matched to those that came first, "
+                    "so give the same ones, or an array to match by position"
+                )
+        return self.by_feature(_EXPERTS, value)
+
+    def by_feature(self, name: str, value: ArrayLike) -> tuple[Self, ArrayLike]:
+        """Likewise for side information. Labels that change, as dates do, go by position."""
+        if isinstance(value, Mapping):
+            names, parts = self, {}
+            for key, part in value.items():
+                names, parts[key] = names.by_feature(f"{name}[{key!r}]", part)
+            return names, parts if any(parts[key] is not value[key] for key in parts) else value
+        if not (axes := _labels(value)):
+            return self, value
+        known, array = dict(self.known), np.asarray(value)
+        for axis, (labels, wanted) in enumerate(
+            zip(axes, known.setdefault(name, axes), strict=False)
+        ):
+            places = {label: place for place, label in enumerate(labels)}
+            if len(places) == len(labels) == len(wanted) and places.keys() == {*wanted}:
+                array = array.take([places[label] for label in wanted], axis)
+        return type(self)(tuple(known.items())), array
+
+    def match(
+        self, given: Mapping[str, ArrayLike | None], shape: tuple[int, ...]
+    ) -> tuple[Self, dict[str, ArrayLike]]:
+        """Order each argument of a round whose losses have this `shape`, and drop those of None."""
+        names, ordered = self, {}
+        for name, value in given.items():
+            if value is None:
+                continue
+            if isinstance(value, np.ndarray):
+                ordered[name] = value
+            elif name in ("loss", "awake", "hint") or (
+                name == "shown" and np.shape(value) == shape
+            ):
+                names, ordered[name] = names.by_expert(name, value, shape)
+            else:
+                names, ordered[name] = names.by_feature(name, value)
+        return names, ordered
+
+
+def _labels(value: object) -> Labels:
+    return tuple(tuple(map(str, index)) for index in indexes_of(value))
