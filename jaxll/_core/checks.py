@@ -176,10 +176,10 @@ def as_prior(prior: Any, name: str = "prior") -> Any:
     return prior
 
 
-def as_pair(author: Any, method: str, form: str, returned: Any) -> tuple[Any, Any]:
+def as_pair(method: str, form: str, returned: Any) -> tuple[Any, Any]:
     """What a user's method returned. An array of two entries would unpack too."""
     if not isinstance(returned, tuple) or len(returned) != 2:
-        raise ValueError(f"{type(author).__name__}.{method} must return {form}")
+        raise ValueError(f"{method} must return {form}")
     return returned
 
 

@@ -17,7 +17,7 @@ State = TypeVar("State")
 
 def draw(space: Space, play: Play, sampler: Round) -> Bool[Array, "*loss"]:
     """Booleans that mark one entry drawn from a play; the same entry for the same round."""
-    uniform = sampler.again().uniform()
+    uniform = sampler._restarted().uniform()
     return sample(space.probabilities(play).ravel(), uniform).reshape(space.loss_shape)
 
 

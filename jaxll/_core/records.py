@@ -4,6 +4,7 @@ All are keyword-only and grow only by fields with defaults, so signatures never 
 """
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, Self
 
 import equinox as eqx
@@ -13,9 +14,10 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxll._core.checks import Range
 from jaxll._core.spaces import Ball, JointSimplex, Play, Score, Simplex, Space, score_weights
-from jaxll._core.streams import BATCH, Stream, bernoulli_threshold, bit_at
+from jaxll._core.streams import BATCH, DRAW, Stream, bernoulli_threshold, bit_at
 
-_LATER_CALLS = 1  # the family of streams for draws after the first; `fork` has family 0
+# The families of streams for draws after the first, and for a `step` apart; `fork` has family 0.
+_LATER_CALLS, _APART = 1, 2
 
 
 class _Record(eqx.Module):
@@ -97,6 +99,8 @@ class Round(_Record):
     # `_place // BATCH`, in a form that the engine can see to be constant for many rounds.
     _batch: Array | None = None
     _calls: _Calls = eqx.field(default_factory=_Calls, repr=False)
+    # For a `step` whose key or forks would give it the draws of `reveal`.
+    _is_apart: bool = eqx.field(static=True, default=False, repr=False)
 
     @classmethod
     def from_key(cls, key: PRNGKeyArray) -> "Round":
@@ -115,30 +119,36 @@ class Round(_Record):
     def _draws(self) -> Stream:
         if self._stream is None:
             raise ValueError("only rounds made by the engine carry random numbers")
-        return self._stream
+        return self._stream.fold(0, family=_APART) if self._is_apart else self._stream
 
     @property
     def _place(self) -> Array:
         return self.index if self._skipped is None else self.index + self._skipped
 
-    def _fresh_draws(self) -> Stream:
+    def _draw(self, method: Callable[..., Array], place: Array, argument: object) -> Array:
         earlier, self._calls.count = self._calls.count, self._calls.count + 1
-        return self._draws.fold(earlier, family=_LATER_CALLS) if earlier else self._draws
+        stream = self._draws.fold(earlier, family=_LATER_CALLS) if earlier else self._draws
+        with jax.named_scope(DRAW):
+            return method(stream, place, argument)
+
+    def _restarted(self) -> "Round":
+        return self.replace(_calls=_Calls())
 
     @property
     def key(self) -> PRNGKeyArray:
         """A JAX key for this seed, task and round. Learner and environment get different ones.
 
-        `play` and `update` see the same key, as do `reveal` and `step`; `fork` gives others.
+        It is the same each time that it is read, so split it for a second draw. `update` sees the
+        key of `play`. `step` never meets the draws of `reveal`, except through `again`.
         """
         return self._draws.key(self._place)
 
     def uniform(self, shape: tuple[int, ...] = ()) -> Array:
         """Draws on [0, 1), faster than `jax.random` on a CPU. Each call draws afresh.
 
-        `update` meets the draws of `play` again in the same order, as `step` does `reveal`'s.
+        `step` goes on from the draws of `reveal`. `update` meets those of `play` again, in order.
         """
-        return self._fresh_draws().uniform(self._place, shape)
+        return self._draw(Stream.uniform, self._place, tuple(shape))
 
     def bernoulli(self, mean: Array, *, steady: bool = False) -> Array:
         """Draws of 0 or 1 with these means, each honoured to 2^-24.
@@ -147,18 +157,19 @@ class Round(_Record):
         draws 32 rounds at a time, and two draws of one round have a covariance of at most 2^-26.
         """
         if not steady:
-            return self._fresh_draws().bernoulli(self._place, mean)
+            return self._draw(Stream.bernoulli, self._place, mean)
         batch = self._place // BATCH if self._batch is None else self._batch
-        packed = self._fresh_draws().packed_bernoulli(batch, bernoulli_threshold(mean))
+        packed = self._draw(Stream.packed_bernoulli, batch, bernoulli_threshold(mean))
         return bit_at(packed, self._place & (BATCH - 1))
 
     def integer(self, count: Any) -> Array:
         """One integer drawn uniformly from 0 to `count - 1`."""
-        return self._fresh_draws().integer(self._place, count)
+        return self._draw(Stream.integer, self._place, count)
 
     def again(self) -> "Round":
-        """The same round, whose draws start over from the first."""
-        return self.replace(_calls=_Calls())
+        """The same round, whose draws start over from the first: in `step`, from `reveal`'s."""
+        stream = None if self._stream is None else self._stream.marked()
+        return self.replace(_stream=stream, _is_apart=False)
 
     def fork(self, label: Any) -> "Round":
         """The same round with independent random numbers, different for each integer label."""

@@ -4,6 +4,7 @@ The cipher is JAX's own, Threefry-2x32 with 20 rounds. It is written out here be
 it to a loop on the CPU, which XLA cannot fuse with the code around it.
 """
 
+import functools
 import math
 import numbers
 from collections.abc import Iterable
@@ -23,6 +24,9 @@ MEAN_BITS = 24
 
 BATCH = 32
 """Rounds whose Bernoulli draws are made at once, as the bits of a word."""
+
+DRAW, AGAIN = "jaxll_draw", "jaxll_again"
+"""The names of the scopes that show a round's draws, and a wish to repeat them, in a trace."""
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _PARITY = 0x1BD11BDA
@@ -122,14 +126,21 @@ class Stream(eqx.Module):
             label = as_count("label", label, minimum=0, maximum=_LARGEST_WORD)
         return Stream(*self.words(_FOLD - family, label))
 
+    def marked(self) -> "Stream":
+        """The same stream, through an operation that changes nothing but shows in a trace."""
+        with jax.named_scope(AGAIN):
+            return Stream(lax.bitwise_or(self.high, np.uint32(0)), self.low)
+
     def key(self, index: Any) -> PRNGKeyArray:
         return jax.random.wrap_key_data(jnp.stack(self.words(index, _KEY)), impl=_IMPL)
 
+    @functools.partial(jax.jit, static_argnums=2)
     def uniform(self, index: Any, shape: tuple[int, ...]) -> Array:
         """Multiples of 2^-24 in [0, 1), the same in float32 and float64."""
         word, _ = self.words(index, _cells(shape))
         return (word >> (32 - MEAN_BITS)).astype(jnp.int32).astype(float) * 2.0**-MEAN_BITS
 
+    @jax.jit
     def integer(self, index: Any, count: Any) -> Array:
         """One integer in [0, count), uniform to within 2^-64: the top of a 96-bit product."""
         (upper, lower), count = self.words(index, 0), _word(count)
@@ -137,6 +148,7 @@ class Stream(eqx.Module):
         carry = middle + lax.mulhi(lower, count) < middle
         return (lax.mulhi(upper, count) + carry.astype(jnp.uint32)).astype(jnp.int32)
 
+    @jax.jit
     def bernoulli(self, index: Any, mean: Array) -> Array:
         """Independent 0/1 draws, two from each call of the cipher."""
         half = (mean.size + 1) // 2

@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
-from jaxll._core.checks import as_pair
+from jaxll._core.answers import as_outcome, as_revealed
+from jaxll._core.blame import author
 from jaxll._core.environment import Environment
 from jaxll._core.learner import Learner
 from jaxll._core.leaves import thaw
 from jaxll._core.metric import Step
-from jaxll._core.records import Outcome, Round
+from jaxll._core.records import Round
 from jaxll._core.streams import Stream
 from jaxll._core.sums import settle
 from jaxll._game.faults import (
@@ -31,7 +32,7 @@ from jaxll._game.loops import Index
 from jaxll._game.memory import Footprint, size_in_bytes
 from jaxll._game.plan import Plan, problem_of
 from jaxll._game.player import ENV, ENV_INIT, TASK_START, Player
-from jaxll._game.recording import Recorder, States, Values
+from jaxll._game.recording import Recorder, States, Values, blaming, vet_metric
 from jaxll._game.shapes import check_kept, fit
 from jaxll.learners._lifelong.fitting import fit_to_space
 from jaxll.metrics._standard import Entry, Recordable, standard_metrics
@@ -115,8 +116,8 @@ class Game:
         learner, env, _ = self._rehearsal
         own = self.player.init() if self.earlier is None else self.earlier.learner
         start = self._init_env()
-        if not self.env.independent_tasks and self.plan.has_tasks:
-            check_kept(f"{type(self.env).__name__}'s state", start, env, is_loose=True)
+        if not self.plan.independent_tasks and self.plan.has_tasks:
+            check_kept(f"{author(self.env, Environment)}'s state", start, env, is_loose=True)
             start = fit(start, env)
         metrics = self.recorder.init(self.player.problem, self._rehearsal[2])
         return Progress(fit(own, learner), start, metrics, Fault.none())
@@ -136,11 +137,11 @@ class Game:
 
     def end_task(self, before: Progress, after: Progress, task: Task) -> Progress:
         learner = self.player.end_task(after.learner, task.learners_number)
-        name = f"{type(self.player.learner).__name__}'s state"
+        name = f"{author(self.player.learner, Learner)}'s state"
         check_kept(name, learner, after.learner, is_loose=True)
         return Progress(
             settle(fit(learner, after.learner)),
-            before.env if self.env.independent_tasks else after.env,
+            before.env if self.plan.independent_tasks else after.env,
             settle(self.recorder.end_task(after.metrics)),
             after.fault.after_task(),
         )
@@ -155,7 +156,11 @@ class Game:
     def recorder(self) -> Recorder:
         plan = self.plan
         options = {"by_task": plan.has_tasks, "record": plan.record, "switches": plan.switches}
-        standard = standard_metrics(self.env, self._rehearsal[2], **options)  # type: ignore[arg-type]
+        step, is_steady = self._rehearsal[2], plan.stationary
+        standard = standard_metrics(self.env, step, stationary=is_steady, **options)  # type: ignore[arg-type]
+        for name, metric in self.metrics.items():
+            with blaming(name):
+                vet_metric(metric, self.player.problem, step)
         return Recorder(standard + [Entry(*item) for item in self.metrics.items()])
 
     @functools.cached_property
@@ -166,9 +171,9 @@ class Game:
             task, zero = self.task(0), jnp.zeros((), jnp.int32)
             learner, env = self.player.init(), self._start_env(self._init_env(), task)
             next_env, step, _ = self._round(learner, env, task, zero, zero)
-            states = (self.player.learner, learner, step.state), (self.env, env, next_env)
-            for author, state, later in states:
-                check_kept(f"{type(author).__name__}'s state", state, later, is_loose=True)
+            names = author(self.player.learner, Learner), author(self.env, Environment)
+            for name, *states in zip(names, (learner, env), (step.state, next_env), strict=True):
+                check_kept(f"{name}'s state", *states, is_loose=True)
             learner, env = settle((step.state, next_env))
             return learner, env, dataclasses.replace(step, state=learner)
 
@@ -197,12 +202,10 @@ class Game:
     ) -> tuple[PyTree, Step, Code]:
         env, watch = self.env, self.player.watch
         round = self._env_round(ENV, task, tick - task.start, batch)
-        round = watch(type(env).reveal, env, state, round)
-        round = round.again().replace(awake=self._like_loss("awake", round.awake, bool))
+        revealed = watch(type(env).reveal, env, state, round)
+        round = as_revealed(env, revealed, is_apart=self.plan.draws_apart)
         move = self.player.move(learner, round, index=tick, task=task.learners_number)
-        answer = watch(type(env).step, env, state, round, move.play)
-        state, outcome = as_pair(env, "step", "(state, jaxll.Outcome(loss=...))", answer)
-        outcome = self._as_outcome(outcome)
+        state, outcome = as_outcome(env, watch(type(env).step, env, state, round, move.play))
         fault = check_outcome(outcome, round.awake, env.loss_range, env.shown_range)
         fault = first(
             fault, check_binary(self.player.learner, outcome, round.awake, env.shown_range)
@@ -212,18 +215,3 @@ class Game:
             fault = first(fault, long)
         fault = first(fault, check_label(env.space, outcome.label))
         return state, self.player.learn(move, outcome, round), first(move.fault, fault)
-
-    def _as_outcome(self, outcome: object) -> Outcome:
-        if not isinstance(outcome, Outcome):
-            raise ValueError(f"{type(self.env).__name__}.step must put its loss in a jaxll.Outcome")
-        names = ("loss", "mean", "shown") if outcome.incurred is None else ("loss", "mean")
-        return outcome.replace(**{n: self._like_loss(n, getattr(outcome, n), float) for n in names})
-
-    def _like_loss(self, name: str, value: ArrayLike | None, dtype: type) -> Array | None:
-        shape = self.env.space.loss_shape
-        if value is not None and jnp.shape(value) != shape:
-            raise ValueError(
-                f"{type(self.env).__name__} gave `{name}` the shape {list(jnp.shape(value))}, "
-                f"but losses in its space have {list(shape)}"
-            )
-        return None if value is None else jnp.asarray(value, dtype)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Hashable
 from typing import Any
 
 import jax
@@ -9,14 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxll._core.checks import as_choice, as_count, as_integers, is_traced
+from jaxll._core.claims import Claims, Reading, read
 from jaxll._core.environment import Environment, as_environment
+from jaxll._core.inspection import has_users_code
 from jaxll._core.learner import Learner, as_learner
-from jaxll._core.leaves import freeze, is_ours, parts_of, thaw
+from jaxll._core.leaves import freeze, thaw
 from jaxll._core.metric import Metric
 from jaxll._core.records import Problem, Round
 from jaxll._core.spaces import JointSimplex, Simplex
 from jaxll._core.streams import Stream
 from jaxll._game.recording import FINAL_STATE, Record, blaming, split_record
+from jaxll._game.vetting import vet_learner
 from jaxll.learners._lifelong.fitting import fit_to_space
 from jaxll.metrics._standard import NEED_WHOLE_PLAYS
 
@@ -38,7 +42,11 @@ class Plan:
     switches: int | None = None
     tuned_for: tuple[int, int] | None = None  # the rounds and tasks that a resumed learner expects
     sleeping: bool = False
+    # The environment's `Claims`, as far as they hold.
     oblivious: bool = False
+    stationary: bool = False
+    independent_tasks: bool = False
+    draws_apart: bool = False
     staged: bool = False
     backend: str = "tuned"
 
@@ -52,7 +60,7 @@ def problem_of(env: Environment, plan: Plan) -> Problem:
         loss_scale=env.loss_scale,
         feedback=env.feedback,
         sleeping=plan.sleeping,
-        oblivious=env.oblivious,
+        oblivious=plan.oblivious,
     )
 
 
@@ -68,17 +76,20 @@ def make_plan(
     switches: int | None = None,
     backend: str = "tuned",
     resumes: bool = False,
-    memo: dict | None = None,
+    memo: dict[Hashable, object] | None = None,
 ) -> Plan:
-    """Validate a simulation's arguments, and refuse a learner that cannot face the environment."""
-    learner = fit_to_space(as_learner("learner", learner), as_environment("env", env).space)
+    """Validate a simulation's arguments, and refuse a learner that cannot face the environment.
+
+    A user's code is traced to check it. `memo` keeps that from being repeated within one study.
+    """
+    given, memo = as_learner("learner", learner), {} if memo is None else memo
+    learner = fit_to_space(given, as_environment("env", env).space)
     is_joint = isinstance(env.space, JointSimplex)
     num_rounds = _horizon("num_rounds", num_rounds, env.num_rounds)
     num_tasks = _horizon("num_tasks", num_tasks, env.num_tasks or (None if is_joint else 1))
     as_count("num_rounds * num_tasks", num_rounds * num_tasks)
     env.check_horizon(num_rounds=num_rounds, num_tasks=num_tasks)
-    plan = Plan(num_rounds=num_rounds, num_tasks=num_tasks)
-    sleeping = _has_sleepers(env, plan)
+    plan = _settle(env, Plan(num_rounds=num_rounds, num_tasks=num_tasks), memo)
     save_by = None if save_by is None else as_choice("save_by", save_by, ("task", "round"))
     has_tasks = is_joint or num_tasks > 1 or save_by == "task"
     by_task = has_tasks and save_by != "round"
@@ -90,28 +101,29 @@ def make_plan(
     staged = (
         learner._stages is not None
         and by_task
-        and env.oblivious
-        and env.independent_tasks
-        and not (sleeping or resumes or {*strings} & {*NEED_WHOLE_PLAYS, FINAL_STATE})
+        and plan.oblivious
+        and plan.independent_tasks
+        and not (plan.sleeping or resumes or {*strings} & {*NEED_WHOLE_PLAYS, FINAL_STATE})
         and all(hasattr(metric, "add_task") for metric in metrics.values())
     )
     plan = dataclasses.replace(
         plan,
         has_tasks=has_tasks,
         by_task=by_task,
-        oblivious=env.oblivious,
         save_at=_as_save_at(save_at, num_tasks if by_task else _all_rounds(env, plan, has_tasks)),
         record=strings,
         switches=switches,
-        sleeping=sleeping,
         staged=staged,
         backend=as_choice("backend", backend, ("tuned", "plain")),
     )
     try:
         learner.check(problem_of(env, plan))
     except ValueError as error:
-        pairing = f"{type(learner).__name__} cannot run on this {type(env).__name__}"
-        raise ValueError(f"{pairing}: {error}") from None
+        pairing = f"{type(given).__name__} cannot run on this {type(env).__name__}"
+        is_belied = learner.randomized and env.oblivious and not plan.oblivious
+        why = is_belied * ". This one says so, but its code reads the plays"
+        raise ValueError(f"{pairing}: {error}{why}") from None
+    _vet(learner, env, plan, memo)
     for name, metric in metrics.items():
         if isinstance(metric, Metric):
             # Here its arrays are not traced, so it can check their values.
@@ -190,13 +202,39 @@ def _as_save_at(save_at: Any, horizon: int) -> tuple[int, ...]:
     return tuple(points.tolist())
 
 
-def _has_sleepers(env: Environment, plan: Plan) -> bool:
-    if type(env).reveal is Environment.reveal:
-        return False
-    frozen = freeze(env, shapes_only=True)
-    if all(map(is_ours, parts_of(env))):
-        return _remembered_awake.eval_shape(frozen, plan) is not None
-    return jax.eval_shape(functools.partial(_first_awake, plan=plan), frozen) is not None
+def _read(env: Environment, plan: Plan, memo: dict[Hashable, object]) -> Reading:
+    """Cells of one structure trace alike, so a study reads one of them."""
+    key = ("env", _structure(env), plan.num_rounds, plan.num_tasks)
+    if key not in memo:
+        memo[key] = read(env, plan.num_rounds, plan.num_tasks)
+    return memo[key]  # type: ignore[return-value]
+
+
+def _structure(whole: object) -> Hashable:
+    leaves, structure = jax.tree.flatten(freeze(whole, shapes_only=True))
+    return structure, *((leaf.shape, leaf.dtype) for leaf in leaves)
+
+
+def _settle(env: Environment, plan: Plan, memo: dict[Hashable, object]) -> Plan:
+    """The plan with the environment's traits, which a user's code must bear out."""
+    if has_users_code(env):
+        reading = _read(env, plan, memo)
+        sleeping = reading.revealed.awake is not None
+        return dataclasses.replace(plan, sleeping=sleeping, **reading.claims._asdict())
+    sleeping = type(env).reveal is not Environment.reveal and (
+        _remembered_awake.eval_shape(freeze(env, shapes_only=True), plan) is not None
+    )
+    return dataclasses.replace(plan, sleeping=sleeping, **Claims.declared_by(env)._asdict())
+
+
+def _vet(learner: Learner, env: Environment, plan: Plan, memo: dict[Hashable, object]) -> None:
+    if not has_users_code(learner) or jax.config.jax_disable_jit:
+        return
+    key = ("learner", _structure((learner, env)), plan.num_rounds, plan.num_tasks)
+    if key not in memo:
+        reading = _read(env, plan, memo)
+        vet_learner(learner, problem_of(env, plan), reading.revealed, reading.outcome)
+        memo[key] = True
 
 
 def _first_awake(frozen_env: Environment, plan: Plan) -> jax.Array | None:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, PRNGKeyArray, PyTree
 
+from jaxll._core.blame import author, naming_the_line
 from jaxll._core.checks import as_pair
 from jaxll._core.learner import Learner
 from jaxll._core.metric import Step, draw
@@ -48,12 +49,15 @@ class Player:
     def key(self, task: ArrayLike) -> PRNGKeyArray:
         return self.seed.fold(0, family=_LEARNER_INIT).key(task)
 
+    @naming_the_line()
     def init(self, task: ArrayLike = 0) -> PyTree:
         return self.learner.init(self.own_problem, self.key(task))
 
+    @naming_the_line()
     def end_task(self, state: PyTree, task: Array) -> PyTree:
         return self.learner.end_task(state, self.own_problem, self.key(task + 1))
 
+    @naming_the_line()
     def move(self, state: PyTree, revealed: Round, *, index: Array, task: Array) -> Move:
         """Play, with `index` and `task` as the learner counts them."""
         space, awake = self.problem.space, revealed.awake
@@ -62,7 +66,7 @@ class Player:
             awake=awake, hint=revealed.hint, context=revealed.context
         )
         answer = self.watch(type(self.learner).play, self.learner, state, round)
-        state, play = as_pair(self.learner, "play", "(state, play)", answer)
+        state, play = as_pair(f"{author(self.learner, Learner)}.play", "(state, play)", answer)
         self._check_shape(play)
         play = jax.tree.map(lambda weights: jnp.asarray(weights, float), play)
         fault = check_play(space, play, awake)
@@ -71,6 +75,7 @@ class Player:
         chosen = draw(space, play, self._round(_SAMPLER, index, task)) if is_bandit else None
         return Move(state, round, play, chosen, fault)
 
+    @naming_the_line()
     def learn(self, move: Move, outcome: Outcome, revealed: Round) -> Step:
         """Update the learner. The step's `state` is its next one."""
         space, play, round = self.problem.space, move.play, move.round
@@ -94,7 +99,7 @@ class Player:
     def _feedback(self, move: Move, outcome: Outcome, score: Score) -> Feedback:
         """What the learner may see of a round."""
         space, round = self.problem.space, move.round
-        seen = {"play": move.play, "round": round.again(), "label": outcome.label}
+        seen = {"play": move.play, "round": round._restarted(), "label": outcome.label}
         if has_signs(space, outcome.label):
             seen["label"] = jnp.where(outcome.label == 0, -1, outcome.label * 1)
         if outcome.compared is not None:
@@ -124,8 +129,7 @@ class Player:
         fits = fits and all(jnp.shape(part) == shape for part, shape in parts)  # type: ignore[arg-type]
         if isinstance(play, JointPlay) != is_joint or not fits:
             kind = "a JointPlay with within weights" if is_joint else "an array"
-            author = getattr(self.learner, "learner", self.learner) if is_joint else self.learner
             raise ValueError(
-                f"{type(author).__name__}.play must return (state, play), where play is {kind} of "
-                f"shape {list(space.play_shape)}; got {jax.tree.map(jnp.shape, play)}"
+                f"{author(self.learner, Learner)}.play must return (state, play), where play is "
+                f"{kind} of shape {list(space.play_shape)}; got {jax.tree.map(jnp.shape, play)}"
             )

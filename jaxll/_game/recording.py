@@ -12,8 +12,18 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from jaxll._core.checks import as_choice
+from jaxll._core.dataflow import Flow
+from jaxll._core.inspection import (
+    STREAM,
+    Traced,
+    blank_stream,
+    check_draws,
+    has_users_code,
+    used_draws,
+)
 from jaxll._core.metric import Metric, Step
 from jaxll._core.records import Problem
+from jaxll._core.streams import Stream
 from jaxll._core.sums import settle
 from jaxll._game.memory import Footprint, size_in_bytes
 from jaxll._game.shapes import fit, widened
@@ -141,6 +151,21 @@ class Recorder:
             with blaming(entry.name):
                 results.append(function(entry.metric, *states))
         return results
+
+
+def vet_metric(metric: Recordable, problem: Problem, step: Step) -> None:
+    """Refuse a user's metric that is not pure, or repeats a draw."""
+
+    def one_round(stream: Stream, step: Step) -> PyTree:
+        step = dataclasses.replace(step, round=step.round.replace(_stream=stream))
+        if isinstance(metric, Metric):
+            return metric.update(metric.init(problem), step)
+        return _as_values(metric(step))
+
+    if has_users_code(metric):
+        traced = Traced.of(one_round, "it", metric, stream=blank_stream(), step=step)
+        results = traced.follow(flow := Flow(), stream=(STREAM,))
+        check_draws("it", flow, used_draws(flow, results))
 
 
 def _folds(metric: Recordable) -> bool:

@@ -20,6 +20,7 @@ from jaxll._core.checks import (
     check_within,
     is_traced,
 )
+from jaxll._core.claims import law_of
 from jaxll._core.environment import Environment, as_environment
 from jaxll._core.law import Law
 from jaxll._core.records import Outcome, Problem, Round
@@ -128,7 +129,7 @@ class Perturbed(Wrapper):
 
     @property
     def law(self) -> Law | None:
-        law = self.env.law
+        law = law_of(self.env)
         return law and dataclasses.replace(law, perturbation=law.perturbation + self._size)
 
     def check_horizon(self, *, num_rounds: int, num_tasks: int) -> None:
@@ -199,7 +200,8 @@ def _check_broadcasts(shape: tuple[int, ...], env: Environment) -> None:
 
 
 def _check_best_is_known(env: Environment) -> None:
-    if env.law is None or env.law.awake is not None or env.task_lengths is not None:
+    law = law_of(env)
+    if law is None or law.awake is not None or env.task_lengths is not None:
         raise ValueError(
             "perturbation 'worst' needs to know the best expert from means or from a full table, "
             f"which this {type(env).__name__} does not have; give an array or a function"

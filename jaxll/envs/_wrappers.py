@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
+from jaxll._core.claims import claims_of, law_of
 from jaxll._core.environment import Environment, as_environment
 from jaxll._core.law import Law
 from jaxll._core.records import Outcome, Problem, Round
@@ -36,8 +37,11 @@ class Wrapper(Environment):
     oblivious = _inherited("oblivious")
     independent_tasks = _inherited("independent_tasks")
     stationary = _inherited("stationary")
-    law = _inherited("law")
     names = _inherited("names")
+
+    @property
+    def law(self) -> Law | None:
+        return law_of(self.env)
 
     def check_horizon(self, *, num_rounds: int, num_tasks: int) -> None:
         self.env.check_horizon(num_rounds=num_rounds, num_tasks=num_tasks)
@@ -106,7 +110,8 @@ class FreshTasks(Wrapper):
     def __init__(self, env: Environment) -> None:
         self.env = as_environment("env", env)
         is_population = isinstance(env.space, JointSimplex) and env.num_tasks is not None
-        can_reorder = env.oblivious and env.independent_tasks and env.task_lengths is None
+        claims = claims_of(env)
+        can_reorder = claims.oblivious and claims.independent_tasks and env.task_lengths is None
         if not (is_population and can_reorder):
             raise ValueError(
                 "FreshTasks draws from an oblivious environment of K independent, equally long "
@@ -116,7 +121,7 @@ class FreshTasks(Wrapper):
 
     @property
     def law(self) -> Law | None:
-        law = self.env.law
+        law = law_of(self.env)
         return law and dataclasses.replace(law, is_population=True)
 
     def check_horizon(self, *, num_rounds: int, num_tasks: int) -> None:

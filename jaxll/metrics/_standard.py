@@ -60,7 +60,13 @@ class Entry(NamedTuple):
 
 
 def standard_metrics(
-    env: Environment, step: Step, *, by_task: bool, record: Collection[str], switches: int | None
+    env: Environment,
+    step: Step,
+    *,
+    by_task: bool,
+    stationary: bool,
+    record: Collection[str],
+    switches: int | None,
 ) -> list[Entry]:
     """`step` has the shapes of any round. What the environment does not know is left out."""
     outcome, space, entries = step.outcome, env.space, []
@@ -69,7 +75,7 @@ def standard_metrics(
     views = [View()]
     if outcome.incurred is None and outcome.mean is not None:
         needs_each = "expert_pseudo_regret" in record or step.round.awake is not None
-        views.append(View("mean", env.stationary and space.is_distribution and not needs_each))
+        views.append(View("mean", stationary and space.is_distribution and not needs_each))
     if outcome.incurred is None and outcome.shown is not None:
         views.append(View("shown"))
     if "realized_regret" in record:

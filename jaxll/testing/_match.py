@@ -111,11 +111,13 @@ class Match:
             return self._round(party, task, index).replace(**seen)
 
         answer = learner.play(states.learner, round_of(_LEARNER))
-        learner_state, play = as_pair(learner, "play", "(state, play)", answer)
+        learner_state, play = as_pair(f"{type(learner).__name__}.play", "(state, play)", answer)
         play = _as_play(play, space)
         play = play if awake is None else space.restrict(play, awake)
         answer = env.step(states.env, round_of(_ENV), play)
-        env_state, outcome = as_pair(env, "step", "(state, jaxll.Outcome(loss=...))", answer)
+        env_state, outcome = as_pair(
+            f"{type(env).__name__}.step", "(state, jaxll.Outcome(loss=...))", answer
+        )
         turn = Turn(play, _as_outcome(outcome, space), awake)
         feedback = self._feedback(turn, round_of(_LEARNER), round_of(_SAMPLER))
         return settle(States(learner.update(learner_state, feedback), env_state)), turn

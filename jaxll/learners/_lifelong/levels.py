@@ -109,13 +109,15 @@ class WithinLevel(Learner):
 
     def task_losses(self, state: WithinState, problem: Problem) -> dict[str, Computed]:
         """Each representation's loss on the task, for each kind of meta loss."""
+        # An estimator knows no longest task, so there each is measured by its own length.
+        rounds = state.length if problem.num_rounds is None else problem.num_rounds
         # A common loss for the rounds that a task lacks makes it count in proportion to its length.
-        missing = (problem.num_rounds - state.length).astype(float)
+        missing = (rounds - state.length).astype(float)
         common = state.reference.value + missing * jnp.clip(0.0, *problem.loss_range)
 
         def mean(total: Array) -> Computed:
             error = rounding(common, 8) + rounding(total, 32)
-            return Computed((common + total) / problem.num_rounds, error / problem.num_rounds)
+            return Computed((common + total) / rounds, error / rounds)
 
         return {
             kind: mean(total.value.min(-1) if kind == "erm" else total.value)

@@ -1,0 +1,104 @@
+"""Refusing a user's code that keeps a state or draws on the host, which a trace does only once."""
+
+import contextlib
+import gc
+import pickle
+import random
+import time
+import types
+from collections.abc import Callable, Iterator
+
+import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxprs_in_params
+
+from jaxll._core.blame import is_library
+from jaxll._core.describe import to_numpy
+
+_GENERATORS = (np.random.BitGenerator, np.random.RandomState, random.Random)
+_MOST_OBJECTS = 5000
+# These make draws that leave no state behind. Two coins often agree, so more traces are needed.
+_STATELESS = {"default_rng", "RandomState", "Random", "SystemRandom", "urandom", "secrets"}
+_MANY_TRACES = 24
+
+
+def trace_purely(name: str, subject: object, trace: Callable[[], ClosedJaxpr]) -> ClosedJaxpr:
+    """`trace()`, if no generator that `subject` can reach moves, and a second trace is alike."""
+    generators, names = _reachable(subject)
+    before, program = _states(generators), trace()
+    numbers, repeats = list(_numbers(program)), _MANY_TRACES if names & _STATELESS else 1
+    is_steady = all(numbers == list(_numbers(trace())) for _ in range(repeats))
+    if not is_steady or _have_moved(generators, before):
+        raise ValueError(
+            f"{name} draws with numpy.random or random, or changes a Python object as it runs. "
+            "Its code is traced once, so every round and seed would get the same numbers. Draw "
+            "with round.uniform or jax.random and round.key, and keep what changes in its state"
+        )
+    return program
+
+
+def _states(generators: list[object]) -> list[bytes]:
+    return [pickle.dumps(one) for one in generators if not isinstance(one, random.SystemRandom)]
+
+
+def _have_moved(generators: list[object], before: list[bytes]) -> bool:
+    if (after := _states(generators)) == before:
+        return False
+    # One that goes on moving is in the hands of another thread.
+    time.sleep(0.1)
+    return any(
+        old != new == now for old, new, now in zip(before, after, _states(generators), strict=True)
+    )
+
+
+def _reachable(subject: object) -> tuple[list[object], set[str]]:
+    """The generators that the user's own code holds or names, and all the names that it uses."""
+    queue, seen, names = [subject], {id(subject)}, set[str]()
+    for part in queue:
+        if len(queue) > _MOST_OBJECTS:
+            break
+        for held in _held_by(part, names):
+            if gc.is_tracked(held) and id(held) not in seen:
+                seen.add(id(held))
+                queue.append(held)
+    # `numpy.random.rand` and `scipy.stats.norm.rvs` use a generator that the code never holds.
+    if names & {"random", "rvs", "sample"}:
+        queue += [np.random.rand.__self__, random.random.__self__]  # type: ignore[attr-defined]
+    return [part for part in queue if isinstance(part, _GENERATORS)], names
+
+
+def _held_by(part: object, names: set[str]) -> list[object]:
+    if isinstance(part, types.FunctionType):
+        held: list[object] = [part.__closure__, part.__defaults__, vars(part)]
+        if is_library(part.__module__):
+            return held
+        names.update(own := set(_names_in(part.__code__)))
+        return held + [part.__globals__[name] for name in own & part.__globals__.keys()]
+    if isinstance(part, types.ModuleType):
+        return [] if is_library(part.__name__) else [vars(part).get(name) for name in names]
+    if isinstance(part, type):
+        return [] if is_library(part.__module__) else [*vars(part).values(), *part.__bases__]
+    is_data = isinstance(part, list | tuple | dict) and len(part) > _MOST_OBJECTS // 10
+    is_opaque = isinstance(part, jax.Array | types.FrameType) or is_data
+    return [] if is_opaque else [getattr(part, "__wrapped__", None), *gc.get_referents(part)]
+
+
+def _names_in(code: types.CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, types.CodeType):
+            yield from _names_in(inner)
+
+
+def _numbers(program: Jaxpr | ClosedJaxpr) -> Iterator[object]:
+    """The operations and constants of a program. Callbacks are new objects in each trace."""
+    for constant in getattr(program, "consts", ()):
+        with contextlib.suppress(jax.errors.TracerArrayConversionError, TypeError):
+            yield hash(to_numpy(constant).tobytes())
+    jaxpr = getattr(program, "jaxpr", program)
+    atoms = [*(atom for equation in jaxpr.eqns for atom in equation.invars), *jaxpr.outvars]
+    yield [np.asarray(atom.val).tobytes() for atom in atoms if isinstance(atom, Literal)]
+    for equation in jaxpr.eqns:
+        yield equation.primitive, equation.params.get("start_indices")
+        for inner in jaxprs_in_params(equation.params):
+            yield from _numbers(inner)
