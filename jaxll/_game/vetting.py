@@ -1,5 +1,6 @@
 """The checks of a user's own learner that one traced round can settle."""
 
+import contextlib
 import dataclasses
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from jaxll._core.blame import UntraceableError, author
+from jaxll._core.checks import is_traced
 from jaxll._core.dataflow import Flow
 from jaxll._core.inspection import (
     STREAM,
@@ -24,6 +26,15 @@ from jaxll._core.spaces import JointSimplex, Simplex
 from jaxll._core.streams import Stream
 from jaxll._game.player import Player
 from jaxll._game.shapes import check_kept
+
+
+def vet_step(player: Player, revealed: Round, outcome: Outcome) -> None:
+    """For a caller's own loop: when it is traced, or else in its first round."""
+    if is_traced(revealed.index):
+        vet_learner(player.learner, player.problem, revealed, outcome)
+    elif has_users_code(player.learner) and revealed.index == revealed.task == 0:
+        with contextlib.suppress(UntraceableError):  # nothing is compiled here
+            vet_learner(player.learner, player.problem, revealed, outcome)
 
 
 def vet_learner(learner: Learner, problem: Problem, revealed: Round, outcome: Outcome) -> None:

@@ -11,7 +11,7 @@ from jaxll import datasets, envs, learners
 from jaxll._reproduce.figure import Figure, Panel, exact, run
 from jaxll._results.estimate import Estimate
 from jaxll._results.result import Result
-from jaxll._results.tables import TextTable, interval_text
+from jaxll._results.tables import TextTable, interval_texts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -145,7 +145,8 @@ def league_table(result: Result, setting: str) -> Figure:
 
 
 def _markdown(settings: tuple[str, ...], columns: Mapping[str, Estimate], note: str) -> str:
-    cells = [map(interval_text, one.value, one.low, one.high) for one in columns.values()]
+    ends = ([getattr(one, end) for one in columns.values()] for end in ("value", "low", "high"))
+    cells = interval_texts(*ends)
     return TextTable(
         ["setting", *columns], list(zip(settings, *cells, strict=True)), 1, note
     ).markdown()
