@@ -8,8 +8,8 @@ import json
 import os
 import shutil
 import stat
+import time
 import tokenize
-import uuid
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -19,11 +19,13 @@ from typing import IO, Any
 import numpy as np
 
 from jaxll import __version__
+from jaxll._archive.leftovers import remove_leftovers, temporary_name
 
 PathLike = str | os.PathLike[str]
 
 _HEADER = "header"
 _PREFIX = "jaxll."
+_RENAME_SECONDS = 5
 # What zipfile and NumPy raise on bytes that are cut short or changed.
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -38,15 +40,16 @@ _DAMAGE = (
 
 
 @contextlib.contextmanager
-def atomic_file(path: PathLike) -> Iterator[IO[bytes]]:
+def atomic_file(path: PathLike, *, tidy: bool = True) -> Iterator[IO[bytes]]:
     """A binary file that replaces `path` once it is whole and on the disk, or not at all.
 
     A file that is replaced keeps its permissions. A pipe, a device or an open descriptor such as
     `/dev/stdout` is not replaced: it receives the bytes once they are all there.
+    With `tidy`, what killed saves left in the folder is removed first, which lists the folder.
     """
     target = Path(path).expanduser()
     try:
-        with _streaming(target) if _is_stream(target) else _replacing(target) as file:
+        with _streaming(target) if _is_stream(target) else _replacing(target, tidy) as file:
             yield file
     except OSError as error:
         raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
@@ -84,9 +87,11 @@ def _streaming(path: Path) -> Iterator[IO[bytes]]:
 
 
 @contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
+def _replacing(path: Path, tidy: bool) -> Iterator[IO[bytes]]:
     target = Path(os.path.realpath(path))
-    temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    if tidy:
+        remove_leftovers(target.parent)
+    temporary = target.with_name(temporary_name())
     is_new = not target.is_file()
     if not (is_new or os.access(target, os.W_OK)):
         raise PermissionError(errno.EACCES, "is read-only")
@@ -98,11 +103,24 @@ def _replacing(path: Path) -> Iterator[IO[bytes]]:
             if not is_new:
                 _copy_permissions(target, temporary)
             os.fsync(file.fileno())
-        os.replace(temporary, target)
+        _rename(temporary, target)
     finally:
         with contextlib.suppress(OSError):
             temporary.unlink()
     _sync_folder(target.parent)
+
+
+def _rename(temporary: Path, target: Path) -> None:
+    """Windows replaces no file while a reader or a virus scanner has it open, so wait for those."""
+    deadline = time.monotonic() + _RENAME_SECONDS
+    while True:
+        try:
+            return os.replace(temporary, target)
+        except PermissionError as error:
+            if time.monotonic() > deadline:
+                why = "cannot be replaced; if another program has it open, close it there"
+                raise PermissionError(error.errno, why) from None
+            time.sleep(0.05)
 
 
 def _copy_permissions(source: Path, copy: Path) -> None:
@@ -125,6 +143,7 @@ def write_archive(
     version: int,
     header: Mapping[str, Any],
     arrays: Mapping[str, Any],
+    tidy: bool = True,
 ) -> None:
     """Store `arrays` at exactly `path`. The header gains `format`, `version` and `written_by`."""
     stored: dict[str, Any] = {name: np.asarray(array) for name, array in arrays.items()}
@@ -133,7 +152,7 @@ def write_archive(
             raise ValueError(f"the array {name!r} of type {array.dtype} cannot be stored")
     own = {"format": _PREFIX + kind, "version": version, "written_by": __version__}
     stored[_HEADER] = np.array(json.dumps({**header, **own}).encode())
-    with atomic_file(path) as file:
+    with atomic_file(path, tidy=tidy) as file:
         np.savez(file, **stored)
 
 

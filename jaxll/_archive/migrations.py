@@ -32,8 +32,17 @@ class Format:
     def version(self) -> int:
         return len(self.steps) + 1
 
-    def write(self, path: PathLike, header: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
-        write_archive(path, kind=self.kind, version=self.version, header=header, arrays=arrays)
+    def write(
+        self,
+        path: PathLike,
+        header: Mapping[str, Any],
+        arrays: Mapping[str, Any],
+        *,
+        tidy: bool = True,
+    ) -> None:
+        write_archive(
+            path, kind=self.kind, version=self.version, header=header, arrays=arrays, tidy=tidy
+        )
 
     def read(self, path: PathLike) -> tuple[Header, Arrays]:
         """The contents in today's layout. The header's `version` stays that of the file."""

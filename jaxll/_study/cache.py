@@ -2,11 +2,14 @@
 
 import atexit
 import contextlib
+import functools
 import os
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 
 import jax
+from jax._src import compilation_cache
 
 MAX_BYTES = 256 * 2**20
 
@@ -36,10 +39,22 @@ def use_compilation_cache(folder: Path | str | None) -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
     # JAX compiles afresh if the disk is full, or another command is still writing an entry.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+    read = compilation_cache.get_executable_and_time
+    compilation_cache.get_executable_and_time = functools.partial(_read_or_delete, read, programs)
     # JAX's own limit locks the folder and reads all of it for each program that it stores.
     # A command that was killed did not trim, so the next does it first.
     trim(programs)
     atexit.register(trim, programs)
+
+
+def _read_or_delete(read: Callable[..., object], folder: Path, key: str, *rest: object) -> object:
+    """JAX never writes over an entry, so one that a kill cut short would miss for good."""
+    try:
+        return read(key, *rest)
+    except Exception:
+        with contextlib.suppress(OSError):
+            (folder / f"{key}-cache").unlink()
+        raise
 
 
 def _private_folder(parent: Path) -> Path:

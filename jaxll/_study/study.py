@@ -56,7 +56,7 @@ class Study:
             try:
                 self._prepare(work, seeds_kept, tick)
                 self._run(work, slots, tick)
-            except jax.errors.JaxRuntimeError as error:
+            except (jax.errors.JaxRuntimeError, ValueError) as error:
                 work.recover(error, has_checkpoint=self.checkpoint is not None)
         self.block_sizes |= store.block_sizes
         return store.arrays

@@ -4,6 +4,7 @@ import json
 import signal
 import sys
 import threading
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -41,6 +42,8 @@ def endless():
 
 def host(port, process, folder, output, stall):
     explicit = {"coordinator": f"127.0.0.1:{port}", "num_processes": 2, "process_id": int(process)}
+    gloo, make_gloo = [], hosts._jax.make_gloo_tcp_collectives
+    hosts._jax.make_gloo_tcp_collectives = lambda **o: gloo.append(o["hostname"]) or make_gloo(**o)
     with hosts.connected(**explicit if stall != "stall" else {}) as writes:
         if stall == "stall":
             _stall_after(2)
@@ -55,6 +58,7 @@ def host(port, process, folder, output, stall):
             json.dumps(
                 {
                     "cards": jax.config.read("jax_cuda_visible_devices"),
+                    "gloo": gloo,
                     "writes": writes,
                     "total": float(result.regret.sum()),
                 }
@@ -83,7 +87,9 @@ def cached():
     hits = []
     jax.monitoring.register_event_listener(lambda name, **_: hits.append("cache_hits" in name))
     table = jaxll.envs.Table([[0, 1]])
-    for _ in range(2):
+    for start in range(4):
+        for entry in Path(jax.config.jax_compilation_cache_dir).iterdir() if start == 2 else ():
+            entry.write_bytes(entry.read_bytes()[:50])
         jax.clear_caches()
         hits.clear()
         jaxll.run(jaxll.learners.Hedge(1.0), table, key=0, seeds=1)

@@ -22,6 +22,14 @@ def slurm_task(number, port):
     return job | ranks | {"JAX_COORDINATOR_PORT": str(port)}
 
 
+def with_cards(folder, count):
+    """A PATH on which `nvidia-smi` lists that many cards."""
+    lines = (f"echo 'GPU {n}: A card (UUID: GPU-{n}abc)'\n" for n in range(count))
+    (folder / "nvidia-smi").write_text("#!/bin/sh\n" + "".join(lines))
+    (folder / "nvidia-smi").chmod(0o700)
+    return f"{folder}{os.pathsep}{os.environ['PATH']}"
+
+
 def test_seeds_spread_over_several_devices(tmp_path, whole, start_child):
     child = start_child("devices", tmp_path / "out.npz", JAX_NUM_CPU_DEVICES="3")
     assert json.loads(finish(child)) == {"seeds1": 3, "seeds50": 3, "swept": 3, "alone": 1}
@@ -40,8 +48,9 @@ def test_two_processes_survive_the_death_of_one(tmp_path, whole, start_child):
             port = probe.getsockname()[1]
         # The first pair is a SLURM job. The second has different numbers of devices.
         counts = ("1", "1" if mode == "stall" else "2")
+        host = {"CUDA_VISIBLE_DEVICES": "4,5,6,7,8,9", "PATH": with_cards(tmp_path, 8)}
         options = [
-            {"JAX_NUM_CPU_DEVICES": count, "CUDA_VISIBLE_DEVICES": "4,5,6,7"} | slurm_task(n, port)
+            {"JAX_NUM_CPU_DEVICES": count} | host | slurm_task(n, port)
             for n, count in enumerate(counts)
         ]
         return [start_child("host", port, n, folder, output, mode, **options[n]) for n in (0, 1)]
@@ -61,11 +70,12 @@ def test_two_processes_survive_the_death_of_one(tmp_path, whole, start_child):
     first, second = (json.loads(text.splitlines()[-1]) for text in outputs)
     assert (first["writes"], second["writes"]) == (True, False)
     assert (first["cards"], second["cards"]) == ("0,1", "2,3")
+    assert first["gloo"] == second["gloo"] == ["127.0.0.1"]
     assert first["total"] == second["total"]
     result = jaxll.load(output)
     np.testing.assert_array_equal(result.regret, whole.regret[:51])
     np.testing.assert_allclose(result.metrics["twice"].sum(-1), np.full((51, 2), 2), rtol=1e-6)
-    assert result.final_state[".rounds"].tolist() == [40] * 51
+    assert result.final_state.rounds.tolist() == [40] * 51
     assert before.items() <= blocks_in(folder).items()
     assert result.info["num_processes"] == 2
     assert result.info["updates"] == (51 - 4 * 8) * 40 * 3
@@ -100,7 +110,8 @@ def initialize(monkeypatch):
     return asked
 
 
-def test_the_coordinator_listens_on_its_own_address_alone(initialize, monkeypatch):
+def test_the_coordinator_listens_on_its_own_address_alone(initialize, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", with_cards(tmp_path, 1))
     with hosts.connected("127.0.0.1:1234", num_processes=1, process_id=0):
         assert initialize["coordinator_bind_address"] == "127.0.0.1:1234"
     for address, process, message in (
@@ -133,14 +144,29 @@ def test_processes_divide_the_cards_that_they_share(seen, expected):
     assert [cards.own_cards(seen, process) for process in range(len(seen))] == expected
 
 
+@pytest.mark.parametrize(
+    ("listed", "count"),
+    [("1, 0", 2), ("0,1,2,3", 2), ("0,2,1", 1), ("-1,0", 0), ("GPU-1a,GPU-7,0", 1), ("", 0)],
+)
+def test_the_visible_cards_end_at_the_first_that_is_absent(tmp_path, monkeypatch, listed, count):
+    monkeypatch.setenv("PATH", with_cards(tmp_path, 2))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", listed)
+    assert len(cards.visible_cards()) == count
+
+
+def test_a_wildcard_is_no_address_to_send_results_to():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        assert hosts._own_address(f"0.0.0.0:{port}") is None
+        assert hosts._own_address(f"0.0.0.0:{port}", f"127.0.0.1:{port}") == "127.0.0.1"
+
+
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="the card is in use")
 @pytest.mark.parametrize(
     ("platforms", "visible", "notes"), [(None, None, 1), (None, "", 0), ("cpu", None, 0)]
 )
 def test_a_run_that_ignores_a_card_says_so_once(tmp_path, monkeypatch, platforms, visible, notes):
-    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: A card (UUID: GPU-1)'\n")
-    (tmp_path / "nvidia-smi").chmod(0o700)
-    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("PATH", with_cards(tmp_path, 1))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible or "")
     if visible is None:
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
@@ -153,13 +179,13 @@ def test_a_run_that_ignores_a_card_says_so_once(tmp_path, monkeypatch, platforms
     assert sum("`cuda` extra" in str(note.message) for note in caught) == notes
 
 
-def test_the_default_cache_is_private_and_serves_a_second_start(tmp_path, start_child):
+def test_the_default_cache_is_private_serves_a_second_start_and_heals(tmp_path, start_child):
     unset = dict.fromkeys(("JAX_COMPILATION_CACHE_DIR", "JAXLL_CACHE"), "")
     child = start_child(
         "cached", XDG_CACHE_HOME=str(tmp_path), JAX_ENABLE_COMPILATION_CACHE="true", **unset
     )
-    cold, warm = map(int, finish(child).split())
-    assert cold == 0 < warm
+    cold, warm, cut_short, healed = map(int, finish(child).split())
+    assert cold == cut_short == 0 < warm == healed
     (programs,) = (tmp_path / "jaxll").iterdir()
     assert any(programs.glob("*-cache")) and not programs.stat().st_mode & 0o077
     programs.chmod(0o777)

@@ -73,6 +73,16 @@ def test_running_out_all_the_same_gives_smaller_blocks(whole, failing):
     np.testing.assert_array_equal(result.regret, whole.regret[:32])
 
 
+def test_running_out_may_come_as_a_value_error(whole, failing):
+    def fails(job, seeds):
+        if job.lanes > 8:
+            raise ValueError("RESOURCE_EXHAUSTED: Out of memory allocating 9 bytes.")
+
+    failing(fails)
+    result = small_run(seeds=32, block_size=None, max_memory=np.inf)
+    np.testing.assert_array_equal(result.regret, whole.regret[:32])
+
+
 def test_running_out_at_the_smallest_block_leaves_the_checkpoint_whole(tmp_path, whole, failing):
     failing(lambda job, seeds: 16 in seeds)
     with pytest.raises(ValueError, match=r"^the device ran out of memory; .* finished block$"):

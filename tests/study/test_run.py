@@ -95,6 +95,18 @@ def test_workers_overlap_and_take_each_item_once():
     assert sorted(kept) == list(range(9))
 
 
+def test_of_several_errors_the_earliest_items_is_raised():
+    later_failed = threading.Event()
+
+    def compute(item):
+        if item == 0:
+            later_failed.wait(30)
+        raise ValueError(f"item {item}")
+
+    with pytest.raises(ValueError, match="item 0"):
+        work_through(range(4), compute, threads=2, tick=later_failed.set, grace=0)
+
+
 def test_an_interrupt_waits_for_what_is_being_kept():
     keeping, interrupted, kept = threading.Event(), threading.Event(), []
 

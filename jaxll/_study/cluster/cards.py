@@ -4,7 +4,6 @@ import functools
 import glob
 import itertools
 import os
-import re
 import socket
 import subprocess
 import warnings
@@ -18,8 +17,17 @@ def visible_cards() -> list[str]:
     present = _present_cards()
     if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
         return present
-    # CUDA reads this list up to its first invalid entry, such as -1 or SLURM's NoDevFiles.
-    entries = itertools.takewhile(re.compile(r"\d+$|GPU-|MIG-").match, re.split(r", *", chosen))
+
+    def is_present(entry: str) -> bool:
+        if entry.isdecimal():
+            return int(entry) < len(present)
+        # Device files give no UUID, and the listing kept here has no MIG instances.
+        if entry.startswith("GPU-") and any("UUID" in card for card in present):
+            return any(f"UUID: {entry}" in card for card in present)
+        return bool(present) and entry.startswith(("GPU-", "MIG-"))
+
+    # CUDA reads this list up to its first invalid entry: an absent card, -1 or SLURM's NoDevFiles.
+    entries = itertools.takewhile(is_present, map(str.strip, chosen.split(",")))
     return [f"{entry} of {present} on {socket.gethostname()}" for entry in entries]
 
 
@@ -46,7 +54,7 @@ def own_cards(seen: Sequence[Sequence[str]], process: int) -> list[int]:
 def note_ignored_card() -> None:
     """Say once if JAX fell back to the CPU beside a card. JAX_PLATFORMS makes that a choice."""
     is_fallback = jax.default_backend() == "cpu" and not jax.config.values["jax_platforms"]
-    if is_fallback and _present_cards() and visible_cards():
+    if is_fallback and visible_cards():
         warnings.warn(
             "this machine has an NVIDIA GPU, but JAX runs on its CPU; install jaxll's `cuda` extra "
             "to use the card, or set JAX_PLATFORMS=cpu to keep the CPU",

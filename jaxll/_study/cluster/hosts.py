@@ -5,15 +5,18 @@ that all are still alive, and at the end to exchange results.
 """
 
 import contextlib
+import ipaddress
 import json
 import os
+import socket
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
-from jax._src import clusters, distributed
+from jax._src import clusters, distributed, xla_bridge
+from jax._src.lib import _jax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxll._core.checks import as_count
@@ -41,7 +44,8 @@ def connected(
     """Join a distributed run for a command's lifetime. Yields whether this process should write.
 
     What is left out comes from the cluster (SLURM, Open MPI). The coordinator listens on its own
-    address alone, unless JAX_COORDINATOR_BIND_ADDRESS names another.
+    address alone, unless JAX_COORDINATOR_BIND_ADDRESS names another. Each process also listens for
+    results, at the address from which it reaches the coordinator.
     """
     coordinator = coordinator or os.environ.get("JAX_COORDINATOR_ADDRESS")
     given = (coordinator, num_processes, process_id)
@@ -80,6 +84,9 @@ def connected(
         raise ConnectionError(f"process {process} could not {attempt}: {error}") from None
     if jax.distributed.is_initialized():
         _share_cards([] if is_chosen else seen, process, count)
+        _listen_for_results(
+            _own_address(listen_at, address) if process == 0 else _own_address(address)
+        )
     try:
         yield jax.process_index() == 0
     except ProcessLost as error:
@@ -87,6 +94,36 @@ def connected(
         sys.stdout.flush()
         print(f"jaxll: error: {error}", file=sys.stderr, flush=True)
         os._exit(1)
+
+
+def _own_address(*coordinators: str) -> str | None:
+    """The address from which this host reaches the first of these that names one interface."""
+    for coordinator in coordinators:
+        host, _, port = coordinator.rpartition(":")
+        # Gloo needs one family in all processes, and a name may have addresses of both.
+        with contextlib.suppress(OSError):
+            found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_DGRAM)
+            family, kind, _, _, peer = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+            if not ipaddress.ip_address(peer[0]).is_unspecified:
+                with socket.socket(family, kind) as probe:
+                    probe.connect(peer)  # this only picks a route, and sends nothing
+                    return probe.getsockname()[0]
+    return None
+
+
+def _listen_for_results(address: str | None) -> None:
+    """Gloo, which carries them, listens on the address of the host's name unless told another.
+
+    That address may be loopback on a cluster, or public on a laptop. JAX has no option for it.
+    """
+
+    def cpu_client() -> object:
+        store = distributed.global_state.client
+        gloo = _jax.make_gloo_tcp_collectives(distributed_client=store, hostname=address)
+        return xla_bridge.make_cpu_client(gloo)
+
+    if jax.config.values["jax_cpu_collectives_implementation"] == "gloo":
+        xla_bridge.register_backend_factory("cpu", cpu_client, priority=0, fail_quietly=False)
 
 
 def _share_cards(seen: list[str], process: int, count: int) -> None:

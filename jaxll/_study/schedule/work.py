@@ -5,7 +5,6 @@ import heapq
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from jaxll._study.grid.cells import Cell
@@ -71,9 +70,10 @@ class Work:
             raise ValueError(f"the device is out of memory: a block needs {free}; {self._advice}")
         self.threads = int(room // largest[0])
 
-    def recover(self, error: jax.errors.JaxRuntimeError, *, has_checkpoint: bool) -> None:
+    def recover(self, error: Exception, *, has_checkpoint: bool) -> None:
         """Ask for less if a device ran out of memory all the same, and otherwise raise."""
-        if error.error_code_string != "RESOURCE_EXHAUSTED":
+        # After a program's first call, jaxlib raises this as a ValueError.
+        if not str(error).startswith("RESOURCE_EXHAUSTED"):
             raise error
         if self._shrink(dict.fromkeys(self.jobs, 2)):
             return

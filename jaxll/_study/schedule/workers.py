@@ -23,6 +23,8 @@ _TICK_SECONDS = 0.2
 _EXIT_SECONDS = 5
 GRACE_SECONDS = 0.5
 """How long an interrupt waits for the blocks under way."""
+PATIENCE_SECONDS = 5
+"""How long a run's error waits for that of an earlier seed, so that a rerun names the same one."""
 
 # A `with` block sets these for its own thread alone, and they act when a program is called.
 _SETTINGS = (jax.enable_x64, jax.default_device, jax.debug_nans, jax.debug_infs)
@@ -40,42 +42,46 @@ def work_through(
     """`keep(item, compute(item))` for each item, while this thread calls `tick` now and then.
 
     An error or an interrupt starts nothing more. It is raised once the items under way are kept,
-    or `grace` seconds have passed and no `keep` is under way.
+    or `grace` seconds have passed and no `keep` is under way. Of several errors, that of the
+    earliest item is raised.
     """
-    remaining, stop = iter(items), threading.Event()
+    remaining, stop = enumerate(items), threading.Event()
+    errors: dict[int, BaseException] = {}
+    ended: set[int] = set()
     settings = [(setting, setting.value) for setting in _SETTINGS]
-    outcomes: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+    endings: queue.SimpleQueue[None] = queue.SimpleQueue()
     keeping = [threading.Lock() for _ in range(min(threads, len(items)))]
 
     def work(lock: threading.Lock) -> None:
-        try:
-            with contextlib.ExitStack() as contexts:
-                for setting, chosen in settings:
-                    contexts.enter_context(setting(chosen))
-                while not stop.is_set() and (item := next(remaining, None)) is not None:
+        with contextlib.ExitStack() as contexts:
+            contexts.callback(endings.put, None)
+            for setting, chosen in settings:
+                contexts.enter_context(setting(chosen))
+            while not stop.is_set() and (turn := next(remaining, None)):
+                number, item = turn
+                try:
                     value = compute(item)
                     with lock:
                         keep(item, value)
-        except BaseException as error:
-            stop.set()
-            outcomes.put(error)
-        else:
-            outcomes.put(None)
+                except BaseException as error:
+                    errors[number] = error
+                    stop.set()
+                ended.add(number)
 
     pool = [threading.Thread(target=work, args=(k,), name=_NAME, daemon=True) for k in keeping]
     try:
         for thread in pool:
             thread.start()
-        running = len(keeping)
-        while running:
+        running, patience = len(pool), PATIENCE_SECONDS / _TICK_SECONDS
+        while running and patience > 0 and not (errors and ended.issuperset(range(min(errors)))):
             try:
-                error = outcomes.get(timeout=_TICK_SECONDS)
+                endings.get(timeout=_TICK_SECONDS)
+                running -= 1
             except queue.Empty:
                 tick()
-                continue
-            if error is not None:
-                raise error
-            running -= 1
+                patience -= bool(errors)
+        if errors:
+            raise errors[min(errors)]
     finally:
         stop.set()
         deadline = time.monotonic() + grace
