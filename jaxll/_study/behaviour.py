@@ -6,7 +6,6 @@ differ only in those numbers are different computations. Any other pair, as afte
 rewrite, is judged by the results of the same seeds.
 """
 
-import dataclasses
 import functools
 import uuid
 from collections.abc import Hashable
@@ -17,21 +16,20 @@ import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 
 from jaxll import __version__
-from jaxll._backends.choice import choose_backend
-from jaxll._backends.lane import Common, Lane, Own
+from jaxll._backends.lane import Lane
 from jaxll._core.describe import digest, to_numpy
 from jaxll._core.leaves import freeze, is_ours, parts_of
 from jaxll._game.game import Sides
 from jaxll._results.arrays import BUILT_IN
-from jaxll._study.final_states import STATE, metrics_in
 from jaxll._study.grid.cells import Cell, Grid
 from jaxll._study.hashing import Program, program_of
+from jaxll._study.schedule.jobs import reference_lane
 from jaxll._study.schedule.programs import Traces
 from jaxll._study.schedule.sharing import signature
-from jaxll._study.store import Arrays
+from jaxll._study.table.final_states import STATE, metrics_in
+from jaxll._study.table.store import Arrays
 
 _ROUNDING = 512  # units in the last place of an array's largest entry
-_MANY_SEEDS = 2**20
 
 
 class Programs:
@@ -53,14 +51,8 @@ class Programs:
         return self._known[kind]
 
     def _trace(self, cell: Cell) -> Lane:
-        plan, start = dataclasses.replace(cell.plan, backend="tuned"), cell.start
-        loops = choose_backend(cell.env, plan, num_seeds=_MANY_SEEDS, platform="cpu").loops
         sides = Sides(*(part.frozen for part in self._parts_of(cell)))
-        clock: Any = start and tuple(map(np.int32, start.clock))
-        seeds: Any = np.zeros(1, np.uint32)
-        own = Own(seeds, {}, start and start.learner)
-        with jax.set_mesh(None):
-            return self._traces.lane(loops, plan, Common(sides, self._key, None, clock), own)
+        return reference_lane(cell, sides, self._key, self._traces)
 
     def fingerprint(self, cell: Cell) -> str:
         """Equal only for cells in which every seed has the same results, up to rounding."""

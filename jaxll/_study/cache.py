@@ -77,7 +77,7 @@ def _private_folder(parent: Path) -> Path:
 def trim(folder: Path) -> None:
     """Delete what was used longest ago, down to `MAX_BYTES`, and what a full disk left empty."""
     entries = []
-    for path in folder.glob("*-cache"):
+    for path in (*folder.glob("*-cache"), *folder.glob("*-kernel")):
         with contextlib.suppress(OSError):  # another command may be trimming too
             status = path.stat()
             entries.append((max(status.st_atime, status.st_mtime), status.st_size, path))

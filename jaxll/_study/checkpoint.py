@@ -18,7 +18,7 @@ from jaxll._study.grid.cells import Cell, Grid
 from jaxll._study.grid.sweep import HORIZONS
 from jaxll._study.recipes import only_value
 from jaxll._study.reuse import Rerun, Reuse
-from jaxll._study.store import Arrays, Store
+from jaxll._study.table.store import Arrays, Store
 
 _MOST_LINES = 8
 

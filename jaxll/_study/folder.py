@@ -13,9 +13,9 @@ from jaxll._archive.files import PathLike, read_archive
 from jaxll._archive.migrations import Format, Header
 from jaxll._core.describe import digest
 from jaxll._game.plan import even_saves
-from jaxll._study.final_states import metrics_in, renamed
 from jaxll._study.recipes import Description, recipes, without_code
-from jaxll._study.store import Arrays, Labels, Store, of_cell
+from jaxll._study.table.final_states import metrics_in, renamed
+from jaxll._study.table.store import Arrays, Labels, Store, of_cell
 
 _STUDY, _FIRST_STUDY = "study.npz", "experiment.npz"
 

@@ -14,7 +14,7 @@ from jaxll._results.labels import plain_label
 from jaxll._results.result import Result
 from jaxll._study.folder import Folder, positions_by_fingerprint
 from jaxll._study.recipes import recipes
-from jaxll._study.store import Labels, Store
+from jaxll._study.table.store import Labels, Store
 
 
 def load(path: PathLike) -> Result:

@@ -16,7 +16,7 @@ from jaxll._study.cluster.shards import shard_order
 from jaxll._study.loading import load
 from jaxll._study.parts import Part, check_same_code, check_same_study, joint_experiment
 from jaxll._study.recipes import Place, places
-from jaxll._study.store import Labels, Store, of_cell, shapes_of
+from jaxll._study.table.store import Labels, Store, of_cell, shapes_of
 
 _SUMMED = ("updates", "seconds", "compile_seconds")
 _OF_ONE_PART = ("shard", "precision", "witness", "unfinished", "programs")

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 from numpy.typing import ArrayLike
 
+from jaxll._core.claims import claims_of, law_of
 from jaxll._core.describe import describe
 from jaxll._core.environment import Environment, as_environment
 from jaxll._core.law import Law, has_noise
@@ -88,8 +89,11 @@ def _task_minima(env: Environment, num_rounds: int) -> _TaskMinima:
 
 
 def _binomial_law(env: Environment) -> Law:
-    law = as_environment("env", env).law
-    is_plain = isinstance(env.space, JointSimplex) and env.feedback == "full" and env.oblivious
+    law = law_of(as_environment("env", env))
+    is_plain = (
+        isinstance(env.space, JointSimplex) and env.feedback == "full"
+    is_plain = is_plain and claims_of(env).oblivious
+    )
     if not (is_plain and law and has_noise(law.noise, *BINOMIAL_NOISES).all()) or law.perturbation:
         raise ValueError(
             "run_meta_only needs task sums that are binomial: Bernoulli or Stochastic with means "

@@ -10,11 +10,11 @@ from jaxll._core.describe import distinct, first_difference
 from jaxll._results.labels import label_text, plain_label
 from jaxll._results.result import Result
 from jaxll._study.behaviour import disagreement, witness_of
-from jaxll._study.final_states import to_arrays
 from jaxll._study.grid.sweep import HORIZONS
 from jaxll._study.hashing import Program
 from jaxll._study.recipes import ROOTS, Description, Place, places, values_on, without_code
-from jaxll._study.store import Arrays, of_cell
+from jaxll._study.table.final_states import to_arrays
+from jaxll._study.table.store import Arrays, of_cell
 
 # It compared users' code in its descriptions.
 _FIRST_RELEASE = Program("0.1.0", "0.1.0")

@@ -12,7 +12,7 @@ from jaxll._study.folder import Folder, StoredCell, thinned
 from jaxll._study.grid.cells import Cell, Grid
 from jaxll._study.lookalikes import Lookalikes
 from jaxll._study.recipes import ROOTS, Description, places, recipes
-from jaxll._study.store import Arrays
+from jaxll._study.table.store import Arrays
 
 Rerun = Callable[[Sequence[Cell], np.ndarray], list[Arrays]]
 

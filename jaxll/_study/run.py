@@ -30,13 +30,13 @@ from jaxll._study.checkpoint import Checkpoint
 from jaxll._study.cluster import cards, hosts
 from jaxll._study.cluster.shards import take_shard
 from jaxll._study.exact import exact_cells
-from jaxll._study.final_states import metrics_in
 from jaxll._study.grid.cells import make_grid
 from jaxll._study.grid.starts import in_its_classes, with_starts
 from jaxll._study.precision import as_targets, until_precise
 from jaxll._study.schedule.hardware import Hardware
-from jaxll._study.store import Arrays, check_memory, of_cell
 from jaxll._study.study import Study
+from jaxll._study.table.final_states import metrics_in
+from jaxll._study.table.store import Arrays, check_memory, of_cell
 
 
 def run(

@@ -20,7 +20,7 @@ from jaxll._study.schedule.programs import Traces
 from jaxll._study.schedule.sharing import make_units
 from jaxll._study.schedule.work import Piece, Work, first_positions
 from jaxll._study.schedule.workers import progress_bar, work_through
-from jaxll._study.store import Arrays, Store, check_memory, of_cell, widest
+from jaxll._study.table.store import Arrays, Store, check_memory, of_cell, widest
 
 Tick = Callable[[], None]
 

@@ -21,7 +21,7 @@ from jaxll._game.plan import Plan, even_saves, make_plan
 from jaxll._game.recording import split_record
 from jaxll._study.grid import sweep as sweeps
 from jaxll._study.grid.sweep import HORIZONS, MAX_CELLS, Dimension, Path
-from jaxll._study.store import Labels
+from jaxll._study.table.store import Labels
 from jaxll.metrics._standard import Recordable
 
 MAX_PROGRAMS = 1000

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -13,21 +14,24 @@ from jaxtyping import Array, PyTree
 
 from jaxll._backends.choice import choose_backend
 from jaxll._backends.interface import Backend
-from jaxll._backends.lane import Common, Own
+from jaxll._backends.lane import Common, Lane, Own
 from jaxll._backends.tuned.layout import even_share
 from jaxll._game.faults import Fault
+from jaxll._game.game import Sides
 from jaxll._game.memory import Footprint
 from jaxll._game.messages import raise_first
 from jaxll._game.schedules import Played
-from jaxll._study import final_states
 from jaxll._study.grid.cells import Cell
 from jaxll._study.schedule.hardware import Hardware
 from jaxll._study.schedule.programs import Traces, block_program
 from jaxll._study.schedule.sharing import Unit, signature
-from jaxll._study.store import Shapes, shapes_of
+from jaxll._study.schedule.workers import PATIENCE_SECONDS
+from jaxll._study.table import final_states
+from jaxll._study.table.store import Shapes, shapes_of
 
 # Every lane gets its own copy of a swept leaf; this many elements in all at most.
 _MOST_SWEPT_ELEMENTS = 2**24
+_MANY_SEEDS = 2**20
 
 
 class Block(NamedTuple):
@@ -145,8 +149,16 @@ class Job:
                 with cell.blamed():
                     raise_first(Fault(*own), seeds, cell.learner, cell.env, by_task=plan.by_task)
 
+        faults_seen: list[float] = []
+
         def watch(fault: Fault) -> None:
-            check(fault)
+            try:
+                check(fault)
+            except ValueError:
+                # An earlier seed may fail later on, and is the one to name if it does so soon.
+                faults_seen.append(time.monotonic())
+                if faults_seen[-1] - faults_seen[0] > PATIENCE_SECONDS / 2:
+                    raise
             report(float(np.min(fault.task if plan.by_task else fault.round)) / plan.save_at[-1])
 
         common = self._common[0 if self.swept else units.start]
@@ -170,6 +182,21 @@ class Job:
             )
             state = self.hardware.split(state)
         return Own(seeds[row], swept, state)  # type: ignore[arg-type]
+
+
+def reference_lane(cell: Cell, sides: Sides, key: Array, traces: Traces) -> Lane:
+    """Trace a cell as a CPU runs many seeds of it, from its frozen `sides`.
+
+    Its fingerprint is taken from this, so it must not depend on the machine, the back end or the
+    number of seeds. On a CPU it is mostly the trace that runs, and so costs nothing.
+    """
+    plan, start = dataclasses.replace(cell.plan, backend="tuned"), cell.start
+    loops = choose_backend(cell.env, plan, num_seeds=_MANY_SEEDS, platform="cpu").loops
+    clock: Any = start and tuple(map(np.int32, start.clock))
+    seeds: Any = np.zeros(1, np.uint32)
+    own = Own(seeds, {}, start and start.learner)
+    with jax.set_mesh(None):
+        return traces.lane(loops, plan, Common(sides, key, None, clock), own)
 
 
 def make_jobs(

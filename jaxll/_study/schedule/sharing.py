@@ -134,7 +134,7 @@ def make_units(cells: Sequence[Cell]) -> list[Unit]:
 
 def _sharing_key(cell: Cell) -> Any:
     learner, env, plan = cell.learner, cell.env, cell.plan
-    can_share = isinstance(env.space, JointSimplex) and env.oblivious and not plan.sleeping
+    can_share = isinstance(env.space, JointSimplex) and plan.oblivious and not plan.sleeping
     is_state_read = cell.metrics or cell.start or FINAL_STATE in plan.record
     if type(learner) is not Lifelong or not can_share or is_state_read:
         return id(cell)

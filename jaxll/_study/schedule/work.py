@@ -10,7 +10,7 @@ import numpy as np
 from jaxll._study.grid.cells import Cell
 from jaxll._study.schedule.hardware import Hardware
 from jaxll._study.schedule.jobs import Block, Job
-from jaxll._study.store import Store, check_memory
+from jaxll._study.table.store import Store, check_memory
 
 _USABLE = 0.9  # of a device's free memory, which may lie in pieces
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from jaxll._results.labels import Axis
 from jaxll._results.result import Result
-from jaxll._study import final_states
-from jaxll._study.final_states import Arrays as Arrays
+from jaxll._study.table import final_states
+from jaxll._study.table.final_states import Arrays as Arrays
 
 Shapes = Mapping[str, jax.ShapeDtypeStruct]
 """Of one cell and seed."""
