@@ -1,5 +1,7 @@
 """The command line. Commands import JAX only when they run, so that `--help` is instant."""
 
+import contextlib
+import gc
 import io
 import os
 import sys
@@ -49,6 +51,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="replace")  # a locale may lack ± or a user's letters
     # XLA logs each failure that it also raises, and on some processors each use of the cache.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Importing and tracing make objects that stay, and each collection would walk through them.
+    gc.set_threshold(50_000)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
@@ -79,5 +83,6 @@ def _fail(message: object, status: int) -> int:
     return status
 
 
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"jaxll: note: {one_line(message)}", file=sys.stderr)
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    with contextlib.suppress(OSError):  # a closed terminal must not end a long run
+        print(f"jaxll: note: {one_line(message)}", file=sys.stderr)

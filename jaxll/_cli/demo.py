@@ -1,15 +1,13 @@
 """`jaxll demo`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+import jaxll
 from jaxll._cli import output, report
 from jaxll._cli.run import Cache, Overwrite, use_cache
-
-if TYPE_CHECKING:
-    from jaxll._results.result import Result
 
 _DEFAULT_FILE = Path("jaxll-demo.png")
 _FIRST_PASS = 45  # the pairs of digits; later tasks repeat them with new draws
@@ -29,8 +27,6 @@ def demo(
     output.claim(out.parent, [out.name], overwrite=overwrite or out == _DEFAULT_FILE)
     use_cache(cache)
 
-    import jaxll
-
     env = jaxll.datasets.digits()
     num_representations, num_hypotheses = env.space.loss_shape
     print(
@@ -48,14 +44,14 @@ def demo(
     print(f"\nRegret after the last task\n{result._table(_FIELDS, 0.95).plain()}")
     print(f"\nPaired by seed\n{result.differences(baseline='alone')!r}")
     print(f"\n{_summary(result)}")
-    print(f"\n{report.throughput(result)}")
+    print(f"\n{report.throughput(result)}", flush=True)
     verb = "Replaced" if out.exists() else "Wrote"
     out.parent.mkdir(parents=True, exist_ok=True)
     _draw(result, out)
     print(f"{verb} {out}")
 
 
-def _summary(result: "Result") -> str:
+def _summary(result: "jaxll.Result") -> str:
     ours, alone = (result.select(learner=name).mean().value for name in ("transfer", "alone"))
     first, last = (ours / alone)[[list(result.save_at).index(_FIRST_PASS), -1]]
     return (
@@ -64,14 +60,13 @@ def _summary(result: "Result") -> str:
     )
 
 
-def _draw(result: "Result", path: Path) -> None:
+def _draw(result: "jaxll.Result", path: Path) -> None:
     from matplotlib.figure import Figure
 
-    from jaxll import plot
     from jaxll.plot._style import for_paper, save_figure
 
     figure = Figure(figsize=(6.0, 3.4), dpi=160, layout="constrained")
-    ax = plot.regret(result, labels=_CAPTIONS, ax=for_paper(figure.subplots()))
+    ax = jaxll.plot.regret(result, labels=_CAPTIONS, ax=for_paper(figure.subplots()))
     ax.axvline(_FIRST_PASS, color="grey", linestyle=":", linewidth=0.8)
     ax.annotate(
         "pairs of digits start to recur",

@@ -2,12 +2,13 @@
 
 import contextlib
 import errno
-import io
 import os
 import uuid
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+
+_NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP)
 
 
 def claim(folder: Path, names: Iterable[str], *, overwrite: bool) -> None:
@@ -31,7 +32,7 @@ def reserved(folder: Path, names: Iterable[str], *, option: str = "--out") -> It
     with contextlib.ExitStack() as stack:
         for made in reversed([path for path in (folder, *folder.parents) if not path.exists()]):
             made.mkdir(exist_ok=True)
-            stack.callback(_remove_if_empty, made)
+            stack.callback(_attempt, made.rmdir)  # which removes it only if it is still empty
         for name in names:
             lock = folder / f".{name}.lock"
             try:
@@ -40,23 +41,16 @@ def reserved(folder: Path, names: Iterable[str], *, option: str = "--out") -> It
                 raise ValueError(
                     f"another command is writing {folder / name}; choose another {option}"
                 ) from None
-            stack.callback(_unlink, lock)
+            except (OSError, NotImplementedError) as error:
+                # Some network file systems have no locks. filelock reports ENOSYS in its own way.
+                if isinstance(error, OSError) and error.errno not in _NO_LOCKS:
+                    raise
+            stack.callback(_attempt, lock.unlink)  # Windows refuses; there, filelock does it
         yield
 
 
-@contextlib.contextmanager
-def printing_last() -> Iterator[None]:
-    """Hold back what is printed, so that a closed pipe or terminal costs no file."""
-    held = io.StringIO()
-    try:
-        with contextlib.redirect_stdout(held):
-            yield
-    finally:
-        print(held.getvalue(), end="")
-
-
 def still_free(folder: Path, names: Iterable[str], *, overwrite: bool) -> Path:
-    """`folder`, or a new one inside it if another program wrote there during the run."""
+    """Return `folder`, or a new one inside it if another program wrote there during the run."""
     if overwrite or not (taken := _taken(folder, names)):
         return folder
     warnings.warn(f"{', '.join(taken)} appeared in {folder} during the run", stacklevel=1)
@@ -70,11 +64,6 @@ def _taken(folder: Path, names: Iterable[str]) -> list[str]:
     return [name for name in names if is_taken(folder / name)]
 
 
-def _remove_if_empty(folder: Path) -> None:
+def _attempt(removal: Callable[[], None]) -> None:
     with contextlib.suppress(OSError):
-        folder.rmdir()
-
-
-def _unlink(lock: Path) -> None:
-    with contextlib.suppress(OSError):  # Windows deletes no open file; there, filelock does it
-        lock.unlink()
+        removal()

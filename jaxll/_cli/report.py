@@ -1,13 +1,19 @@
 """The folder that `jaxll run` and `jaxll merge` fill: the result, its summaries and figures."""
 
+import contextlib
 import functools
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+import jaxll
+
 if TYPE_CHECKING:
-    from jaxll._results.result import Result
+    from jaxll import Estimate, Result
+    from jaxll.plot._facets import Drawn
 
 RESULT = "result.npz"
 _TABLES = ("summary.csv", "summary.md", "summary.tex", "curves.csv", "differences.csv")
@@ -20,82 +26,91 @@ _MAX_PAIRS = 30
 _PRINTED_ROWS = 40
 
 
-def write_report(result: "Result", folder: Path, *, confidence: float) -> list[str]:
-    """Returns the names written. The result is saved first, so that nothing later can lose it."""
+def write_report(result: "Result", folder: Path) -> None:
+    """Fill the folder, and delete what an earlier report there had and this one lacks."""
     from jaxll._results.tables import deliver
     from jaxll._results.text import csv_table
     from jaxll.plot._style import save_figure
 
-    folder.mkdir(parents=True, exist_ok=True)
-    result.save(folder / RESULT)
-    over = _over(result)
-    table = result._table(None, confidence, over)
+    earlier = _earlier_files(folder)
+    result.save(folder / RESULT)  # first, so that nothing later can lose it
+    options, differences = _options(result), _differences(result)
+    table = result._table(None, **options)
+    shown = [table.plain(_PRINTED_ROWS), *([] if differences is None else [repr(differences)])]
+    # The figures take seconds, so the numbers go out now. A closed pipe must not cost a file.
+    with contextlib.suppress(OSError):
+        print(*shown, sep="\n\n", flush=True)
     texts = {
-        "summary.csv": csv_table(result.summary(over=over, confidence=confidence), nan="NaN"),
+        "summary.csv": csv_table(result.summary(**options), nan="NaN"),
         "summary.md": table.markdown(),
         "summary.tex": table.latex(),
-        "curves.csv": result.mean(over=over, confidence=confidence).to_csv(),
+        "curves.csv": result.mean(**options).to_csv(),
     }
-    print(table.plain(_PRINTED_ROWS))
-    differences = _differences(result, confidence)
     if differences is not None:
         texts["differences.csv"] = differences.to_csv()
         texts["summary.md"] += "\n" + differences.to_markdown()
-        print(f"\n{differences!r}")
     for name, text in texts.items():
         deliver(text, folder / name)
-    written = [RESULT, *texts]
     pyplot = headless_pyplot()
-    for name, draw in _figures(result, differences, confidence):
+    for name, draw in _figures(result, differences):
         figure = draw().figure
         for kind in _IMAGE_TYPES:
             save_figure(figure, folder / f"{name}.{kind}")
-            written.append(f"{name}.{kind}")
         pyplot.close(figure)
+    written = files_of(result)
+    for name in {*earlier} - {*written}:
+        (folder / name).unlink(missing_ok=True)
+    if left := [name for name in FILES if name not in written and (folder / name).exists()]:
+        warnings.warn(f"left in {folder}, but not of this run: {', '.join(left)}", stacklevel=1)
     print(f"\nWrote to {folder}: {', '.join(written)}")
-    return written
 
 
 def files_of(result: "Result") -> list[str]:
-    """The names that `write_report` writes for this result."""
-    differences = _differences(result, 0.95)
+    """List the names that `write_report` writes for this result."""
+    differences = _differences(result)
     tables = [name for name in _TABLES if name != "differences.csv" or differences is not None]
-    figures = [name for name, _ in _figures(result, differences, 0.95)]
+    figures = [name for name, _ in _figures(result, differences)]
     return [RESULT, *tables, *(f"{name}.{kind}" for name in figures for kind in _IMAGE_TYPES)]
 
 
-def headless_pyplot() -> Any:
+def _earlier_files(folder: Path) -> list[str]:
+    """Only the earlier result can tell our `heatmap.png` from a user's file of that name."""
+    try:
+        return files_of(jaxll.load(folder / RESULT)) if (folder / RESULT).is_file() else []
+    except (ValueError, OSError, MemoryError):
+        return []
+
+
+def headless_pyplot() -> ModuleType:
     from matplotlib import pyplot
 
     pyplot.switch_backend("agg")
     return pyplot
 
 
-def _over(result: "Result") -> str | None:
-    """The axis of instances that the experiment file named."""
-    return result.info.get("experiment_file", {}).get("over")
+def _options(result: "Result") -> dict[str, Any]:
+    """Return what the experiment file said about intervals."""
+    said = result.info.get("experiment_file", {})
+    return {"over": said.get("over"), "confidence": said.get("confidence", 0.95)}
 
 
-def _differences(result: "Result", confidence: float) -> Any:
-    """All pairs of learners while they are few, and otherwise each against the first."""
-    learners, over = result.axes.get("learner", ()), _over(result)
-    if len(learners) < 2 or over == "learner":
+def _differences(result: "Result") -> "Estimate | None":
+    """Compare all pairs of learners while they are few, and otherwise each with the first."""
+    learners, options = result.axes.get("learner", ()), _options(result)
+    if len(learners) < 2 or options["over"] == "learner":
         return None
     baseline = learners[0] if len(learners) > 5 else None
-    return result.differences(baseline=baseline, over=over, confidence=confidence).final
+    return result.differences(baseline=baseline, **options).final
 
 
 def _figures(
-    result: "Result", differences: Any, confidence: float
-) -> Iterator[tuple[str, Callable[[], Any]]]:
-    """Those that suit the result's axes and stay legible."""
-    import numpy as np
-
+    result: "Result", differences: "Estimate | None"
+) -> Iterator[tuple[str, Callable[[], "Drawn"]]]:
+    """Yield the figures that suit the result's axes and stay legible, not yet drawn."""
     from jaxll import plot
     from jaxll._results.labels import is_number
 
-    over = _over(result)
-    mean = result.mean(over=over, confidence=confidence)
+    mean = result.mean(**_options(result))
     axes, count = mean.axes, mean.final.value.size
     swept = [name for name, labels in axes.items() if name != "learner" and len(labels) > 1]
     shown = mean
@@ -110,9 +125,11 @@ def _figures(
     if shown.final.value.size <= 2 * _MAX_CURVES * panels:
         yield "regret", functools.partial(plot.regret, shown, **facets)
     if count == 1 and result.by_task and result.meta_regret is not None:
-        yield "split", functools.partial(plot.split, result, over=over, confidence=confidence)
-    has_weights = result.meta_weights is not None or np.ndim(result.weights) == len(axes) + 3
-    if count == 1 and over is None and has_weights:
+        yield "split", functools.partial(plot.split, result, **_options(result))
+    has_weights = (
+        result.meta_weights is not None or getattr(result.weights, "ndim", 0) == len(axes) + 3
+    )
+    if count == 1 and mean.over is None and has_weights:
         yield "weights", functools.partial(plot.weights, result)
     if swept:
         x = max(reversed(swept), key=lambda name: len(axes[name]))

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +9,7 @@ import typer
 
 from jaxll._cli import output
 from jaxll._cli.run import Cache, Overwrite, use_cache
+from jaxll._core.spelling import match
 from jaxll._reproduce import TITLES
 
 _DEFAULT_FOLDER = Path("jaxll-figures")
@@ -31,7 +31,11 @@ def reproduce(
     cache: Cache = None,
 ) -> None:
     """Draw the theorems against measured regret, each figure with its data."""
-    chosen = list(dict.fromkeys(map(_known, names))) if names else list(TITLES)
+    advice = "see `jaxll reproduce --list`"
+    known = (
+        match(name, TITLES, what="figure", where="NAME", advice=advice) for name in names or TITLES
+    )
+    chosen = list(dict.fromkeys(known))
     if only_list:
         width = max(map(len, chosen))
         print("\n".join(f"{name:{width}}  {TITLES[name]}" for name in chosen))
@@ -55,14 +59,9 @@ def _compile_faster() -> None:
     """A preview mostly compiles, on threads that already keep the cores busy."""
     if "jax" in sys.modules:
         return
+    from importlib.metadata import version
+
     flags = "--xla_cpu_parallel_codegen_split_count=1 --xla_backend_optimization_level=1"
     if version("jaxlib").startswith("0.10."):
         flags += " --xla_cpu_use_fusion_emitters=false"  # later versions abort on it
     os.environ["XLA_FLAGS"] = f"{flags} {os.environ.get('XLA_FLAGS', '')}"
-
-
-def _known(name: str) -> str:
-    from jaxll._core.spelling import match
-
-    advice = "see `jaxll reproduce --list`"
-    return match(name, TITLES, what="figure", where="NAME", advice=advice)

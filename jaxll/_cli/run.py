@@ -3,18 +3,16 @@
 import contextlib
 import dataclasses
 import json
-import warnings
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import jaxll
 from jaxll._cli import output, report
 
 if TYPE_CHECKING:
     from jaxll._experiments.experiment import Experiment
-    from jaxll._results.result import Result
 
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for results and figures.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that already exist.")]
@@ -79,7 +77,11 @@ def run(
     from jaxll._experiments.experiment import read_experiment
 
     experiment = read_experiment(file, allow_import=allow_import or ())
-    cluster = {"coordinator": coordinator, "num_processes": num_processes, "process_id": process_id}
+    cluster: dict[str, Any] = {
+        "coordinator": coordinator,
+        "num_processes": num_processes,
+        "process_id": process_id,
+    }
     if not distributed and 0 < [*cluster.values()].count(None) < len(cluster):
         raise ValueError(
             "give --coordinator, --num-processes and --process-id together, "
@@ -92,25 +94,27 @@ def run(
     output.claim(out, names, overwrite=overwrite)
     use_cache(cache)
     given = {"seeds": seeds, "checkpoint": checkpoint, "shard": shard, "backend": backend}
+    overrides = {key: value for key, value in given.items() if value is not None}
+
+    from jaxll._study.cluster import hosts
 
     with contextlib.ExitStack() as stack:
-        is_writer, together = stack.enter_context(_joined(cluster if distributed else None))
-        with together:
+        is_writer = stack.enter_context(hosts.connected(**cluster)) if distributed else True
+        # If the writer cannot have the folder, the other processes must stop too.
+        with hosts.watching() if distributed else contextlib.nullcontext():
             if is_writer:
                 stack.enter_context(output.reserved(out, names[:1]))
                 output.claim(out, names, overwrite=overwrite)
-        overrides = {key: value for key, value in given.items() if value is not None}
         result = _run(experiment, overrides, record)
         if not is_writer:
             return
-        stack.enter_context(output.printing_last())
-        print(f"{report.throughput(result)}\n")
         out = output.still_free(out, names, overwrite=overwrite)
         if shard is None:
-            _write_report(result, out)
+            report.write_report(result, out)
         else:
             result.save(out / names[0])
             print(f"Wrote {out / names[0]}; `jaxll merge {out} --out DIR` joins the shards.")
+    print(report.throughput(result))
 
 
 def merge(
@@ -124,11 +128,9 @@ def merge(
     """Join shards, or runs of other learners or values, and write what `jaxll run` would have."""
     files = [file for path in shards for file in _results_in(path)]
     output.claim(out, report.FILES, overwrite=overwrite)
-    with output.reserved(out, [report.RESULT]), output.printing_last():
-        import jaxll
-
+    with output.reserved(out, [report.RESULT]):
         result = jaxll.merge(files)
-        _write_report(result, output.still_free(out, report.FILES, overwrite=overwrite))
+        report.write_report(result, output.still_free(out, report.FILES, overwrite=overwrite))
 
 
 def _results_in(path: Path) -> list[Path]:
@@ -140,31 +142,8 @@ def _results_in(path: Path) -> list[Path]:
     return found or [path]
 
 
-def _write_report(result: "Result", folder: Path) -> None:
-    """Write the report, and delete what an earlier one in the folder had and this one lacks."""
-    earlier = _earlier_files(folder)
-    confidence = result.info.get("experiment_file", {}).get("confidence", 0.95)
-    written = report.write_report(result, folder, confidence=confidence)
-    for name in {*earlier} - {*written}:
-        (folder / name).unlink(missing_ok=True)
-    if left := [name for name in report.FILES if name not in written and (folder / name).exists()]:
-        warnings.warn(f"left in {folder}, but not of this run: {', '.join(left)}", stacklevel=1)
-
-
-def _earlier_files(folder: Path) -> list[str]:
-    """Only the earlier result can tell our `heatmap.png` from a user's file of that name."""
-    import jaxll
-
-    path = folder / report.RESULT
-    try:
-        return report.files_of(jaxll.load(path)) if path.is_file() else []
-    except (ValueError, OSError, MemoryError):
-        return []
-
-
 def typed_record(entries: list[str] | None) -> list[Any]:
-    from jaxll._experiments.names import Place
-    from jaxll._experiments.record import make_record
+    from jaxll._experiments.names import Place, make_record
 
     return make_record(entries or [], Place("--record"))
 
@@ -181,23 +160,9 @@ def _shard_file(shard: str) -> str:
     return "shard-{}-of-{}.npz".format(*as_shard(shard))
 
 
-@contextlib.contextmanager
-def _joined(
-    cluster: dict[str, Any] | None,
-) -> Iterator[tuple[bool, contextlib.AbstractContextManager[Any]]]:
-    """Whether this process writes, and a context in which one process's failure stops them all."""
-    if cluster is None:
-        yield True, contextlib.nullcontext()
-        return
-    from jaxll._study.cluster import hosts
-
-    with hosts.connected(**cluster) as is_writer:
-        yield is_writer, hosts.watching()
-
-
-def _run(experiment: "Experiment", overrides: dict[str, Any], record: list[str] | None) -> "Result":
-    import jaxll
-
+def _run(
+    experiment: "Experiment", overrides: dict[str, Any], record: list[str] | None
+) -> "jaxll.Result":
     arguments = experiment.build() | overrides
     if record:
         arguments["record"] = [*arguments.get("record", []), *typed_record(record)]

@@ -37,7 +37,7 @@ def base_of(kind: str) -> type:
 
 
 def built_ins(kind: str) -> dict[str, Maker]:
-    """Every public constructor of a kind, by the name it has on the command line."""
+    """List every public constructor of a kind, by the name it has on the command line."""
     homes = [importlib.import_module(f"jaxll.{home}") for home in KINDS[kind][1]]
     found = {name: getattr(home, name) for home in homes for name in home.__all__}
     named = {_WORD_BREAK.sub("-", name).lower(): maker for name, maker in found.items()}
@@ -45,7 +45,7 @@ def built_ins(kind: str) -> dict[str, Maker]:
 
 
 def builds(maker: Any, kind: str) -> bool:
-    """Whether it is a concrete class of this kind, or a function declared to return one."""
+    """Tell whether it is a concrete class of this kind, or a function declared to return one."""
     if inspect.isfunction(maker):
         maker = _resolved(maker.__annotations__.get("return"), maker)
     elif inspect.isabstract(maker):
@@ -59,7 +59,7 @@ def takes(maker: Maker, parameter: inspect.Parameter) -> Takes:
 
 @functools.cache
 def built_in_arguments() -> dict[str, Takes]:
-    """For each argument's name, all that any built-in takes under it."""
+    """Map each argument's name to all that any built-in takes under it."""
     found: dict[str, list[Any]] = collections.defaultdict(list)
     for maker in (maker for kind in KINDS for maker in built_ins(kind).values()):
         for name, parameter in inspect.signature(maker).parameters.items():
@@ -72,12 +72,12 @@ def _takes(members: list[Any]) -> Takes:
     return Takes(tuple(kinds), any(one is collections.abc.Callable for one in members))
 
 
-def _is_subclass(value: Any, base: type) -> bool:
+def _is_subclass(value: object, base: type) -> bool:
     return isinstance(value, type) and issubclass(value, base)
 
 
 def _members(annotation: Any) -> Iterator[Any]:
-    """The types in unions and containers, but not those in a function's signature."""
+    """Yield the types in unions and containers, but not those in a function's signature."""
     yield (origin := typing.get_origin(annotation) or annotation)
     if origin is not collections.abc.Callable:
         for argument in typing.get_args(annotation):
@@ -88,7 +88,7 @@ def _members(annotation: Any) -> Iterator[Any]:
 
 
 def _resolved(annotation: Any, maker: Maker) -> Any:
-    """The type that an annotation means, postponed or not; None if it cannot be evaluated."""
+    """Evaluate an annotation, postponed or not; None if that fails."""
     # A module may import these under TYPE_CHECKING alone.
     names = {"jaxll": jaxll, "Callable": Callable, "Sequence": collections.abc.Sequence}
     names |= {base: base_of(kind) for kind, (base, _) in KINDS.items()}

@@ -14,14 +14,15 @@ from jaxll._archive.text import decode_text
 from jaxll._core.spelling import folded, match_keys
 from jaxll._experiments.imports import Origin
 from jaxll._experiments.names import (
+    Description,
     Place,
     make,
+    make_record,
     make_swept_value,
     path_from,
     paths_below,
     proper_path,
 )
-from jaxll._experiments.record import make_record
 from jaxll._experiments.syntax import parse_toml
 from jaxll._results.labels import find_axis
 
@@ -55,7 +56,7 @@ class Experiment:
     """The axis of instances, as it is written."""
 
     def axis_of_instances(self, built: Mapping[str, Any]) -> str | None:
-        """The full name of `over` among the arguments from `build`, checked before a long run."""
+        """Find `over` among the arguments from `build`, so that a typo fails before a long run."""
         if self.over is None:
             return None
         if not isinstance(self.over, str):
@@ -71,7 +72,7 @@ class Experiment:
         return name
 
     def build(self) -> dict[str, Any]:
-        """The arguments of `run`."""
+        """Build the arguments of `run`."""
         sweep: dict[str, Any] = {}
         for written, values in self.arguments.get("sweep", {}).items():
             if (path := proper_path(written, (*_KINDS, *_HORIZONS))) in sweep:
@@ -89,7 +90,7 @@ class Experiment:
         given = self.arguments[root]
         horizons = tuple(name for name in _HORIZONS if name in self.arguments or name in sweep)
 
-        def build(description: Any, key: str) -> Any:
+        def build(description: Description, key: str) -> Any:
             place = Place(f"{self.path}: {key}", self.origin, paths_below(root, sweep), horizons)
             return make(description, _KINDS[root], place)
 
@@ -135,7 +136,7 @@ def _read_text(path: Path) -> str:
 
 
 def _check_version(table: Mapping[str, Any], path: Path) -> None:
-    """Before the keys, since a newer file may have some that are unknown here."""
+    """Call this before checking the keys, as a newer file may have some that are unknown here."""
     version = next((value for key, value in table.items() if folded(key) == "version"), 1)
     if (
         isinstance(version, bool)
@@ -186,7 +187,7 @@ def _one_or_named(table: Mapping[str, Any], root: str, path: Path) -> Any:
 
 
 def _expanded(table: Mapping[str, Any], path: Path) -> dict[str, Any]:
-    """The options that are not passed on as they are written."""
+    """Expand ranges and paths; the other options go to `run` as they are written."""
     options: dict[str, Any] = {}
     if _is_range(table.get("save_at")):
         points = _range(table["save_at"], f"{path}: save_at")

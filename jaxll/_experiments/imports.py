@@ -26,7 +26,7 @@ class Origin:
     """Modules that the user vouches for; None stands for all, in a description that they typed."""
 
     def imported(self, path: str, where: str) -> Any:
-        """The object that `module:name` or `module.name` leads to."""
+        """Import the object that `module:name` or `module.name` leads to."""
         path = path.replace(".py:", ":")
         # Each step is checked before the next is taken, since importing a module runs it.
         steps = [path[: end.start()] for end in re.finditer(r"[.:]|$", path)]
@@ -48,7 +48,7 @@ class Origin:
         return self.allowed is None or _package(module) in map(_package, self.allowed)
 
     def _own(self, steps: list[str]) -> Any:
-        """What a module in one of the folders itself defines, and not what it has imported."""
+        """Import what a module in one of the folders defines, but not what it has imported."""
         if re.search(r"[.:]__", steps[-1]):
             raise ValueError("Python's own attributes cannot be named")
         for step in steps:
@@ -60,7 +60,7 @@ class Origin:
         return value
 
     def _is_local(self, module: str) -> bool:
-        """Whether importing it would run files in the folders alone. This imports nothing."""
+        """Tell whether importing it would run files in the folders alone. This imports nothing."""
         top, *below = module.split(".")
         if top in ("jaxll", "__main__"):
             return False
@@ -88,8 +88,8 @@ def _refusal(module: str, reason: str) -> ImportError:
     return ImportError(f"{reason}; if you trust the file, pass --allow-import {_package(module)}")
 
 
-def _owner(value: Any) -> str | None:
-    """The module whose code would run if this were called; None for data and our constructors."""
+def _owner(value: object) -> str | None:
+    """Name the module whose code a call would run; None for data and our constructors."""
     while isinstance(value, functools.partial):
         value = value.func
     if inspect.ismodule(value):
@@ -100,7 +100,7 @@ def _owner(value: Any) -> str | None:
 
 
 def _public(steps: list[str]) -> Any:
-    """One of jaxll's public constructors, which compute and write nothing."""
+    """Find one of jaxll's public constructors, which compute and write nothing."""
     import jaxll
 
     value: Any = jaxll
@@ -112,7 +112,7 @@ def _public(steps: list[str]) -> Any:
     return value
 
 
-def _is_constructor(value: Any) -> bool:
+def _is_constructor(value: object) -> bool:
     import equinox as eqx
 
     is_part = isinstance(value, type) and issubclass(value, eqx.Module)

@@ -9,8 +9,9 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+import jaxll
 from jaxll._core.spelling import folded, match, match_keys
 from jaxll._experiments.catalogue import (
     KINDS,
@@ -25,17 +26,16 @@ from jaxll._experiments.factories import Waiting, as_factory, waiting
 from jaxll._experiments.imports import Origin
 from jaxll._experiments.syntax import BACKSLASH_ADVICE, check_depth, parse_call
 
-if TYPE_CHECKING:
-    from jaxll._core.learner import Learner
+Description = str | Mapping[str, Any]
 
 
 class Place(NamedTuple):
-    """Where a description stands, which starts each message, and what a study will supply to it."""
+    """The position of a description in a file or an option."""
 
-    where: str
+    where: str  # starts each message
     origin: Origin = Origin()
-    swept: tuple[str, ...] = ()
-    horizons: tuple[str, ...] = ()
+    swept: tuple[str, ...] = ()  # paths below here, whose values `run` will supply
+    horizons: tuple[str, ...] = ()  # likewise num_rounds and num_tasks
     depth: int = 0
     other_names: tuple[str, ...] = ()  # also valid here, so worth suggesting
 
@@ -46,13 +46,13 @@ class Place(NamedTuple):
         return Place(f"{self.where}.{key}", self.origin, swept, depth=self.depth + 1)
 
 
-def make_learner(description: Any, *, where: str = "learner") -> "Learner":
-    """A learner that the user typed, which may therefore come from any module."""
+def make_learner(description: Description, *, where: str = "learner") -> "jaxll.Learner":
+    """Build a learner that the user typed, which may therefore come from any module."""
     return make(description, "learner", Place(where))
 
 
-def make(description: Any, kind: str, place: Place) -> Any:
-    """The object; or a factory for `run`, if it has swept arguments or lacks some horizons."""
+def make(description: Description, kind: str, place: Place) -> Any:
+    """Build the object, or a factory for `run` if it has swept arguments or lacks a horizon."""
     made = _make(description, (kind,), place)
     if isinstance(made, Waiting):
         return as_factory(made)
@@ -64,8 +64,39 @@ def make(description: Any, kind: str, place: Place) -> Any:
 
 
 def make_swept_value(value: Any, parameter: str, place: Place) -> Any:
-    """One value of a sweep. A string is a name if a built-in takes one under `parameter`."""
+    """Build one value of a sweep. A string is a name if a built-in takes one under `parameter`."""
     return _argument(value, built_in_arguments().get(parameter, Takes()), place)
+
+
+def make_record(written: Any, place: Place) -> list[Any]:
+    """Build the `record` argument from fields, metrics' descriptions, and tables of those by name.
+
+    A metric that is given no name is called as it is written.
+    """
+    from jaxll._game.recording import FINAL_STATE
+    from jaxll.metrics._standard import NAMES, ON_REQUEST
+
+    fields = {folded(name): name for name in (*NAMES, FINAL_STATE)}
+    asked: list[str] = []
+    metrics: dict[str, Any] = {}
+    for entry in written if isinstance(written, list) else [written]:
+        if isinstance(entry, str) and folded(entry) in fields:
+            asked.append(fields[folded(entry)])
+            continue
+        if not isinstance(entry, str | dict) or (
+            isinstance(entry, dict) and "type" in map(folded, entry)
+        ):
+            raise ValueError(
+                f'{place.where} takes fields, such as "meta_weights", and metrics by name, such as '
+                f'{{ top = "quantile-regret(0.1)" }}, got {entry!r}'
+            )
+        named = entry if isinstance(entry, dict) else {entry: entry}
+        for name, description in named.items():
+            if name in metrics:
+                raise ValueError(f"{place.where}: two metrics are called {name!r}")
+            own = place.inside(name) if named is entry else place._replace(other_names=ON_REQUEST)
+            metrics[name] = make(description, "metric", own)
+    return [*asked, metrics] if metrics else asked
 
 
 def paths_below(key: str, paths: Iterable[str]) -> tuple[str, ...]:
@@ -79,12 +110,12 @@ def path_from(folder: Path, written: str, where: str) -> Path:
 
 
 def proper_path(path: str, roots: Iterable[str]) -> str:
-    """A sweep's path with the names of built-in arguments in their proper spelling."""
+    """Correct the case and hyphens of the built-in arguments in a sweep's path."""
     names = {folded(name): name for name in (*roots, *built_in_arguments())}
     return ".".join(names.get(folded(key), key.replace("-", "_")) for key in path.split("."))
 
 
-def _make(description: Any, kinds: tuple[str, ...], place: Place) -> Any:
+def _make(description: Description, kinds: tuple[str, ...], place: Place) -> Any:
     check_depth(place.depth, place.where)
     table = dict(description) if isinstance(description, Mapping) else {"type": description}
     written = next((table.pop(key) for key in list(table) if folded(key) == "type"), None)
@@ -108,7 +139,7 @@ def _make(description: Any, kinds: tuple[str, ...], place: Place) -> Any:
 
 
 def _is_function_of_step(value: Any, kinds: tuple[str, ...]) -> bool:
-    """As against a function that builds a metric, which needs no argument or declares its type."""
+    """Tell it from a function that builds a metric, which needs no argument or declares a type."""
     if kinds != ("metric",) or inspect.isclass(value) or not callable(value):
         return False
     parameters = inspect.signature(value).parameters.values()
@@ -116,7 +147,9 @@ def _is_function_of_step(value: Any, kinds: tuple[str, ...]) -> bool:
     return len(required) == 1 and not builds(value, "metric")
 
 
-def _call(maker: Callable[..., Any], positional: list[Any], keywords: Any, place: Place) -> Any:
+def _call(
+    maker: Callable[..., Any], positional: list[Any], keywords: dict[str, Any], place: Place
+) -> Any:
     signature = inspect.signature(maker)
     parameters = signature.parameters
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
@@ -168,7 +201,7 @@ def _argument(value: Any, taken: Takes, place: Place) -> Any:
 
 
 def _from_file(table: dict[str, Any], place: Place) -> Any:
-    """A table of losses as an environment, with the options of `read_losses`."""
+    """Read a table of losses as an environment, with the options of `read_losses`."""
     from jaxll.data._losses import read_losses
 
     options = ["file", *list(inspect.signature(read_losses).parameters)[1:]]

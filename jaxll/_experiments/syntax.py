@@ -68,7 +68,7 @@ def parse_call(text: str, where: str) -> tuple[str, list[Any], dict[str, Any]]:
 
 
 def _dotted(found: re.Match[str]) -> str:
-    """`module:Name` in the spelling that Python's parser reads."""
+    """Rewrite `module:Name` in the spelling that Python's parser reads."""
     return found["path"].replace(".py:", ":").replace(":", ".") if found["path"] else found[0]
 
 
@@ -98,7 +98,7 @@ def _check_nesting(node: dict[str, Any] | list[Any], depth: int, where: str) -> 
 
 
 def _culprit(text: str, error: ValueError) -> str:
-    """The faulty line, with its likely cause. tomllib gives the line only in its message."""
+    """Quote the faulty line, with its likely cause. tomllib gives the line only in its message."""
     number = re.search(r"at line (\d+)", str(error))
     if number is None:
         return ""

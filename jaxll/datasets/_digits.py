@@ -1,6 +1,7 @@
 """Handwritten digits as a sequence of two-class tasks."""
 
 import functools
+import importlib.metadata
 import itertools
 
 import numpy as np
@@ -45,17 +46,24 @@ REPRESENTATIONS = {
 }
 
 
+def _images_and_labels() -> tuple[np.ndarray, np.ndarray]:
+    """Read the file behind `sklearn.datasets.load_digits`, which takes a second to import."""
+    package = importlib.metadata.distribution("scikit-learn")
+    rows = np.loadtxt(
+        str(package.locate_file("sklearn/datasets/data/digits.csv.gz")), delimiter=","
+    )
+    return rows[:, :-1].reshape(-1, 8, 8), rows[:, -1].astype(int)
+
+
 @functools.cache
 def digit_tasks() -> tuple[list[np.ndarray], np.ndarray]:
     """Each pair's mistakes `[images, G, H]`, and the order in which the pairs are played."""
-    from sklearn.datasets import load_digits
-
-    data = load_digits()
-    says_b = predict_all(data.images, REPRESENTATIONS, quartile_stumps)
+    images, labels = _images_and_labels()
+    says_b = predict_all(images, REPRESENTATIONS, quartile_stumps)
     pools = []
     for a, b in itertools.combinations(range(10), 2):
-        shown = np.isin(data.target, (a, b))
-        pools.append(says_b[shown] != (data.target[shown] == b)[:, None, None])
+        shown = np.isin(labels, (a, b))
+        pools.append(says_b[shown] != (labels[shown] == b)[:, None, None])
     # Whole counts and one division, so that equal differences tie exactly on every platform.
     pca, pixels = np.transpose([pool[:, :2].sum(axis=0).min(axis=1) for pool in pools])
     passes = [np.argsort((pixels - pca) / [len(pool) for pool in pools], kind="stable")]

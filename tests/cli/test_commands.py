@@ -121,6 +121,15 @@ def test_a_closed_pipe_costs_no_file(no_figures):
     assert {"result.npz", "summary.csv", "differences.csv"} <= set(os.listdir("out"))
 
 
+def test_the_numbers_are_printed_before_any_figure_is_drawn(capsys, monkeypatch):
+    printed = []
+    monkeypatch.setattr(
+        "jaxll.plot._style.save_figure", lambda *_: printed.append(capsys.readouterr().out)
+    )
+    assert main(["run", "study.toml", "--out", "out"]) == 0
+    assert "80% confidence" in printed[0]
+
+
 def test_checkpoint_and_overwrite(folder, capsys, no_figures):
     command = ["run", "study.toml", "--out", "out", "--checkpoint", "kept", "--overwrite"]
     assert main([*command, "--seeds", "4"]) == 0
@@ -158,6 +167,15 @@ def test_a_second_run_into_one_folder_stops(capsys, monkeypatch, no_figures, fla
     assert not [name for name in os.listdir("out") if name.startswith(".")]
 
 
+@pytest.mark.parametrize("number", [errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOSYS])
+def test_a_folder_without_locks_can_be_filled(folder, monkeypatch, number):
+    pytest.importorskip("fcntl")
+    monkeypatch.setattr("fcntl.flock", Mock(side_effect=OSError(number, "no locks here")))
+    with output.reserved(folder / "out", ["result.npz"]):
+        (folder / "out" / "result.npz").touch()
+    assert os.listdir("out") == ["result.npz"]
+
+
 def test_a_study_grows_through_a_checkpoint_or_a_merge(folder, capsys, no_figures):
     for name, gone in (("first", ', fast = "hedge(4)"'), ("second", '"=1+1" = "hedge(0.5)", ')):
         (folder / f"{name}.toml").write_text(EXPERIMENT.replace(gone, ""))
@@ -193,7 +211,7 @@ def test_files_that_appear_during_a_run_are_kept(folder):
 
 def test_figures_suit_the_result():
     def drawn(result):
-        figures = dict(report._figures(result, report._differences(result, 0.95), 0.95))
+        figures = dict(report._figures(result, report._differences(result)))
         for draw in figures.values():
             report.headless_pyplot().close(draw().figure)
         return list(figures)

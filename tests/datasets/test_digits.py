@@ -1,10 +1,13 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 from sklearn.decomposition import PCA
 
 import jaxll
-from jaxll.datasets._digits import REPRESENTATIONS
+from jaxll.datasets._digits import REPRESENTATIONS, _images_and_labels
 
 
 @pytest.fixture(scope="module")
@@ -26,6 +29,15 @@ def test_pca_is_best_on_average_but_emerges_late(env):
     gaps = np.cumsum(best[:, 1:] - best[:, :1], axis=0).min(axis=1) / np.arange(1, 181)
     lasting = [gaps[tau - 1 :].min() for tau in (34, 35, 41, 45)]
     np.testing.assert_allclose(lasting, [-0.0013, 0.0007, 0.0141, 0.0212], atol=5e-5)
+
+
+def test_the_images_are_scikit_learns_without_importing_it():
+    for ours, theirs in zip(
+        _images_and_labels(), map(load_digits().get, ("images", "target")), strict=True
+    ):
+        np.testing.assert_array_equal(ours, theirs)
+    script = "import sys, jaxll; jaxll.datasets.digits(); assert 'sklearn' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_components_equal_scikit_learn_signs_included():
