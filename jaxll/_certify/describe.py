@@ -8,10 +8,12 @@ import numpy as np
 from jaxll._certify.instance import Instance
 from jaxll._certify.played import played_law
 from jaxll._core.checks import Numbers, as_count, is_traced
+from jaxll._core.claims import law_of
 from jaxll._core.environment import Environment, as_environment
 from jaxll._core.law import Law, Pool, has_noise
 from jaxll._core.minima import BINOMIAL_NOISES, Minima
 from jaxll._core.spaces import JointSimplex
+from jaxll.envs._examples.environment import Examples
 
 _BIAS_DRAWS = 512
 _BIAS_ELEMENTS = 2**22
@@ -29,7 +31,11 @@ def describe(env: Environment, *, num_rounds: int | None, num_tasks: int | None)
     num_rounds = env.num_rounds if num_rounds is None else as_count("num_rounds", num_rounds)
     num_tasks = env.num_tasks if num_tasks is None else as_count("num_tasks", num_tasks)
     env.check_horizon(num_rounds=num_rounds or 1, num_tasks=num_tasks or 1)
-    law = env.law or played_law(env, num_rounds=num_rounds, num_tasks=num_tasks)
+    if isinstance(env, Examples) and env.shuffle:
+        raise ValueError(
+            "the heads' losses depend on the rows' order, so certify with shuffle=False"
+        )
+    law = law_of(env) or played_law(env, num_rounds=num_rounds, num_tasks=num_tasks)
     given = _as_means(env, law)
     instance = Instance(
         means=np.atleast_2d(given),
@@ -41,6 +47,7 @@ def describe(env: Environment, *, num_rounds: int | None, num_tasks: int | None)
         epsilon=float(law.perturbation),
         is_bandit=env.feedback == "bandit",
         is_population=law.is_population,
+        has_heads=isinstance(env, Examples),
     )
     if law.is_recorded:
         instance = _from_table(instance, law.awake, env.task_lengths)
@@ -50,7 +57,9 @@ def describe(env: Environment, *, num_rounds: int | None, num_tasks: int | None)
     rounding = max(1e-9, float(np.finfo(given.dtype).eps))
     tolerance = rounding * (float(np.abs(instance.means).max()) or 1.0)
     instance = dataclasses.replace(instance, tolerance=tolerance)
-    if law.is_recorded:
+    if instance.has_heads:
+        instance = dataclasses.replace(instance, moments=None, iid_means=None)
+    elif law.is_recorded:
         instance = _with_bias_bound(instance)
     elif given.ndim == 2:
         instance = dataclasses.replace(instance, means=instance.means[:num_rounds])

@@ -25,6 +25,7 @@ class Instance:
     epsilon: float = 0.0
     is_bandit: bool = False
     is_population: bool = False
+    has_heads: bool = False  # hypotheses that learn, so that no rounds are i.i.d.
 
     @property
     def is_lifelong(self) -> bool:

@@ -8,6 +8,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxll._core.answers import as_revealed
+from jaxll._core.claims import claims_of
 from jaxll._core.environment import Environment
 from jaxll._core.law import Law
 from jaxll._core.records import Problem, Round
@@ -26,14 +28,14 @@ def _refusal(env: Environment, reason: str) -> ValueError:
 
 
 def played_law(env: Environment, *, num_rounds: int | None, num_tasks: int | None) -> Law:
-    is_joint = isinstance(env.space, JointSimplex)
+    claims, is_joint = claims_of(env), isinstance(env.space, JointSimplex)
     if not env.space.is_distribution:
         raise _refusal(env, f"the assumptions are about experts, not {env.space}")
-    if not env.oblivious:
+    if not claims.oblivious:
         raise _refusal(env, "its losses may depend on the plays; if not, set `oblivious = True`")
     if env.task_lengths is not None:
         raise _refusal(env, "its tasks differ in length")
-    if num_rounds is None and not env.stationary:
+    if num_rounds is None and not claims.stationary:
         raise _refusal(env, "its means may change by round, so num_rounds is needed")
     if is_joint and num_tasks is None:
         raise _refusal(env, "it has no number of tasks, so num_tasks is needed")
@@ -45,7 +47,7 @@ def played_law(env: Environment, *, num_rounds: int | None, num_tasks: int | Non
         loss_scale=env.loss_scale,
         oblivious=True,
     )
-    rounds = min(problem.num_rounds, _STEADY_ROUNDS) if env.stationary else problem.num_rounds
+    rounds = min(problem.num_rounds, _STEADY_ROUNDS) if claims.stationary else problem.num_rounds
     if not is_joint and rounds * math.prod(env.space.loss_shape) > _MAX_MEANS:
         raise _refusal(env, f"it has over {_MAX_MEANS:,} means; if constant, set `stationary`")
     play = jax.jit(lambda key: _extreme_means(env, problem, rounds, key))
@@ -75,13 +77,14 @@ def _extreme_means(
     shape, is_joint = env.space.loss_shape, isinstance(env.space, JointSimplex)
     uniform = jnp.full(shape, 1 / shape[-1])
     play = JointPlay(jnp.full(shape[0], 1 / shape[0]), uniform) if is_joint else uniform
-    initial = env.init(problem, key)
+    initial, claims = env.init(problem, key), claims_of(env)
 
     def one_task(state: object, task: Array) -> tuple[object, tuple[Array, Array]]:
         first = Round.from_key(key).replace(index=jnp.int32(0), task=task).fork(task)
 
         def one_round(state: object, index: Array) -> tuple[object, Array]:
             round = env.reveal(state, first.replace(index=index))
+            round = as_revealed(env, round, is_apart=claims.draws_apart)
             state, outcome = env.step(state, round, play)
             if round.awake is not None:
                 raise _refusal(env, "it has sleeping experts, whose totals cannot be compared")
@@ -92,6 +95,6 @@ def _extreme_means(
         started = env.start_task(state, first.fork(2**31))
         state, means = lax.scan(one_round, started, jnp.arange(num_rounds, dtype=jnp.int32))
         extremes = (means.min(0), means.max(0)) if is_joint else (means, means)
-        return initial if env.independent_tasks else state, extremes
+        return initial if claims.independent_tasks else state, extremes
 
     return lax.scan(one_task, initial, jnp.arange(problem.num_tasks, dtype=jnp.int32))[1]

@@ -95,7 +95,9 @@ def _on_the_tasks(certificate: Figures) -> Iterator[tuple[str, str]]:
 
 def _on_the_setting(certificate: Figures) -> Iterator[tuple[str, str]]:
     instance, epsilon = certificate._instance, certificate.epsilon
-    if not certificate.exact:
+    if instance.has_heads:
+        yield "heads", "Heads learn, so their losses are not i.i.d. and Theorem 2 does not apply."
+    elif not certificate.exact:
         yield (
             "empirical",
             "Recorded losses stand in for means. B, and any bound that assumes i.i.d. rounds, are "

@@ -93,10 +93,13 @@ def _lifelong(instance: Instance, curve: Curve) -> tuple[_Bounds, _Bounds]:
     counts = ("num_tasks", "num_representations", "num_hypotheses")
     size: dict[str, Any] = dict(zip(counts, instance.means.shape, strict=True))
     size["num_rounds"] = instance.num_rounds
+    worst_case = functools.partial(bounds.adversarial_lifelong, **size)
+    always: _Bounds = {"adversarial_lifelong": ("Theorem 3, Algorithm 5", worst_case)}
+    if instance.has_heads:
+        return always, {}
     sca = functools.partial(bounds.sca_lifelong, **size, bernstein=instance.relative_bernstein)
     bias: Any = instance.bias if instance.bias_basis == "exact" else instance.bias_bound()
-    worst_case = functools.partial(bounds.adversarial_lifelong, **size)
-    return {"adversarial_lifelong": ("Theorem 3, Algorithm 5", worst_case)}, {
+    return always, {
         "sca_lifelong": (
             "Theorem 2, Algorithm 5",
             functools.partial(sca, bias=min(1, bias.max() / instance.width)),

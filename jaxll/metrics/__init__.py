@@ -3,6 +3,7 @@
 from jaxll.metrics._cumulative import Cumulative
 from jaxll.metrics._dynamic import DynamicRegret
 from jaxll.metrics._interval import IntervalRegret
+from jaxll.metrics._predictions import Mistakes
 from jaxll.metrics._quantile import QuantileRegret
 
-__all__ = ["Cumulative", "DynamicRegret", "IntervalRegret", "QuantileRegret"]
+__all__ = ["Cumulative", "DynamicRegret", "IntervalRegret", "Mistakes", "QuantileRegret"]

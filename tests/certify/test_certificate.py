@@ -300,6 +300,10 @@ def test_a_users_law_gives_its_bernstein_constant():
     class Stated(Own):
         law = jaxll.Law(means=np.array([0.3, 0.45]), variances=np.array([0.21, 0.2475]))
 
+        def step(self, state, round, play):
+            mean = jax.numpy.resize(self.law.means, self.table.shape[1:])
+            return state, jaxll.Outcome(loss=round.bernoulli(mean), mean=mean)
+
     assert certify(Stated(np.zeros((1, 2)))).bernstein() == pytest.approx(3.2)
     with pytest.raises(ValueError, match=r"Stated.law has means \[2\]"):
         certify(Stated(np.zeros((1, 3))))

@@ -1,0 +1,1 @@
+"""Heads on labelled rows: what `envs.Examples` and the estimators share."""
