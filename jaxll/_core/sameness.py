@@ -25,7 +25,7 @@ UNKNOWN = "unknown"
 """That of the user's code in a file that holds no fingerprint. It equals nothing."""
 
 _CALLBACK = "callback:"
-_VOUCH = "if it computes the same, pass same_code=True"
+_VOUCH = "if it computes the same, pass same_code=True (or --same-code)"
 
 
 class Identity(NamedTuple):

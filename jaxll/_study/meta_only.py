@@ -90,10 +90,8 @@ def _task_minima(env: Environment, num_rounds: int) -> _TaskMinima:
 
 def _binomial_law(env: Environment) -> Law:
     law = law_of(as_environment("env", env))
-    is_plain = (
-        isinstance(env.space, JointSimplex) and env.feedback == "full"
+    is_plain = isinstance(env.space, JointSimplex) and env.feedback == "full"
     is_plain = is_plain and claims_of(env).oblivious
-    )
     if not (is_plain and law and has_noise(law.noise, *BINOMIAL_NOISES).all()) or law.perturbation:
         raise ValueError(
             "run_meta_only needs task sums that are binomial: Bernoulli or Stochastic with means "
