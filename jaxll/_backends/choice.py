@@ -3,9 +3,9 @@
 import dataclasses
 
 from jaxll._backends.interface import Backend
+from jaxll._backends.layout import choose_layout
 from jaxll._backends.plain import Plain
-from jaxll._backends.tuned.backend import Tuned, Whiles
-from jaxll._backends.tuned.layout import choose_layout
+from jaxll._backends.tuned import TunedBackend, Whiles
 from jaxll._core.environment import Environment
 from jaxll._game.plan import Plan
 
@@ -19,4 +19,4 @@ def choose_backend(
         layout = dataclasses.replace(layout, seeds=num_seeds)
     if plan.backend == "plain":
         return Plain(layout.seeds)
-    return Tuned(layout.seeds, Whiles(layout.tasks, platform != "cpu", layout.unroll), plan.staged)
+    return TunedBackend(layout.seeds, Whiles(layout.tasks, platform != "cpu", layout.unroll))

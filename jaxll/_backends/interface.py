@@ -1,47 +1,45 @@
 """What the engine asks of a back end."""
 
-from typing import Literal, NamedTuple, Protocol
+import functools
+from typing import Protocol
 
 import jax
-from jaxtyping import Array, Bool, Int32
+import numpy as np
+from jax import lax
+from jaxtyping import PyTree
 
-from jaxll._backends.lane import Common, Lane, Own
+from jaxll._backends.lane import Lane
 from jaxll._game.loops import Loops
-from jaxll._game.schedules import Played
-
-Setting = Literal["own jit", "user's jit", "user's vmap"]
-"""What surrounds a block. Only our own `jit` has `options`, and `vmap` changes every operation."""
-
-
-class Pause(NamedTuple):
-    """A block between two calls. A back end that cannot pause finishes in the first."""
-
-    carry: list[Array]
-    turns: Int32[Array, ""]  # how many of its outermost loop the next call may take
-    is_under_way: Bool[Array, ""]  # false both before the first call and after the last
 
 
 class Backend(Protocol):
-    """A hashable way to run a block of lanes."""
+    """A hashable way to run a block of seeds."""
 
     @property
     def seeds(self) -> int:
-        """The lanes of a block."""
+        """The size of a block."""
 
     @property
     def loops(self) -> Loops: ...
 
-    def options(self) -> dict[str, object]:
-        """The compiler options for a `jit` that has no other around it."""
+    def is_native(self, lane: Lane) -> bool:
+        """Whether the lane runs as a native kernel, in place of `run`."""
 
-    def account(self, lane: Lane, common: Common) -> str:
-        """How it runs this lane, in a few words."""
+    def account(self, lane: Lane) -> str:
+        """Say how the lane runs, in a few words."""
 
-    def run(self, lane: Lane, common: Common, own: Own, setting: Setting) -> Played:
-        """The results of a block, with its lanes first."""
+    def run(self, lane: Lane, shared: PyTree, own: PyTree) -> PyTree:
+        """Return the results of a block, with its seeds first, as JAX operations."""
 
-    def carry_shapes(self, lane: Lane, common: Common) -> list[jax.ShapeDtypeStruct]:
-        """Those of a `Pause`."""
 
-    def resume(self, lane: Lane, common: Common, own: Own, pause: Pause) -> tuple[Played, Pause]:
-        """Part of `run`, under `options`. The results are whole once it is no longer under way."""
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def in_blocks(backend: Backend, lane: Lane, shared: PyTree, own: PyTree) -> PyTree:
+    """Return the results of any number of seeds, one block after another."""
+    count = len(jax.tree.leaves(own)[0])
+    if count == backend.seeds:
+        return backend.run(lane, shared, own)
+    # Spare lanes repeat the last seed.
+    rows = np.arange(count + -count % backend.seeds).clip(max=count - 1)
+    blocks = jax.tree.map(lambda leaf: leaf[rows.reshape(-1, backend.seeds)], own)
+    played = lax.map(functools.partial(backend.run, lane, shared), blocks)
+    return jax.tree.map(lambda leaf: leaf.reshape(len(rows), *leaf.shape[2:])[:count], played)

@@ -58,6 +58,7 @@ class Lane:
     identity: Hashable
     jaxpr: ClosedJaxpr = dataclasses.field(compare=False)
     shapes: Played = dataclasses.field(compare=False)
+    own: tuple[int, ...]  # the places of the last inputs, which differ between seeds
 
     def __call__(self, common: Common, own: Own) -> Played:
         return self.played(jaxpr_as_fun(self.jaxpr)(*jax.tree.leaves((common, own))))
@@ -69,16 +70,18 @@ class Lane:
 def trace_lane(loops: Loops, plan: Plan, common: Common, own: Own) -> Lane:
     """Our own code is traced once. A user's may read anything, so it is traced on every call."""
     shapes = jax.tree.map(_shape, common), jax.tree.map(functools.partial(_shape, skipped=1), own)
+    first = len(jax.tree.leaves(common))
+    places = tuple(range(first, first + len(jax.tree.leaves(own))))
     if all(map(is_ours, parts_of(common.sides))):
         traced = _remembered.trace(loops, plan, *shapes)
-        return Lane(traced.jaxpr.jaxpr, traced.jaxpr, traced.out_info)
+        return Lane(traced.jaxpr.jaxpr, traced.jaxpr, traced.out_info, places)
     leaves, structure = jax.tree.flatten(shapes)
 
     def afresh(*leaves: Array) -> Played:
         return play_lane(loops, plan, *jax.tree.unflatten(structure, leaves))
 
     jaxpr, results = jax.make_jaxpr(afresh, return_shape=True)(*leaves)
-    return Lane((identity_of(jaxpr), jax.tree.structure(results)), jaxpr, results)
+    return Lane((identity_of(jaxpr), jax.tree.structure(results)), jaxpr, results, places)
 
 
 def _shape(leaf: Array, skipped: int = 0) -> jax.ShapeDtypeStruct:

@@ -9,10 +9,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PyTree
 
-from jaxll._backends.interface import Pause, Setting
-from jaxll._backends.lane import Common, Lane, Own
+from jaxll._backends.lane import Lane
 from jaxll._game.loops import Carry, Index
-from jaxll._game.schedules import Played
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,17 +50,11 @@ class Plain:
     seeds: int
     loops = Scans()
 
-    def options(self) -> dict[str, object]:
-        return {}
+    def is_native(self, lane: Lane) -> bool:
+        return False
 
-    def account(self, lane: Lane, common: Common) -> str:
+    def account(self, lane: Lane) -> str:
         return "plain"
 
-    def run(self, lane: Lane, common: Common, own: Own, setting: Setting = "own jit") -> Played:
-        return jax.vmap(functools.partial(lane, common))(own)
-
-    def carry_shapes(self, lane: Lane, common: Common) -> list[jax.ShapeDtypeStruct]:
-        return []
-
-    def resume(self, lane: Lane, common: Common, own: Own, pause: Pause) -> tuple[Played, Pause]:
-        return self.run(lane, common, own), pause
+    def run(self, lane: Lane, shared: PyTree, own: PyTree) -> PyTree:
+        return jax.vmap(functools.partial(lane, shared))(own)

@@ -4,7 +4,6 @@ The longer ones are jitted so that each is traced once, even in a user's run.
 """
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,11 +13,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-LOG2_E = math.log2(math.e)
-
 
 def polynomial(coefficients: Sequence[Any], x: Any) -> Any:
-    """Horner's rule, lowest power first. `jnp.polyval` is a scan, which XLA cannot fuse."""
+    """Horner's rule, lowest power first. `jnp.polyval` is a loop, which is slower."""
     return functools.reduce(lambda total, term: total * x + term, reversed(coefficients))
 
 
@@ -26,62 +23,6 @@ def fit_polynomial(function: Any, degree: int, low: float, high: float) -> list[
     """The coefficients that interpolate a function at the Chebyshev points of an interval."""
     fit = np.polynomial.Chebyshev.interpolate(function, degree, domain=[low, high])
     return [float(term) for term in fit.convert(kind=np.polynomial.Polynomial).coef]
-
-
-def _exp2_slope(x: np.ndarray) -> np.ndarray:
-    """(2^x - 1)/x by its series. Fitting this rather than 2^x keeps 2^0 exactly 1."""
-    return polynomial([math.log(2) ** k / math.factorial(k) for k in range(1, 13)], x)
-
-
-_EXP2_NEAR_ZERO = [1.0, *fit_polynomial(_exp2_slope, 4, -0.5, 0.5)]
-
-
-@jax.custom_jvp
-@jax.jit
-def exp2(x: Array) -> Array:
-    """2^x. In float32 it is right to 3e-7, in half the operations of XLA's exponential."""
-    if x.dtype != jnp.float32:
-        return jnp.exp(x * math.log(2))
-    x = jnp.where(x < -127, -127, x)
-    x = jnp.where(x > 128, 128, x)
-    whole = jnp.round(x)
-    power = lax.bitcast_convert_type(_small_integer(whole + 127) << 23, jnp.float32)
-    return polynomial(_EXP2_NEAR_ZERO, x - whole) * power
-
-
-exp2.defjvps(lambda tangent, power, _: tangent * power * math.log(2))
-
-
-def _small_integer(whole: Array) -> Array:
-    """An int32 whose low bits hold a small whole float, without a saturating conversion."""
-    return lax.bitcast_convert_type(whole + 2.0**23, jnp.int32)
-
-
-def _log_curvature(x: np.ndarray) -> np.ndarray:
-    """(ln(1 + x) - x)/x^2 by its series."""
-    return polynomial([(-1) ** (k + 1) / k for k in range(2, 40)], x)
-
-
-_LOG_NEAR_ONE = [1.0, *fit_polynomial(_log_curvature, 7, math.sqrt(0.5) - 1, math.sqrt(2) - 1)]
-_BITS_OF_ROOT_HALF = int(np.float32(math.sqrt(0.5)).view(np.int32))
-
-
-@jax.custom_jvp
-@jax.jit
-def log1p(x: Array) -> Array:
-    """ln(1 + x). In float32 it is right to a relative 4e-7, without XLA's division."""
-    if x.dtype != jnp.float32:
-        return jnp.log1p(x)
-    bits = lax.bitcast_convert_type(1 + x, jnp.int32)
-    power = (bits - _BITS_OF_ROOT_HALF) >> 23
-    mantissa = lax.bitcast_convert_type(bits - (power << 23), jnp.float32)
-    rest = jnp.where(power == 0, x, mantissa - 1)
-    value = rest * polynomial(_LOG_NEAR_ONE, rest) + power.astype(x.dtype) * math.log(2)
-    beyond = jnp.where(x < -1, jnp.nan, x * jnp.inf)
-    return jnp.where((x > -1) & (x < jnp.inf), value, beyond)
-
-
-log1p.defjvps(lambda tangent, _, x: tangent / (1 + x))
 
 
 def normalise(weights: Array) -> Array:
@@ -111,17 +52,12 @@ def scaled_exp(logits: Array, awake: Array | None = None) -> Array:
     if awake is not None:
         lowest = jnp.finfo(logits.dtype).min
         logits = jnp.where(awake, jnp.maximum(logits, lowest / 2), lowest)
-    return exp2((logits - largest(logits)) * LOG2_E)
+    return jnp.exp(logits - largest(logits))
 
 
 def largest(values: Array) -> Array:
-    """`max(-1, keepdims=True)`, twice as fast because it need not pass on NaN. No gradient."""
-    lowest = np.array(-np.inf, values.dtype)
-    return lax.reduce(lax.stop_gradient(values), lowest, _larger, (values.ndim - 1,))[..., None]
-
-
-def _larger(a: Array, b: Array) -> Array:
-    return lax.select(a > b, a, b)
+    """`max(-1, keepdims=True)` with no gradient, for a shift that changes nothing."""
+    return lax.stop_gradient(values).max(-1, keepdims=True)
 
 
 def add_log_prior(logits: Array, prior: Any) -> Array:

@@ -8,17 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxll import Sum
-from jaxll._core.numerics import exp2, log1p, maximum, mix, normalise_or_uniform, softmax
+from jaxll._core.numerics import maximum, mix, normalise_or_uniform, softmax
 
 pytestmark = pytest.mark.optimised
-
-
-def test_exp2_matches_float64():
-    x = np.linspace(-126, 127, 100_001, dtype=np.float32)
-    np.testing.assert_allclose(jax.jit(exp2)(x), np.exp2(x.astype(float)), rtol=3e-7)
-    edges = jnp.array([0, -np.inf, -200, 200, np.nan])
-    np.testing.assert_array_equal(jax.jit(exp2)(edges), [1, 0, 0, np.inf, np.nan])
-    np.testing.assert_allclose(jax.grad(exp2)(3.0), 8 * np.log(2), rtol=1e-6)
 
 
 def test_softmax_among_the_awake_survives_a_sleeping_leader():
@@ -49,12 +41,3 @@ def test_the_maximum_has_the_gradient_of_max_with_ties_shared():
     values = np.array([[1, 3, 3], [2, -np.inf, 0]], np.float32)
     gradient = jax.grad(lambda rows: maximum(rows).sum())(values)
     np.testing.assert_array_equal(gradient, [[0, 0.5, 0.5], [1, 0, 0]])
-
-
-def test_log1p_against_float64():
-    sizes = np.geomspace(1e-30, 3e38, 20_000)
-    inputs = np.float32([*sizes, *-sizes[sizes < 1], *np.linspace(-0.999, 3, 20_000), 0])
-    np.testing.assert_allclose(jax.jit(log1p)(inputs), np.log1p(inputs.astype(float)), rtol=4e-7)
-    beyond = jnp.array([-1, -1.5, np.inf, -np.inf, np.nan])
-    np.testing.assert_array_equal(log1p(beyond), [-np.inf, np.nan, np.inf, np.nan, np.nan])
-    assert jax.grad(log1p)(3.0) == 0.25

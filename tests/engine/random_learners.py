@@ -69,7 +69,7 @@ def solve(x, loss, key):
     return jnp.linalg.solve(jnp.eye(len(x)) + jnp.outer(x, x), loss)
 
 
-IN_ONE_KERNEL = {
+NATIVE = {
     "arithmetic": arithmetic,
     "reductions": reductions,
     "draws": draws,
@@ -83,8 +83,6 @@ IN_ONE_KERNEL = {
     "switch": lambda x, loss, key: lax.switch(place(loss) % 3, [jnp.sin, jnp.abs, jnp.cos], x),
     "scan": lambda x, loss, key: lax.scan(lambda c, v: (c / 2 + v, c), x[0], x)[1],
     "bits": lambda x, loss, key: x + (((place(loss) << 3) ^ 21) >> 1 | 2) % 5 / 5,
-}
-IN_SEVERAL = {
     "sort": lambda x, loss, key: jnp.sort(x + loss),
     "product": lambda x, loss, key: jnp.outer(x, ramp(x)) @ loss / len(x),
     "cumulative sum": lambda x, loss, key: jnp.cumsum(x) / len(x),
@@ -92,12 +90,14 @@ IN_SEVERAL = {
     "update": lambda x, loss, key: lax.dynamic_update_index_in_dim(x, 0.5, place(loss), 0),
     "scan with own places": scan_with_own_places,
     "top": lambda x, loss, key: x - lax.top_k(x, 2)[0][1],
+    "barrier": lambda x, loss, key: lax.optimization_barrier(x + loss),
+}
+THROUGH_XLA = {
     "solve": solve,
     "transform": lambda x, loss, key: jnp.fft.fft(x).real / len(x),
     "half": lambda x, loss, key: x + loss.astype(jnp.bfloat16) * 3,
-    "barrier": lambda x, loss, key: lax.optimization_barrier(x + loss),
 }
-MOVES = IN_ONE_KERNEL | IN_SEVERAL
+MOVES = NATIVE | THROUGH_XLA
 
 
 class Composed(jaxll.Learner):
@@ -125,7 +125,7 @@ class Composed(jaxll.Learner):
 def random_case(seed):
     """A learner, an environment and a number of seeds."""
     rng = np.random.default_rng(seed)
-    names = [*rng.choice(list(IN_ONE_KERNEL), 3), *rng.choice(list(IN_SEVERAL), seed % 2)]
+    names = [*rng.choice(list(NATIVE), 3), *rng.choice(list(THROUGH_XLA), int(seed % 4 == 1))]
     learner = Composed(tuple(map(str, rng.permutation(names))))
     env = jaxll.envs.Bernoulli(rng.random(rng.choice([3, 16, 37, 70])))
     return learner, env, int(rng.choice([1, 5, 70]))

@@ -15,12 +15,11 @@ import jaxll
 from benchmarks.learners import built_in
 from jaxll import envs, learners
 from jaxll._backends.lane import Common, Own
-from jaxll._backends.tuned.kernels import as_one_kernel
 from jaxll._core.leaves import freeze
 from jaxll._engine.blocks import play_seeds
 from jaxll._game.game import Sides
 from jaxll._game.plan import make_plan
-from tests.engine.random_learners import IN_ONE_KERNEL, IN_SEVERAL, Composed, random_case
+from tests.engine.random_learners import NATIVE, Composed, random_case
 from tests.testing.test_check_environment import BUILT_IN as ENVIRONMENTS
 
 EXPERTS = envs.Bernoulli(np.linspace(0.2, 0.8, 19))
@@ -126,23 +125,22 @@ def test_random_learners_alone_and_under_the_users_jit_and_vmap(seed):
     assert_agree({name: values[1] for name, values in both.items()}, expected)
 
 
-@pytest.mark.optimised
-def test_all_that_one_kernel_is_given_compiles():
-    names = tuple(IN_ONE_KERNEL)
-    for moves in (names[:2], names[2:]):
-        run = functools.partial(jaxll.run, Composed(moves), EXPERTS, key=0, seeds=16, num_rounds=40)
-        result = run()
-        assert result.info["backend"] == "tuned, as one kernel"
-        assert_agree(result.metrics, run(backend="plain").metrics)
-
-
-def test_anything_else_takes_the_ordinary_path_and_is_named():
-    learner = Composed(tuple(IN_SEVERAL))
-    run = functools.partial(jaxll.run, learner, EXPERTS, key=0, seeds=16, num_rounds=40)
+def test_ordinary_jax_runs_as_a_kernel():
+    learner = Composed(tuple(NATIVE))
+    run = functools.partial(jaxll.run, learner, EXPERTS, key=0, seeds=40, num_rounds=40)
     result = run()
-    assert result.info["backend"].startswith("tuned, in several kernels because of ")
-    named = set(result.info["backend"].split(" because of ")[1].split(", "))
-    assert {"sort", "dot_general", "cumsum", "scatter", "top_k", "fft"} <= named
+    assert result.info["backend"].startswith("tuned, as a native kernel")
+    assert_agree(result.metrics, run(backend="plain").metrics)
+
+
+@pytest.mark.parametrize(
+    ("move", "cause"), [("solve", "lu"), ("transform", "complex64"), ("half", "bfloat16")]
+)
+def test_anything_else_runs_through_xla_and_is_named(move, cause):
+    run = functools.partial(jaxll.run, Composed((move,)), EXPERTS, key=0, seeds=4, num_rounds=40)
+    result = run()
+    assert result.info["backend"].startswith("tuned, through XLA because of ")
+    assert cause in result.info["backend"]
     assert_agree(result.metrics, run(backend="plain").metrics)
 
 
@@ -168,7 +166,7 @@ class Marking(jaxll.Learner):
         return lax.dynamic_update_index_in_dim(state - feedback.loss, 0.0, place, 0)
 
 
-def test_the_users_vmap_may_turn_an_operation_into_one_that_a_kernel_lacks():
+def test_the_users_vmap_may_give_each_row_its_own_index():
     def metrics(place, backend="tuned"):
         options = {"key": 0, "seeds": 2, "num_rounds": 40, "backend": backend}
         return jaxll.simulate(Marking(place), EXPERTS, **options).metrics
@@ -187,18 +185,3 @@ def test_a_drawn_bit_is_still_checked_against_a_range_that_excludes_it():
 
     with pytest.raises(ValueError, match=r"loss_range \[0, 0.9\]"):
         jaxll.simulate(learners.Hedge(1.0), Narrow([0.1, 0.5]), key=0, seeds=3, num_rounds=40)
-
-
-def test_a_kernel_survives_arguments_that_xla_finds_unused_or_constant():
-    """Either would abort the process."""
-
-    def count_up(start, stop, step):
-        return lax.while_loop(lambda total: total[0] < stop, lambda total: total + step, start)
-
-    @jax.jit
-    def program(stop, ignored):
-        zero = jnp.zeros(1) + 0 * jnp.arange(1)
-        inside = as_one_kernel(lambda: count_up(zero, stop + 0 * ignored, 1.0))
-        return inside, count_up(zero, stop, 2.0), zero
-
-    assert [float(x[0]) for x in program(3, 7)] == [3, 4, 0]

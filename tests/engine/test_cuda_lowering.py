@@ -11,7 +11,7 @@ import jaxll
 from jaxll import envs, learners
 from jaxll._backends.choice import choose_backend
 from jaxll._backends.lane import Common, Own, trace_lane
-from jaxll._backends.tuned.layout import choose_layout
+from jaxll._backends.layout import choose_layout
 from jaxll._core.leaves import freeze
 from jaxll._game.game import Sides
 from jaxll._game.plan import make_plan
@@ -36,7 +36,7 @@ COUNTED = re.compile(
 def test_a_gpus_program_never_waits_for_the_host_and_equals_the_plain_one(
     case, unroll, monkeypatch
 ):
-    monkeypatch.setattr("jaxll._backends.tuned.layout.ACCELERATOR_UNROLL", unroll)
+    monkeypatch.setattr("jaxll._backends.layout.ACCELERATOR_UNROLL", unroll)
     learner, env, options = CASES[case]
     plan = make_plan(learner, env, num_rounds=40, **options)
     backend = choose_backend(env, plan, num_seeds=4, platform="gpu")
@@ -44,7 +44,6 @@ def test_a_gpus_program_never_waits_for_the_host_and_equals_the_plain_one(
     lane = trace_lane(backend.loops, plan, *arguments)
     block = jax.jit(functools.partial(backend.run, lane))
     text = block.trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
-    assert not backend.options()
     assert len(COUNTED.findall(text)) == text.count("stablehlo.while") > 0
     # A product is the only way into TF32.
     assert not re.search("stablehlo.case|stablehlo.if|dot_general|callback", text)

@@ -8,7 +8,7 @@ import pytest
 from equinox.internal import while_loop
 from jax import lax
 
-from jaxll._backends.tuned.lanes import vmap_lanes
+from jaxll._backends.xla.lanes import vmap_lanes
 
 TABLE = np.random.default_rng(0).random((8, 8)).astype(np.float32)
 

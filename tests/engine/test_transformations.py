@@ -10,13 +10,11 @@ import pytest
 
 import jaxll
 from jaxll import envs
-from jaxll._backends.choice import choose_backend
-from jaxll._backends.lane import Common, Own, trace_lane
-from jaxll._core.leaves import freeze
+from jaxll._backends import kernels
+from jaxll._backends.lane import Common, Own
+from jaxll._engine.blocks import prepare
 from jaxll._game.game import Sides
 from jaxll._game.plan import make_plan
-from jaxll._study.schedule.hardware import Hardware
-from jaxll._study.schedule.programs import block_program
 from jaxll.learners import DecreasingHedge, Hedge, Squint, algorithm5
 from tests import thesis_reference as reference
 
@@ -134,29 +132,18 @@ def test_an_alias_of_int_declares_a_count():
     assert jaxll.replay(Counting(9.0, 2), LOSSES[:1]).weights.argmax() == 2
 
 
-def compiled_block(learner, env, **horizon):
-    plan = make_plan(learner, env, **horizon)
-    backend = choose_backend(env, plan, num_seeds=32, platform="cpu", exactly=True)
-    common = Common(freeze(Sides(learner, env, {})), jax.random.key(0))
-    own = Own(jnp.arange(32, dtype=np.uint32))
-    lane = trace_lane(backend.loops, plan, common, own)
-    program = block_program(Hardware.choose(jax.devices("cpu")[:1]), backend, lane)
-    program.lower(common, own)
-    return program.compiled
+def kernel_of(learner, env, **horizon):
+    arguments = Common(Sides(learner, env, {}), jax.random.key(0)), Own(np.uint32(range(32)))
+    lane = prepare(make_plan(learner, env, **horizon), *arguments)[1]
+    return kernels.lowered_for(lane, lane.own, 32).kernel
 
 
-@pytest.mark.optimised
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="about XLA's CPU fusion")
-def test_squints_weight_is_computed_once_a_round_with_seeds_last():
-    text = compiled_block(Squint(), envs.Bernoulli(np.full(20, 0.5)), num_rounds=100).as_text()
-    assert len(re.findall(r"f32\[20,32\]\S* rsqrt\(", text)) == 1
-    assert "f32[32,20]" not in text
+def test_squints_weight_is_computed_once_a_round():
+    text = kernel_of(Squint(), envs.Bernoulli(np.full(20, 0.5)), num_rounds=100).text
+    assert len(re.findall(r"call \S.* @llvm.sqrt", text)) == 1
 
 
 def test_working_memory_does_not_grow_with_the_horizon():
     env = envs.Bernoulli([0.4, 0.5])
-    short, long = (
-        compiled_block(DecreasingHedge(), env, num_rounds=horizon).memory_analysis()
-        for horizon in (10**5 + 100, 10**9 + 100)
-    )
-    assert long.temp_size_in_bytes == short.temp_size_in_bytes
+    short, long = (kernel_of(DecreasingHedge(), env, num_rounds=10**n + 100) for n in (5, 9))
+    assert long.scratch_bytes == short.scratch_bytes

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ from jaxtyping import Array, PyTree
 from jaxll._backends.choice import choose_backend
 from jaxll._backends.interface import Backend
 from jaxll._backends.lane import Common, Lane, Own
-from jaxll._backends.tuned.layout import even_share
+from jaxll._backends.layout import even_share
 from jaxll._game.faults import Fault
 from jaxll._game.game import Sides
 from jaxll._game.memory import Footprint
@@ -25,7 +24,6 @@ from jaxll._study.grid.cells import Cell
 from jaxll._study.schedule.hardware import Hardware
 from jaxll._study.schedule.programs import Traces, block_program
 from jaxll._study.schedule.sharing import Unit, signature
-from jaxll._study.schedule.workers import PATIENCE_SECONDS
 from jaxll._study.table import final_states
 from jaxll._study.table.store import Shapes, shapes_of
 
@@ -101,14 +99,14 @@ class Job:
 
     @property
     def account(self) -> str:
-        return self._program.account
+        return self.backend.account(self.lane)
 
     @property
     def is_compiled(self) -> bool:
         return self._program.is_compiled
 
-    def compile(self) -> jax.stages.Compiled:
-        return self._program.compiled
+    def compile(self) -> None:
+        self._program.compile()
 
     @property
     def working_bytes(self) -> int:
@@ -149,20 +147,9 @@ class Job:
                 with cell.blamed():
                     raise_first(Fault(*own), seeds, cell.learner, cell.env, by_task=plan.by_task)
 
-        faults_seen: list[float] = []
-
-        def watch(fault: Fault) -> None:
-            try:
-                check(fault)
-            except ValueError:
-                # An earlier seed may fail later on, and is the one to name if it does so soon.
-                faults_seen.append(time.monotonic())
-                if faults_seen[-1] - faults_seen[0] > PATIENCE_SECONDS / 2:
-                    raise
-            report(float(np.min(fault.task if plan.by_task else fault.round)) / plan.save_at[-1])
-
         common = self._common[0 if self.swept else units.start]
-        played: Played = self._program.run(common, self._lanes(units, seeds), watch)
+        own, rows = self._lanes(units, seeds), len(units) * len(seeds)
+        played: Played = self._program.run(common, own, rows, report)
         check(Fault(*map(np.asarray, played.fault)))  # type: ignore[arg-type]
         arrays = played.metrics | final_states.to_arrays(played.final_state)
         return {name: by_cell(np.asarray(lanes)) for name, lanes in arrays.items()}

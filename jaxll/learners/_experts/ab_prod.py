@@ -9,7 +9,6 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxll._core.checks import Scalar, as_number
 from jaxll._core.learner import Learner, as_learner
-from jaxll._core.numerics import log1p
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import JointSimplex, Play, Space
 from jaxll._core.sums import Sum
@@ -107,5 +106,5 @@ class ABProd(Learner):
 
     def update(self, state: _State, feedback: Feedback) -> _State:
         inner = self._panel.update(state.inner, state.plays, feedback)
-        log_odds = state.log_odds + log1p(state.rate * advantage(state.plays, feedback))
+        log_odds = state.log_odds + jnp.log1p(state.rate * advantage(state.plays, feedback))
         return _State(inner, self._panel.blank_plays(feedback.loss.shape), log_odds, state.rate)

@@ -29,7 +29,7 @@ class AdaHedge(Learner):
     losses are shifted or scaled, so no loss range is needed. For losses in [0, 1] and a uniform
     prior, regret is at most 2 sqrt(V ln M) + 4 ln(M)/3 + 2, where V sums the variance of each
     round's losses under the weights (`bounds.ada_hedge`). The algorithm is de Rooij, van Erven,
-    Grunwald and Koolen's (2014); the constants were not checked against the paper.
+    Grunwald and Koolen's (2014).
 
     Args:
         prior: `[M]` probabilities; uniform by default.

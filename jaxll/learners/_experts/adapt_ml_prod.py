@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from jaxll._archive.migrations import revised
 from jaxll._core.checks import Prior, as_prior
 from jaxll._core.learner import Learner
-from jaxll._core.numerics import LOG2_E, exp2, log1p, normalise
+from jaxll._core.numerics import normalise
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.sums import Sum
 from jaxll.learners._experts.eligible import (
@@ -70,12 +70,12 @@ class AdaptMLProd(Learner):
 
     def play(self, state: _State, round: Round) -> tuple[_State, Array]:
         rate, mask = _rate(state.variance), eligible(self.prior, round.awake)
-        weights = rate * exp2(LOG2_E * below_best(rate * state.score.value, mask))
+        weights = rate * jnp.exp(below_best(rate * state.score.value, mask))
         return state, normalise(masked(weights, mask))
 
     def update(self, state: _State, feedback: Feedback) -> _State:
         regret, rate = feedback.regret * state.per_unit, _rate(state.variance)
-        score = state.score + log1p(rate * regret) / rate
+        score = state.score + jnp.log1p(rate * regret) / rate
         return _State(score, state.variance + regret**2, state.per_unit)
 
 
@@ -130,4 +130,4 @@ class OperaMLProd(Learner):
         regret = regret_from_first_difference(feedback, state.variance.unit != 0)
         variance = state.variance.add(regret)
         rate = _opera_rate(variance)
-        return _OperaState(state.score + log1p(rate * regret) / rate, variance)
+        return _OperaState(state.score + jnp.log1p(rate * regret) / rate, variance)

@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from jaxll._core.numerics import LOG2_E, exp2, fit_polynomial, polynomial
+from jaxll._core.numerics import fit_polynomial, polynomial
 
 # (z + pivot) B/A is smooth in 1/(z + pivot), which maps [0, inf] onto [0, 1/pivot].
 _PIVOT = 5.0
@@ -73,12 +73,12 @@ def conjugate_weight(regret: Array, variance: Array) -> Array:
     at_start = _tail(jnp.where(rises, start, -start), 0.0, degree)
     at_end = _tail(jnp.where(falls, end, -end), jnp.where(falls, half_root, -half_root), degree)
     slope = regret / 4 - variance / 8
-    ends = at_start - exp2(2 * LOG2_E * slope) * at_end
+    ends = at_start - jnp.exp(2 * slope) * at_end
 
     # One exponential serves both the peak of the integrand and the series.
     is_central = (variance < 1) & (slope * slope < 0.25)
     peak = jnp.where(rises & falls, start, 0)
-    height = exp2(LOG2_E * jnp.where(is_central, slope + variance / 16, peak * peak / 4))
+    height = jnp.exp(jnp.where(is_central, slope + variance / 16, peak * peak / 4))
     slope, curvature = jnp.where(is_central, slope, 0), jnp.where(is_central, variance / 16, 0)
     series = _central_series(slope, curvature, tolerance)
     tails = (ends + math.sqrt(math.pi) / 2 * peak * height) * per_root**2

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from jaxll._core.checks import Prior, Scalar, as_number, as_prior
 from jaxll._core.learner import Learner
-from jaxll._core.numerics import add_log_prior, log1p, normalise, softmax
+from jaxll._core.numerics import add_log_prior, normalise, softmax
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.sums import Sum, select
 from jaxll.learners._experts.eligible import eligible, least_divisor, masked
@@ -65,7 +65,7 @@ class FixedShare(Learner):
         """The log weights after sharing, which starts afresh one that has underflowed."""
         given = total * self.share / jnp.maximum(1 - self.share, jnp.finfo(kept.dtype).eps)
         is_lost = kept <= least_divisor()
-        growth = jnp.where(is_lost, 0, log1p(given / jnp.where(is_lost, 1, kept)))
+        growth = jnp.where(is_lost, 0, jnp.log1p(given / jnp.where(is_lost, 1, kept)))
         is_revived = is_lost & (given > kept)
         revived = Sum.zeros(kept.shape) + jnp.log(jnp.where(given > 0, given, 1))
         return select(is_revived, revived, state + (growth - top))

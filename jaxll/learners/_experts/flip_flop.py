@@ -34,9 +34,8 @@ class FlipFlop(Learner):
     Each mode sums its own mixability gaps, D_leader and D_hedge, and both use the total losses. It
     starts by following, and changes mode when D_leader > (2.37/1.243) D_hedge, and back when
     D_hedge > 1.243 D_leader. Hedging has the rate ln(M)/D_hedge. For losses in [0, 1], regret is
-    at most 5.64 times Follow-the-Leader's plus 4.64, and of order sqrt(T ln M) on every sequence
-    (`bounds.flip_flop`). The algorithm is de Rooij, van Erven, Grunwald and Koolen's (2014); the
-    constants were not checked against the paper.
+    at most 5.64 times Follow-the-Leader's plus 3.73, and of order sqrt(T ln M) on every sequence
+    (`bounds.flip_flop`). The algorithm is de Rooij, van Erven, Grunwald and Koolen's (2014).
 
     >>> import jaxll
     >>> float(jaxll.replay(jaxll.learners.FlipFlop(), [[0, 1]] * 100).regret[-1])

@@ -5,7 +5,7 @@ import math
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxll._core.numerics import LOG2_E, exp2, largest, polynomial
+from jaxll._core.numerics import largest, polynomial
 from jaxll.learners._experts.eligible import log_count
 
 _SERIES_REACH = 0.25
@@ -19,7 +19,7 @@ def rate_for_gap(gap: Array, num_experts: int) -> Array:
 
 def weights_and_logs(logits: Array) -> tuple[Array, Array]:
     """The softmax of logits that peak at 0, and its logarithm, which cannot underflow."""
-    weights = exp2(LOG2_E * logits)
+    weights = jnp.exp(logits)
     total = weights.sum(-1)
     return weights * (1 / total), logits - jnp.log(total)
 
@@ -43,7 +43,7 @@ def mixability_gap(weights: Array, log_weights: Array, regret: Array, gap: Array
     is_large = top > _LARGEST_EXPONENT * per_rate
     shift = jnp.where(is_large, top, 0)
     exponent = jnp.minimum(rate * (lead - shift), _LARGEST_EXPONENT + 1)
-    grown = exp2(LOG2_E * jnp.where(is_played, exponent, -jnp.inf))
+    grown = jnp.exp(jnp.where(is_played, exponent, -jnp.inf))
     is_small = abs(rate * regret) < _SERIES_REACH
     step = rate * jnp.where(is_small, regret, 0)
     powers = range(2, 13 if step.dtype == jnp.float64 else 6)

@@ -19,7 +19,7 @@ from jaxll._core.checks import (
     nan_unless,
 )
 from jaxll._core.learner import Learner
-from jaxll._core.numerics import add_log_prior, log1p, softmax
+from jaxll._core.numerics import add_log_prior, softmax
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.sums import Sum
 from jaxll.learners._experts.eligible import log_count
@@ -89,7 +89,7 @@ class Prod(Learner):
     def update(self, state: _State, feedback: Feedback) -> _State:
         # Dividing by the common factor 1 - rate <w, l> keeps the leaders' logarithms small.
         rate = state.rate / (1 - state.rate * feedback.incurred)
-        return _State(state.log_weights + log1p(rate * feedback.regret), state.rate)
+        return _State(state.log_weights + jnp.log1p(rate * feedback.regret), state.rate)
 
 
 class MLProd(Learner):
@@ -136,4 +136,4 @@ class MLProd(Learner):
         return state, softmax(add_log_prior(state.log_weights.value, self.prior), round.awake)
 
     def update(self, state: _State, feedback: Feedback) -> _State:
-        return _State(state.log_weights + log1p(state.rate * feedback.regret), state.rate)
+        return _State(state.log_weights + jnp.log1p(state.rate * feedback.regret), state.rate)

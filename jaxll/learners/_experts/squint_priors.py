@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from jaxll._core.checks import Prior, Scalar, as_number, as_prior
 from jaxll._core.learner import Learner
-from jaxll._core.numerics import LOG2_E, exp2, normalise
+from jaxll._core.numerics import normalise
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll.learners._experts.conjugate_weight import conjugate_weight
 from jaxll.learners._experts.eligible import eligible, masked, times_prior
@@ -96,11 +96,11 @@ class GridSquint(Learner):
         mask = eligible(self.prior, round.awake)
         regret, variance = masked(state.sums.regret.value, mask), state.sums.variance.value
         # The potential keeps each exponential under J/prior_i, so none overflows.
-        exponents = [LOG2_E * rate * (regret - rate * variance) for rate in rates]
+        exponents = [rate * (regret - rate * variance) for rate in rates]
         if round.awake is not None:
             top = masked(functools.reduce(jnp.maximum, exponents), mask, -jnp.inf).max(-1)
             exponents = [masked(exponent - top, mask) for exponent in exponents]
-        terms = (rate * exp2(x) for rate, x in zip(rates, exponents, strict=True))
+        terms = (rate * jnp.exp(x) for rate, x in zip(rates, exponents, strict=True))
         weights = functools.reduce(jnp.add, terms)
         return state, normalise(times_prior(weights, self.prior))
 

@@ -18,7 +18,7 @@ from jax import lax
 from jaxtyping import Array
 from numpy.typing import ArrayLike
 
-from jaxll._core.numerics import LOG2_E, exp2, fit_polynomial, polynomial
+from jaxll._core.numerics import fit_polynomial, polynomial
 
 # erfcx(z/2) (z + pivot) is smooth in 1/(z + pivot), which maps [0, inf] onto [0, 1/pivot].
 _PIVOT = 5.0
@@ -91,17 +91,14 @@ def _weight(regret: Array, variance: Array) -> Array:
 
     # The integrand's slopes at eta = 0 and, negated, at eta = 1/2, in units of s.
     start, end = regret * per_root, (variance - regret) * per_root
-    rises, falls = start > 0, end >= 0
-    at_start = _tail(jnp.where(rises, start, -start), precision)
-    at_end = _tail(jnp.where(falls, end, -end), precision)
+    rises, falls = start >= 0, end >= 0
     slope = regret - variance / 2  # of the exponent, at eta = 1/4
-    at_end *= exp2(slope * (LOG2_E / 2))
+    at_start, at_end = _tail(abs(start), precision), _tail(abs(end), precision) * jnp.exp(slope / 2)
     ends = jnp.where(rises, -at_start, at_start) + jnp.where(falls, -at_end, at_end)
 
-    # One exponential serves both the peak of the integrand and the series.
-    is_central = (variance < 1) & (slope * slope < 4)
-    log_peak = regret * regret / variance_floored + 2 * math.log(math.pi)
-    log_peak = jnp.where(rises & falls, log_peak, -jnp.inf)
-    height = exp2(jnp.where(is_central, slope + variance / 4, log_peak) * (LOG2_E / 4))
+    has_peak = rises & falls
+    peak = math.sqrt(math.pi) * jnp.exp(jnp.where(has_peak, start, 0) ** 2 / 4)
+    closed = jnp.where(has_peak, ends + peak, ends) * per_root
     series = _central_series(slope * slope, variance, precision.series_degree)
-    return jnp.where(is_central, height * series, (ends + height) * per_root)
+    is_central = (variance < 1) & (abs(slope) < 2)
+    return jnp.where(is_central, jnp.exp(slope / 4 + variance / 16) * series, closed)

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 from jax import lax
 
-from jaxll._backends.tuned.program import Node, Step
+from jaxll._backends.program import Node, Step
 
 ELEMENTWISE = frozenset(
     {
@@ -18,15 +18,6 @@ ELEMENTWISE = frozenset(
         *("stop_gradient", "bitcast_convert_type", "sub", "tanh", "xor"),
     }
 )
-RESHAPING = frozenset({"broadcast_in_dim", "reshape", "squeeze", "slice", "iota", "transpose"})
-REDUCTIONS = frozenset(
-    {
-        *("argmax", "argmin", "reduce", "reduce_and", "reduce_max", "reduce_min", "reduce_or"),
-        *("reduce_prod", "reduce_sum"),
-    }
-)
-# Equinox's reductions over every batch axis. They keep the branch of an `error_if` a real branch.
-ACROSS_LANES = frozenset({"unvmap_all", "unvmap_any", "unvmap_max"})
 _NEED_EQUAL_SHAPES = frozenset({"select_n", "clamp"})
 
 

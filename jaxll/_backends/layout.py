@@ -9,12 +9,9 @@ from jaxll._game.plan import Plan
 # An accelerator needs enough elements in each array to hide a kernel's launch. These two are
 # guesses, until `benchmarks/gpu.py` has tried others on a card.
 ACCELERATOR_ELEMENTS, ACCELERATOR_UNROLL = 2**22, 1
-# On a CPU a round's arrays should fit the second-level cache.
-_CPU_ELEMENTS = 2**14
-# The fastest on a CPU. More only pay if a block would end before it has repaid its call.
-_CPU_LANES, _BLOCK_UPDATES = 64, 2 * 10**7
-# A row of lanes costs as much as this many more lanes do, and a round as this many more elements.
-_ROW_OVERHEAD, _ROUND_OVERHEAD = 8, 200
+# On a CPU a block is whole vectors of seeds, and more of them if it would end before it has repaid
+# its call. The limit on its elements is for XLA, which works on all of a block's seeds at once.
+_VECTOR_SEEDS, _CPU_SEEDS, _BLOCK_UPDATES, _CPU_ELEMENTS = 32, 64, 5 * 10**7, 2**16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,13 +42,7 @@ def even_share(count: int, most: int) -> int:
 
 
 def _cpu_seeds(num_seeds: int, cells: int, updates: int) -> int:
-    """The size that is least work in all, for seeds of this many updates each."""
-    if num_seeds <= 2:
+    most = max(_CPU_SEEDS, min(_CPU_ELEMENTS // cells, _BLOCK_UPDATES // updates))
+    if num_seeds <= most:
         return num_seeds
-
-    def work(size: int) -> int:
-        return math.ceil(num_seeds / size) * ((size + _ROW_OVERHEAD) * cells + _ROUND_OVERHEAD)
-
-    most = max(_CPU_LANES, min(_CPU_ELEMENTS // cells, _BLOCK_UPDATES // updates))
-    # Rows whose length is a multiple of 256 compete for the same cache sets.
-    return min([8, 16, *(size for size in range(32, most + 1, 32) if size % 256)], key=work)
+    return _VECTOR_SEEDS * even_share(-(-num_seeds // _VECTOR_SEEDS), most // _VECTOR_SEEDS)

@@ -1,26 +1,23 @@
 """`vmap` with the batch axis last in every intermediate value, not only in the results.
 
-`jax.vmap` moves the batch axis to the front whenever it broadcasts, and the CPU then sums over
-experts one lane at a time. With lanes last, a sum over experts is a few vector additions.
+`jax.vmap` moves the batch axis to the front whenever it broadcasts. With lanes last, a sum over
+experts is a few additions of contiguous rows.
 """
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Sequence
-from typing import Literal, TypeVar
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PyTree
 
-from jaxll._backends.tuned import kernels, lane_rules, reductions
-from jaxll._backends.tuned.fences import choose_fences, fence
-from jaxll._backends.tuned.program import Node, Program, Step, flatten
+from jaxll._backends.program import Node, Program, Step, flatten, varying
+from jaxll._backends.xla import lane_rules
 
 Values = dict[Node, Array]
 Carry = list[Array]
-Result = TypeVar("Result")
 
 
 def vmap_lanes(function: Callable[[Array], PyTree], labels: Array) -> PyTree:
@@ -35,51 +32,22 @@ def vmap_lanes(function: Callable[[Array], PyTree], labels: Array) -> PyTree:
     return jax.tree.unflatten(jax.tree.structure(shapes), evaluator.results(program, [labels]))
 
 
-def varying(program: Program, inputs: Iterable[Node]) -> set[Node]:
-    """The values that differ between lanes, if these do. The others are computed once for all."""
-    batched, count = set(inputs), -1
-    steps = list(program.walk())
-    while count < (count := len(batched)):
-        for step in steps:
-            if not step.parts:
-                if step.name not in lane_rules.ACROSS_LANES and not batched.isdisjoint(step.inputs):
-                    batched.update(step.outputs)
-                continue
-            columns = [step.outputs, *(part.outputs for part in step.parts)]
-            if step.name == "while":
-                test, body = step.parts
-                columns = [step.outputs, test.inputs, body.inputs, step.inputs, body.outputs]
-            for row in zip(*columns, strict=True):
-                if _decider(step) in batched or not batched.isdisjoint(row):
-                    batched.update(row[: 3 if step.name == "while" else 1])
-    return batched
-
-
-def _decider(step: Step) -> Node:
-    return step.parts[0].outputs[0] if step.name == "while" else step.inputs[0]
-
-
 @dataclasses.dataclass(frozen=True)
 class Evaluator:
     lanes: int
     batched: set[Node]
-    platform: Literal["cpu", "accelerator"] | None = None  # None: leave that to a later pass
-    kernels: frozenset[Step] = frozenset()  # the loops to compile whole
-    is_repeated: bool = False  # fences pay only inside loops
+    is_on_accelerator: bool = False  # whose host would have to read the index of each branch
 
     def results(self, program: Program, inputs: Sequence[Array]) -> list[Array]:
         """A whole program's outputs, each with lanes."""
         values = dict(zip(program.inputs, inputs, strict=True))
-        self.run(program, program.steps, values)
+        self.run(program, values)
         return self.read(values, program.outputs, None)
 
-    def run(self, program: Program, steps: Iterable[Step], values: Values) -> None:
-        """Add the results of some of a program's steps to `values`."""
-        is_fenced = self.platform == "cpu" and self.is_repeated
-        fenced = choose_fences(program, self.batched, self.lanes) if is_fenced else set()
-        for step in steps:
-            for node, value in zip(step.outputs, self.apply(step, values), strict=True):
-                values[node] = fence(value) if node in fenced else value
+    def run(self, program: Program, values: Values) -> None:
+        """Add the results of a program's steps to `values`."""
+        for step in program.steps:
+            values.update(zip(step.outputs, self.apply(step, values), strict=True))
 
     def read(self, values: Values, nodes: list[Node], like: list[Node] | None) -> list[Array]:
         """The nodes' values, with lanes where their counterparts have them; without any, all."""
@@ -98,34 +66,23 @@ class Evaluator:
         if self.batched.isdisjoint(step.outputs or step.inputs):
             return lane_rules.bind(step, *operands)
         flags = [node in self.batched for node in step.inputs]
-        if self.platform == "cpu" and reductions.can_cut(step, flags):
-            return reductions.in_short_runs(step, operands)
         return lane_rules.apply(step, operands, flags, self.lanes)
 
-    def goes_on(self, loop: Step, values: Values, carry: Carry) -> Array:
-        """A loop's test, for each lane if they may disagree."""
-        test = loop.parts[0]
-        return self._inside(test, values, carry, test.outputs)[0]
-
-    def turn(self, loop: Step, values: Values, carry: Carry) -> Carry:
-        inside = dataclasses.replace(self, is_repeated=True)
-        after = inside._inside(loop.parts[1], values, carry, loop.outputs)
-        if _decider(loop) not in self.batched:
-            return after
-        goes_on = self.goes_on(loop, values, carry)
-        return [_choose(goes_on, *pair) for pair in zip(carry, after, strict=True)]
-
-    def compiled(self, loop: Step, function: Callable[[], Result]) -> Result:
-        """`function()`, which runs this loop."""
-        return kernels.as_one_kernel(function) if loop in self.kernels else function()
-
     def _loop(self, loop: Step, values: Values) -> Carry:
-        def goes_on(carry: Carry) -> Array:
-            return jnp.any(self.goes_on(loop, values, carry))
+        test, body = loop.parts
 
-        turn = functools.partial(self.turn, loop, values)
+        def goes_on(carry: Carry) -> Array:
+            return self._inside(test, values, carry, test.outputs)[0]
+
+        def turn(carry: Carry) -> Carry:
+            after = self._inside(body, values, carry, loop.outputs)
+            if loop.decider not in self.batched:
+                return after
+            is_unfinished = goes_on(carry)
+            return [_choose(is_unfinished, *pair) for pair in zip(carry, after, strict=True)]
+
         first = self.read(values, loop.inputs, loop.outputs)
-        return self.compiled(loop, lambda: lax.while_loop(goes_on, turn, first))
+        return lax.while_loop(lambda carry: jnp.any(goes_on(carry)), turn, first)
 
     def _branch(self, step: Step, values: Values) -> list[Array]:
         index = self._value(values, step.inputs[0])
@@ -135,7 +92,7 @@ class Evaluator:
         is_straight = not step.equation.effects and not any(
             inner.name in ("while", "scan") for part in step.parts for inner in part.walk()
         )
-        if _decider(step) in self.batched or (self.platform == "accelerator" and is_straight):
+        if step.decider in self.batched or (self.is_on_accelerator and is_straight):
             cases = zip(*(branch() for branch in branches), strict=True)
             return [_choose(index, *column) for column in cases]
         return lax.switch(index, branches)
@@ -143,7 +100,7 @@ class Evaluator:
     def _inside(self, part: Program, around: Values, inputs: Carry, like: list[Node]) -> Carry:
         values = {node: value for node, value in around.items() if node.view is None}
         values.update(zip(part.inputs, inputs, strict=True))
-        self.run(part, part.steps, values)
+        self.run(part, values)
         return self.read(values, part.outputs, like)
 
     def _value(self, values: Values, node: Node) -> Array:

@@ -6,17 +6,26 @@ that does not depend on a loop's carry goes before the loop.
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, cast
 
 import jax
 import numpy as np
 from jax.core import ShapedArray
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
-from jaxll._backends.tuned.bounds import Bounds, bounds_of, bounds_of_number, unchanged_operand
+from jaxll._backends.bounds import Bounds, bounds_of, bounds_of_number, unchanged_operand
 
-_INLINED = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
+Rewrite = Callable[[JaxprEqn], ClosedJaxpr | None]
+"""Gives a program that stands for an equation, or None."""
+
+# Equinox's reductions over every batch axis. They keep the branch of an `error_if` a real branch.
+ACROSS_LANES = frozenset({"unvmap_all", "unvmap_any", "unvmap_max"})
+# Calls, each with the parameter that holds what it calls.
+_INLINED = {
+    **dict.fromkeys(["jit", "remat2", "checkpoint"], "jaxpr"),
+    **dict.fromkeys(["custom_jvp_call", "custom_vjp_call", "closed_call"], "call_jaxpr"),
+}
 _VIEWS = ("broadcast_in_dim", "iota")
 
 
@@ -37,7 +46,6 @@ class Step:
     inputs: list[Node]  # of a loop, its first carry; of a conditional, its index
     outputs: list[Node]
     parts: list["Program"]  # a loop's test and body, or a conditional's branches
-    is_interior: bool = False  # inside the cipher, which must stay in one piece
 
     @property
     def name(self) -> str:
@@ -48,6 +56,11 @@ class Step:
         return self.equation.params
 
     @property
+    def decider(self) -> Node:
+        """A loop's test, or a conditional's index."""
+        return self.parts[0].outputs[0] if self.name == "while" else self.inputs[0]
+
+    @functools.cached_property
     def reads(self) -> list[Node]:
         return self.inputs + [node for part in self.parts for node in part.free]
 
@@ -79,10 +92,30 @@ class Program:
         return any(isinstance(aval, jax.ref.AbstractRef) for aval in made)
 
 
-def flatten(closed: ClosedJaxpr) -> Program:
+def flatten(closed: ClosedJaxpr, rewrite: Rewrite = lambda _: None) -> Program:
     """Inline calls, dropping their derivative rules: the result is for evaluation only."""
     inputs = [Node(aval) for aval in closed.in_avals]
-    return _Builder().program(closed, inputs, inputs, is_branch=True)
+    return _Builder(rewrite).program(closed, inputs, inputs, is_branch=True)
+
+
+def varying(program: Program, inputs: Iterable[Node]) -> set[Node]:
+    """Return the values that differ between lanes if these do. The rest are computed once."""
+    batched, count = set(inputs), -1
+    steps = list(program.walk())
+    while count < (count := len(batched)):
+        for step in steps:
+            if not step.parts:
+                if step.name not in ACROSS_LANES and not batched.isdisjoint(step.inputs):
+                    batched.update(step.outputs)
+                continue
+            columns = [step.outputs, *(part.outputs for part in step.parts)]
+            if step.name == "while":
+                test, body = step.parts
+                columns = [step.outputs, test.inputs, body.inputs, step.inputs, body.outputs]
+            for row in zip(*columns, strict=True):
+                if step.decider in batched or not batched.isdisjoint(row):
+                    batched.update(row[: 3 if step.name == "while" else 1])
+    return batched
 
 
 def pruned(steps: Sequence[Step], outputs: Sequence[Node]) -> list[Step]:
@@ -102,7 +135,9 @@ class _Scope:
 
 
 class _Builder:
-    def __init__(self) -> None:
+    def __init__(self, rewrite: Rewrite) -> None:
+        # A loop's body is read several times. This also keeps alive the equations named by `id`.
+        self._rewrite = functools.cache(rewrite)
         self._scopes: list[_Scope] = []
         self._depths: dict[Node, int] = {}
         self._literals: dict[object, Node] = {}
@@ -115,26 +150,25 @@ class _Builder:
         depth = len(self._scopes)
         self._scopes.append(_Scope(depth if is_branch else self._scopes[-1].floor))
         self._depths |= dict.fromkeys(inputs, depth)
-        outputs = self._inline(closed, arguments, is_cipher=False)
+        outputs = self._inline(closed, arguments)
         return Program(inputs, pruned(self._scopes.pop().steps, outputs), outputs)
 
-    def _inline(self, closed: ClosedJaxpr, inputs: list[Node], *, is_cipher: bool) -> list[Node]:
-        jaxpr = closed.jaxpr
+    def _inline(self, closed: ClosedJaxpr | Jaxpr, inputs: list[Node]) -> list[Node]:
+        jaxpr, consts = getattr(closed, "jaxpr", closed), getattr(closed, "consts", ())
         nodes = dict(zip(jaxpr.invars, inputs, strict=True))
-        for variable, value in zip(jaxpr.constvars, closed.consts, strict=True):
+        for variable, value in zip(jaxpr.constvars, consts, strict=True):
             nodes[variable] = Node(variable.aval, value)
 
         def read(atom: Any) -> Node:
             return self._literal(atom) if isinstance(atom, Literal) else nodes[atom]
 
         for equation in jaxpr.eqns:
-            operands, params = [read(atom) for atom in equation.invars], equation.params
-            if called := _INLINED.get(equation.primitive.name):
-                enters_cipher = is_cipher or params.get("name") == "threefry"
-                results = self._inline(params[called], operands, is_cipher=enters_cipher)
-            else:
-                is_result = is_cipher and any(v in jaxpr.outvars for v in equation.outvars)
-                results = self._add(equation, operands, is_cipher and not is_result)
+            operands, name = [read(atom) for atom in equation.invars], equation.primitive.name
+            called = (
+                equation.params[_INLINED[name]] if name in _INLINED else self._rewrite(equation)
+            )
+            is_plain = called is None
+            results = self._add(equation, operands) if is_plain else self._inline(called, operands)
             nodes.update(zip(equation.outvars, results, strict=True))
         return [read(atom) for atom in jaxpr.outvars]
 
@@ -145,7 +179,7 @@ class _Builder:
         node.bounds = bounds_of_number(literal.val, literal.aval)
         return self._literals.setdefault((literal.aval, np.asarray(literal.val).tobytes()), node)
 
-    def _add(self, equation: JaxprEqn, operands: list[Node], is_interior: bool) -> list[Node]:
+    def _add(self, equation: JaxprEqn, operands: list[Node]) -> list[Node]:
         name, params = equation.primitive.name, equation.params
         signature = _signature(equation, operands)
         for scope in self._scopes:
@@ -155,7 +189,7 @@ class _Builder:
         given, known = [node.aval for node in operands], [node.bounds for node in operands]
         if (same := unchanged_operand(name, known)) is not None and given[same] == avals[0]:
             return [operands[same]]
-        step = Step(equation, operands, [Node(aval) for aval in avals], [], is_interior)
+        step = Step(equation, operands, [Node(aval) for aval in avals], [])
         results = step.outputs
         # A loop that `jax.vmap` has batched tests an array, which `lax.while_loop` cannot rebuild.
         if name == "while" and not params["cond_jaxpr"].out_avals[0].shape:
@@ -246,7 +280,7 @@ def _is_view(step: Step) -> bool:
     if len(step.outputs) != 1 or step.parts or step.equation.effects:
         return False
     is_number = not step.outputs[0].aval.shape and all(map(_is_number, step.inputs))
-    return step.name in _VIEWS or (is_number and not step.is_interior)
+    return step.name in _VIEWS or is_number
 
 
 def _is_number(node: Node) -> bool:

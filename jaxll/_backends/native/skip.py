@@ -1,0 +1,86 @@
+"""The third pass: an arm of a `select` that no lane takes is not computed.
+
+Formulas in JAX compute every case and then choose. Where one case alone needs a long stretch of
+work, that stretch goes into a branch just before the choice.
+"""
+
+import dataclasses
+from collections import Counter, defaultdict
+
+from jaxll._backends.native.arithmetic import cost_of
+from jaxll._backends.native.ops import (
+    BOOL,
+    Buffer,
+    If,
+    Item,
+    Loop,
+    Op,
+    Repeat,
+    number,
+    reads_of,
+    walk,
+)
+
+_WORTH_A_BRANCH = 10  # instructions
+Arm = tuple[Op, int]  # a select, and the place of one of its cases among its operands
+
+
+@dataclasses.dataclass
+class _Uses:
+    reads: Counter[Buffer]
+    writes: Counter[Buffer]
+
+
+def skip_unused_arms(items: list[Item]) -> list[Item]:
+    everything = list(walk(items))
+    reads = Counter(view.buffer for item in everything for view in reads_of(item))
+    uses = _Uses(reads, Counter(op.write.buffer for op in everything if isinstance(op, Op)))
+    for item in everything:
+        if isinstance(item, Loop | If | Repeat):
+            item.body = _with_branches(item.body, _arms_served(item.body, uses), 0)
+    return items
+
+
+def _arms_served(body: list[Item], uses: _Uses) -> dict[Item, tuple[Arm, ...]]:
+    """For each item, the nested arms that alone need it, outermost first."""
+    arms: dict[Item, tuple[Arm, ...]] = {}
+    readers: dict[Buffer, list[tuple[Arm, ...]]] = defaultdict(list)
+    changed_later: set[Buffer] = set()
+    for item in reversed(body):
+        arms[item] = ()
+        if isinstance(item, Op):
+            buffer, paths = item.write.buffer, readers[item.write.buffer]
+            is_local = uses.writes[buffer] == 1 and 0 < uses.reads[buffer] == len(paths)
+            # An operation that waits for its select must find its operands as they were.
+            if is_local and changed_later.isdisjoint(view.buffer for view in reads_of(item)):
+                shared = 0
+                while all(len(p) > shared and p[shared] == paths[0][shared] for p in paths):
+                    shared += 1
+                arms[item] = paths[0][:shared]
+            is_select = item.name == "select_n" and item.reads[0].dtype == BOOL
+            for place, view in enumerate(item.reads):
+                arm = ((item, place),) if is_select and place else ()
+                readers[view.buffer].append(arms[item] + arm)
+        changed_later.update(op.write.buffer for op in walk([item]) if isinstance(op, Op))
+    return arms
+
+
+def _with_branches(body: list[Item], arms: dict[Item, tuple[Arm, ...]], depth: int) -> list[Item]:
+    waiting: dict[Arm, list[Item]] = defaultdict(list)
+    result: list[Item] = []
+    for item in body:
+        if len(arms[item]) > depth:
+            waiting[arms[item][depth]].append(item)
+            continue
+        for place in (1, 2):
+            if not (isinstance(item, Op) and (work := waiting.pop((item, place), []))):
+                continue
+            work = _with_branches(work, arms, depth + 1)
+            if sum(cost_of(op) for op in work if isinstance(op, Op)) < _WORTH_A_BRANCH:
+                result += work
+            else:
+                value = item.reads[place]
+                blank = Op("copy", [number(0, value.dtype)], value)
+                result += [blank, If(item.reads[0], work, when=place == 2)]
+        result.append(item)
+    return result
