@@ -61,7 +61,7 @@ def decode(
         arrays = {n: array for n, array in arrays.items() if n not in inside}
         arrays |= {f"{name}.{n}".removesuffix("."): part for n, part in parts.items()}
     leaves = jax.tree.leaves_with_path(template)
-    needed = {_name(root, path): [*leading, *_stored_shape(leaf)] for path, leaf in leaves}
+    needed = {_name(root, path): [*leading, *stored_shape(leaf)] for path, leaf in leaves}
     found = {name: list(np.shape(array)) for name, array in arrays.items() if not is_revision(name)}
     for name in sorted(needed.keys() | found.keys()):
         if found.get(name) != needed.get(name):
@@ -83,7 +83,7 @@ def is_revision(name: str) -> bool:
     return name.endswith(".#revision")
 
 
-def _stored_shape(leaf: Array | jax.ShapeDtypeStruct) -> tuple[int, ...]:
+def stored_shape(leaf: Array | jax.ShapeDtypeStruct) -> tuple[int, ...]:
     return (jax.eval_shape(jax.random.key_data, leaf) if is_key(leaf) else leaf).shape
 
 

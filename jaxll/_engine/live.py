@@ -1,33 +1,47 @@
-"""A learner in use, one round at a time."""
+"""A learner in use, one round at a time.
 
-import contextlib
+Each step is a compiled function that holds the game's checks. The Python around it looks only at
+what a cast to float32 would hide, and calls slower code only to word an error.
+"""
+
+import dataclasses
 import math
-import warnings
 from collections.abc import Mapping
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import PRNGKeyArray, PyTree
 from numpy.typing import ArrayLike
 
-from jaxll import __version__
 from jaxll._archive.files import PathLike
-from jaxll._core.checks import REALS, Range, as_array, as_number, check_within
+from jaxll._archive.migrations import Arrays, Header
+from jaxll._core.checks import REALS, Range, as_array, as_range, check_within
+from jaxll._core.labelled import Names
 from jaxll._core.learner import Learner, as_learner
-from jaxll._core.leaves import freeze, is_ours, parts_of, thaw
-from jaxll._core.spaces import Space
+from jaxll._core.spaces import Ball, JointSimplex, Predictions, Simplex, Space
+from jaxll._core.states import decode, encode
 from jaxll._core.streams import as_key
 from jaxll._core.sums import Sum
-from jaxll._engine import live_probe, live_state
-from jaxll._engine.live_names import EXPERTS, Names, by_expert, by_feature
-from jaxll._game.horizons import MissingHorizonError
-from jaxll._game.stepper import Stepper, StepperState
+from jaxll._engine.live_code import REVEALED, LearnerCode, check_learner_is, shapes_of, zeros_of
+from jaxll._engine.live_state import FORMAT, FirstStepper, resuming
+from jaxll._engine.live_steps import Buffers, Function, Steps
+from jaxll._game.player import Move
+from jaxll._game.stepper import LARGE_LOSS, Stepper, StepperState, as_space
+from jaxll.envs._offset import offset_of, shift_range
 from jaxll.metrics._running import Running
 
-# What 0.1.0 tuned a few learners to when no horizon was given, and so left in their saved states.
-_STORED_HORIZON = 1000
+_SPACES = {kind.__name__: kind for kind in (Simplex, JointSimplex, Ball, Predictions)}
+_OPTIONS = ("num_rounds", "num_tasks", "sleeping")
+
+
+def _play(stepper: Stepper, state: StepperState, **given: PyTree) -> Move | None:
+    return stepper.play(state, **given)[0].move
+
+
+def _update(stepper: Stepper, state: StepperState, move: Move, **given: PyTree) -> StepperState:
+    return stepper.update(state._replace(move=move), **given)
 
 
 class Live:
@@ -67,24 +81,40 @@ class Live:
         sleeping: bool = False,
         key: PRNGKeyArray | int = 0,
     ) -> None:
-        horizons = {"num_rounds": num_rounds, "num_tasks": num_tasks}
-        self._stepper = Stepper(
-            learner, space, loss_range=loss_range, sleeping=sleeping, **horizons
-        )
-        self._key, self._x64 = as_key(key), bool(jax.enable_x64.value)
-        self._frozen = jax.device_put(freeze(self._stepper))
-        self._is_ours = all(map(is_ours, parts_of(learner)))
-        # A user's code may have changed since another `Live` traced it.
-        self._jitted = _SHARED if self._is_ours else _jit_afresh()
-        self._state: StepperState = self._call("init", self._key)
+        space, loss_range = as_space(space), as_range("loss_range", loss_range)
+        # As in a table, a range far from 0 is moved there, before float32 rounds the losses.
+        shifted = shift_range(loss_range, [np.array(loss_range)])
+        offset = offset_of(shifted) if space.is_distribution else 0.0
+        options = {"num_rounds": num_rounds, "num_tasks": num_tasks, "sleeping": sleeping}
+        self._prepare(Stepper, learner, space, loss_range, offset, as_key(key), options)
+        self._state = self._steps.call(Stepper.init, (Buffers.of(self._key),), {})
+
+    def _prepare(
+        self,
+        kind: type[Stepper],
+        learner: Learner,
+        space: Space,
+        loss_range: Range,
+        offset: float,
+        key: PRNGKeyArray,
+        options: Mapping[str, Any],
+    ) -> None:
+        low, high = self._range = loss_range
+        self._stepper = kind(learner, space, loss_range=(low - offset, high - offset), **options)
+        self._code = LearnerCode(self._stepper)
+        self._steps = Steps(self._stepper, self._note_shapes)
+        self._key, self._offset, self._shape = key, offset, space.loss_shape
+        # Losses within these ends need no closer look.
+        self._safe = max(low, offset - LARGE_LOSS), min(high, offset + LARGE_LOSS)
+        self._largest = float(np.finfo(jnp.result_type(float)).max)
+        self._move: Buffers | None = None  # a play that awaits its losses
         self._round = self._task = 0
-        self._names: Names = {}
-        self._shapes = live_probe.shapes_of({"loss": np.zeros(self._stepper.space.loss_shape)})
+        self._names = Names()
 
     @property
     def names(self) -> tuple[str, ...] | None:
         """The experts, or representations, in the order of the plays; None until one is named."""
-        return tuple(self._names[EXPERTS][0]) if EXPERTS in self._names else None
+        return self._names.experts[0] if self._names.experts else None
 
     @property
     def rounds(self) -> int:
@@ -99,16 +129,16 @@ class Live:
     @property
     def regret(self) -> float | None:
         """Cumulative regret so far; None once an update has had only the drawn entry's loss."""
-        regret = float(self._call("regret", self._state._replace(move=None)))
+        regret = float(self._steps.call(Stepper.regret, (self._state,), {}).tree)
         return None if math.isnan(regret) else regret
 
     @property
     def chosen(self) -> int | tuple[int, ...] | None:
         """After `predict`, the expert or (g, h) drawn for a bandit learner; otherwise None."""
-        if (chosen := self._stepper.chosen(self._state)) is None:
+        if self._move is None or (chosen := self._move.tree.chosen) is None:
             return None
-        place = np.argwhere(np.asarray(chosen))[0].tolist()
-        return place[0] if len(place) == 1 else tuple(place)
+        place = int(chosen.argmax())
+        return place if chosen.ndim == 1 else divmod(place, chosen.shape[1])
 
     def predict(
         self,
@@ -126,10 +156,12 @@ class Live:
             hint: a guess at the coming loss.
             context: side information such as an input x: an array, or a dict of arrays.
         """
-        names = dict(self._names)
-        self._state, play = self._play(awake, hint, context, names)
-        self._names = names
-        return jax.tree.map(np.array, play)
+        names, given = self._names, {}
+        if awake is not None or hint is not None or context is not None:
+            names, given = self._revealed({"awake": awake, "hint": hint, "context": context})
+        self._move, self._names = self._next_move(given), names
+        play = self._move.tree.play
+        return play.copy() if type(play) is np.ndarray else jax.tree.map(np.ndarray.copy, play)
 
     def update(
         self,
@@ -146,176 +178,238 @@ class Live:
                 one number, the loss of `chosen`.
             incurred: as in `Outcome`, where the learner's loss is not linear in its play.
             shown: as in `Outcome`: what the learner sees in place of `loss`, such as a gradient.
-            label: as in `Outcome`: an array, such as a target y.
+            label: as in `Outcome`: an array, such as a target y. Under the logistic loss, 0 and 1
+                or -1 and 1.
         """
-        names = dict(self._names)
-        state = self._state if self._state.move else self._play(None, None, None, names)[0]
-        assert state.move is not None
-        shape, bounds = self._stepper.space.loss_shape, self._stepper.loss_range
-        round = state.move.round
-        awake = None if round.awake is None else np.asarray(round.awake)
-        loss = by_expert("loss", loss, shape, names)
-        if shown is not None and np.shape(shown) == shape:
-            shown = by_expert("shown", shown, shape, names)
-        else:
-            shown = by_feature("shown", shown, names)
-        if self.chosen is not None and as_array("loss", loss).ndim == 0:
-            shape = ()
-        # Only what the learner sees has to be in its range.
-        loss = _checked("loss", loss, shape, bounds if shown is None else REALS, awake)
-        if incurred is not None:
-            incurred = as_number("incurred", incurred, low=-math.inf)
-        shown = None if shown is None else _checked("shown", shown, None, bounds, awake)
-        label = _side_information("label", label, names)
-        given = {"shown": shown, "incurred": incurred, "label": label}
-        state = self._call("update", state, loss, **given)
-        self._stepper._raise(state.fault, self._state)
-        self._state, self._round, self._names = state, self._round + 1, names
-        if not self._is_ours:
-            revealed = {"hint": round.hint, "context": round.context}
-            self._shapes = live_probe.shapes_of({"loss": loss, **given, **revealed})
+        move = self._move or self._next_move({})
+        arguments = {"loss": loss, "incurred": incurred, "shown": shown, "label": label}
+        names, given = self._names.match(arguments, self._shape)
+        self._check_outcome(given, move.tree)
+        state = self._steps.call(_update, (self._state, move), given)
+        if state.tree.fault:
+            self._stepper._raise(state.tree.fault, self._state.tree)
+        self._state, self._move, self._names = state, None, names
+        self._round += 1
 
     def end_task(self) -> None:
         """Start the next task. Within-task learners restart, and a meta learner learns."""
         if self._round == 0:
             raise ValueError("this task has had no rounds; call update before end_task")
-        self._state = self._call("end_task", self._state._replace(move=None))
+        self._state, self._move = self._steps.call(Stepper.end_task, (self._state,), {}), None
         self._round, self._task = 0, self._task + 1
 
     def save(self, path: PathLike) -> None:
         """Write the state to exactly `path`, atomically, as npz, at any point of a round."""
-        state, names = self._state, ("space", "loss_range", "num_rounds", "num_tasks", "sleeping")
-        task, earlier = (sum(map(np.float64, jax.tree.leaves(part))) for part in state.regret)
-        plays = None
-        if not self._is_ours:
-            # Before its first round, nobody knows what side information the learner needs.
-            with contextlib.suppress(Exception):
-                plays = self._probe()
-        snapshot = live_state.Snapshot(
-            options={name: getattr(self._stepper, name) for name in names} | {"key": self._key},
-            x64=self._x64,
-            state=live_state.to_arrays(state.learner),
-            rounds=self._round,
-            tasks=self._task,
-            task_regret=np.asarray(task),
-            earlier_regret=np.asarray(earlier),
-            revealed=None if state.move is None else live_state.revealed_in(state.move.round),
-            names=self._names,
-            probe=None if plays is None else live_state.Probe(self._shapes, plays, __version__),
-        )
-        live_state.write(path, self._stepper.learner, snapshot)
+        FORMAT.write(path, *self._snapshot())
 
     @classmethod
-    def load(cls, path: PathLike, learner: Learner) -> Self:
-        """Go on from `save`. A file holds no code, so give the same learner; another is refused."""
-        saved = live_state.read(path, as_learner("learner", learner))
-        with live_state.resuming(path), jax.enable_x64(saved.x64):
-            live = cls._as_stored(learner, saved.options)
-            blank, stored = live._state, (saved.task_regret, saved.earlier_regret)
-            live._round, live._task = saved.rounds, saved.tasks
-            live._state = blank._replace(
-                learner=live_state.from_arrays(blank.learner, saved.state),
-                rounds=jnp.int32(saved.rounds),
-                tasks=jnp.int32(saved.tasks),
-                regret=Running(*map(_as_sum, stored, blank.regret)),
-            )
-            live._names = saved.names
-            if saved.revealed is not None:
-                live.predict(**saved.revealed)
-        if saved.probe is not None:
-            live._shapes = saved.probe.shapes
-            live._check_behaviour(path, saved.probe)
-        return live
+    def load(cls, path: PathLike, learner: Learner, *, same_code: bool = False) -> Self:
+        """Go on from `save`. A file holds no code, so give the same learner; another is refused.
 
-    def _probe(self) -> np.ndarray:
-        starts = self._call("init", self._key), self._state
-        return live_probe.probe(self._call, starts, self._shapes, self._stepper.loss_range)
+        Args:
+            path: a file that `save` wrote.
+            learner: as it was built then.
+            same_code: vouches that your own code computes what it did, after a rewrite or an
+                upgrade, or if it calls back into Python. Its arguments must still be the same.
+        """
+        return cls._restore(learner, *FORMAT.read(path), same_code=same_code, name=path)
 
-    def _check_behaviour(self, path: PathLike, saved: live_state.Probe) -> None:
-        with live_state.resuming(path):
-            change = live_probe.difference(saved.plays, self._probe())
-        if change and saved.release == __version__:
-            raise ValueError(
-                f"{path} was saved from a different learner: on the same losses, {change}; "
-                "its code, or a number that the code reads, has changed"
-            )
-        if change:  # a correction in jaxll must not lock anyone out of their state
-            message = f"your learner or jaxll has changed since {saved.release} saved {path}"
-            warnings.warn(f"{message}: on the same losses, {change}", stacklevel=3)
-
-    @classmethod
-    def _as_stored(cls, learner: Learner, options: dict[str, Any]) -> Self:
-        try:
-            return cls(learner, **options)
-        except MissingHorizonError as error:
-            live = cls._as_stored(learner, options | {error.name: _STORED_HORIZON})
-            # The state keeps its tuning, but the horizon is no limit and tunes nothing else.
-            object.__setattr__(live._stepper, error.name, None)
-            live._frozen = jax.device_put(freeze(live._stepper))
-            return live
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Compiled code cannot be pickled, so a pickle holds the learner and a snapshot."""
+        return type(self)._restore, (self._stepper.learner, *self._snapshot())
 
     def __repr__(self) -> str:
         name, space = type(self._stepper.learner).__name__, self._stepper.space
         return f"Live({name} on {space}, tasks={self._task}, rounds={self._round})"
 
-    def _call(self, method: str, *arguments: Any, **named: Any) -> Any:
-        with jax.enable_x64(self._x64):
-            return self._jitted(method, self._frozen, *arguments, **named)
-
-    def _play(self, awake: Any, hint: Any, context: Any, names: Names) -> tuple[StepperState, Any]:
-        stepper, shape = self._stepper, self._stepper.space.loss_shape
-        if self._task == stepper.num_tasks:
+    def _next_move(self, given: dict[str, PyTree]) -> Buffers:
+        if self._task == self._stepper.num_tasks:
             raise ValueError(f"all of num_tasks={self._task} tasks have ended")
-        if self._round == stepper.num_rounds:
+        if self._round == self._stepper.num_rounds:
             raise ValueError(f"this task has had all of num_rounds={self._round}; call end_task")
-        awake, hint = by_expert("awake", awake, shape, names), by_expert("hint", hint, shape, names)
-        if awake is not None:
-            awake = _checked("awake", awake, shape, (0, 1))
-            if (awake % 1).any() or not awake.any():
+        move = self._steps.call(_play, (self._state,), given, self._move)
+        if move.tree.fault:
+            self._stepper._raise(move.tree.fault, self._state.tree)
+        return move
+
+    def _revealed(self, arguments: dict[str, Any]) -> tuple[Names, dict[str, PyTree]]:
+        names, given = self._names.match(arguments, self._shape)
+        awake = None
+        if "awake" in given:
+            marks = _as_numbers("awake", given["awake"], self._shape)
+            given["awake"] = awake = marks == 1
+            if not np.count_nonzero(marks) == np.count_nonzero(awake) > 0:
                 raise ValueError("awake must be booleans, of which at least one is true")
-            awake = awake > 0
-        state, play = self._call(
-            "play",
-            self._state._replace(move=None),
-            awake=awake,
-            hint=None if hint is None else _checked("hint", hint, shape, REALS, awake),
-            context=_side_information("context", context, names),
-        )
-        stepper._raise(state.move.fault, state)
-        return state, play
+        if "hint" in given:
+            given["hint"] = self._shifted(self._finite("hint", given["hint"], self._shape, awake))
+        if "context" in given:
+            given["context"] = self._side_information("context", given["context"])
+        return names, given
+
+    def _check_outcome(self, given: dict[str, Any], move: Move) -> None:
+        """Replace the arguments of `update` by checked arrays."""
+        awake, loss = move.round.awake, _as_numbers("loss", given.get("loss"))
+        if loss.shape != self._shape:
+            # A bandit learner may be given its arm's loss alone.
+            _as_numbers("loss", loss, self._shape if move.chosen is None or loss.ndim else ())
+            awake = None
+        if "incurred" in given:
+            given["incurred"] = self._finite("incurred", given["incurred"], ())
+        if "label" in given:
+            given["label"] = self._side_information("label", given["label"])
+        # Only what the learner sees has to be in its range, and only that has the offset.
+        bounds, safe, offset = self._range, self._safe, self._offset
+        if "shown" in given:
+            shown = self._finite("shown", given["shown"], None, awake, bounds)
+            given["shown"] = self._shifted(shown)
+            bounds, safe, offset = REALS, (-LARGE_LOSS, LARGE_LOSS), 0.0
+        is_safe = _is_within(loss if awake is None else loss[awake], *safe)
+        if not is_safe:
+            self._finite("loss", loss, None, awake, bounds)
+        given["loss"] = loss
+        for name in given.keys() & {"loss", "incurred"} if offset else ():
+            given[name] = self._shifted(given[name])
+        if not is_safe:
+            spread = float(self._state.tree.spread)
+            with jax.enable_x64(self._steps.x64):
+                self._stepper._check_rounding(given["loss"], given.get("incurred"), awake, spread)
+
+    def _finite(
+        self,
+        name: str,
+        value: ArrayLike,
+        shape: tuple[int, ...] | None,
+        awake: np.ndarray | None = None,
+        bounds: Range = REALS,
+    ) -> np.ndarray:
+        """Return `value` as an array, if its awake entries are in `bounds` and fit the dtype."""
+        array = _as_numbers(name, value, shape)
+        awake = awake if awake is not None and awake.shape == array.shape else None
+        low, high = max(bounds[0], -self._largest), min(bounds[1], self._largest)
+        if not _is_within(array if awake is None else array[awake], low, high):
+            for ends in (bounds, (low, high)):
+                check_within(name, as_array(name, array), ends, where=awake)
+        return array
+
+    def _side_information(self, name: str, value: Any) -> PyTree:
+        """Integers stay integers, since a learner may index with them."""
+        if isinstance(value, Mapping):
+            parts = value.items()
+            return {n: self._side_information(f"{name}[{n!r}]", part) for n, part in parts}
+        if value is None:
+            return None
+        array = self._finite(name, value, None)
+        if array.dtype.kind in "iu" and array.itemsize == 8 and not self._steps.x64:
+            limits = np.iinfo(jax.dtypes.canonicalize_dtype(array.dtype))
+            self._finite(name, array, None, bounds=(limits.min, limits.max))
+        return array
+
+    def _shifted(self, array: np.ndarray) -> np.ndarray:
+        return np.asarray(array.astype(float) - self._offset) if self._offset else array
+
+    def _note_shapes(self, function: Function, states: tuple[Buffers, ...], given: PyTree) -> None:
+        if function is _play:
+            self._code.add_round(given)
+        elif function is _update:
+            self._code.add_round(given | _revealed_in(states[1].tree))
+
+    def _snapshot(self) -> tuple[Header, Arrays]:
+        stepper, state, space = self._stepper, self._state.tree, self._stepper.space
+        if type(space) not in _SPACES.values():
+            raise ValueError(f"only a learner on {', '.join(_SPACES)} can be saved")
+        pending = {} if self._move is None else _revealed_in(self._move.tree)
+        task, earlier = (sum(map(np.float64, jax.tree.leaves(part))) for part in state.regret)
+        with jax.enable_x64(self._steps.x64):
+            header = self._code.header() | {"pending": self._move and shapes_of(pending)}
+        header |= {
+            "space": {"type": type(space).__name__, **dataclasses.asdict(space)},
+            **{name: getattr(stepper, name) for name in _OPTIONS},
+            "dtype": "float64" if self._steps.x64 else "float32",
+            "key_type": str(jax.random.key_impl(self._key)),
+            "rounds": self._round,
+            "tasks": self._task,
+            "names": dict(self._names.known),
+            "from_version_1": isinstance(stepper, FirstStepper),
+            "offset": self._offset,
+            "spread": float(state.spread),
+            "negative": float(state.negative),
+        }
+        arrays = encode(state.learner) | encode(self._key, "key")
+        for name, value in pending.items():
+            arrays |= encode(value, name)
+        totals = {"loss_range": self._range, "task_regret": task, "earlier_regret": earlier}
+        return header, {name: np.array(array) for name, array in (arrays | totals).items()}
+
+    @classmethod
+    def _restore(
+        cls,
+        learner: Learner,
+        header: Header,
+        arrays: Arrays,
+        *,
+        same_code: bool = True,
+        name: object = "the state",
+    ) -> Self:
+        """Undo `_snapshot`. Errors blame the file called `name`."""
+        live, learner = cls.__new__(cls), as_learner("learner", learner)
+        with resuming(name), jax.enable_x64(header["dtype"] == "float64"):
+            check_learner_is(name, header, learner)
+            sizes = dict(header["space"])
+            live._prepare(
+                FirstStepper if header["from_version_1"] else Stepper,
+                learner,
+                _SPACES[sizes.pop("type")](**sizes),
+                as_range("loss_range", arrays["loss_range"]),
+                header["offset"],
+                jax.random.wrap_key_data(arrays["key"], impl=header["key_type"]),
+                {option: header[option] for option in _OPTIONS},
+            )
+            live._code.check(name, header, same_code=same_code)
+            blank = live._steps.call(Stepper.init, (Buffers.of(live._key),), {})
+            live._round, live._task = header["rounds"], header["tasks"]
+            totals = arrays["task_regret"], arrays["earlier_regret"]
+            state = blank.like._replace(
+                learner=decode(blank.like.learner, arrays),
+                seed=blank.tree.seed,
+                rounds=np.int32(live._round),
+                tasks=np.int32(live._task),
+                regret=Running(*map(_as_sum, totals, blank.tree.regret)),
+                fault=blank.tree.fault,
+                spread=np.float64(header["spread"]),
+                negative=np.float64(header["negative"]),
+            )
+            live._state, known = Buffers.of(state), header["names"].items()
+            live._names = Names(tuple((n, tuple(map(tuple, axes))) for n, axes in known))
+            if header["pending"] is not None:
+                pending = zeros_of(header["pending"]).items()
+                live._move = live._next_move({n: decode(like, arrays, n) for n, like in pending})
+        return live
 
 
-def _jit_afresh() -> jax.stages.Wrapped:
-    def call(method: str, frozen: Stepper, *arguments: Any, **named: Any) -> Any:
-        return getattr(thaw(frozen), method)(*arguments, **named)
-
-    return jax.jit(call, static_argnums=0)
-
-
-_SHARED = _jit_afresh()
+def _revealed_in(move: Move) -> dict[str, PyTree]:
+    return {name: value for name in REVEALED if (value := getattr(move.round, name)) is not None}
 
 
 def _as_sum(total: np.ndarray, like: Sum) -> Sum:
-    """A float64 total in two parts of the working precision."""
+    """Split a float64 total into two parts of the working precision."""
     blank = jax.tree.leaves(like)[0]
     high = np.broadcast_to(total, blank.shape).astype(blank.dtype)
-    return Sum(jnp.asarray(high), jnp.asarray(total - high, blank.dtype))
+    return Sum(high, np.asarray(total - high, blank.dtype))  # type: ignore[arg-type]
 
 
-def _checked(name: str, value: Any, shape: Any, bounds: Range, awake: Any = None) -> Any:
-    array = as_array(name, value)
+def _as_numbers(name: str, value: Any, shape: tuple[int, ...] | None = None) -> np.ndarray:
+    """`as_array`, without its cost for plain input, and keeping integers and booleans."""
+    try:
+        array = np.asanyarray(value)
+    except ValueError:
+        array = None
+    if type(array) is not np.ndarray or array.dtype.kind not in "fiub" or not array.size:
+        array = as_array(name, value)
     if shape is not None and array.shape != shape:
         raise ValueError(f"{name} must have shape {list(shape)}, got {list(array.shape)}")
-    check_within(name, array, bounds, where=awake if np.shape(awake) == array.shape else None)
-    return array.astype(np.float64)  # so that lists, integers and floats compile once
+    return array
 
 
-def _side_information(name: str, value: Any, names: Names) -> Any:
-    """Finite, and still integers if it was: a learner may index with it."""
-    if value is None:
-        return None
-    if isinstance(value, Mapping):
-        return {n: _side_information(f"{name}[{n!r}]", part, names) for n, part in value.items()}
-    value = by_feature(name, value, names)
-    array = _checked(name, value, None, REALS)
-    return np.asarray(value) if np.asarray(value).dtype.kind in "biu" else array
+def _is_within(array: np.ndarray, low: float, high: float) -> bool:
+    """`argmin` finds a NaN too, and on a small array costs a fifth of what `min` does."""
+    return low <= array.item(array.argmin()) and array.item(array.argmax()) <= high

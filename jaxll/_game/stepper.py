@@ -1,7 +1,8 @@
 """The game's round as pure functions, for losses that come from the caller."""
 
 import contextlib
-from typing import NamedTuple
+import math
+from typing import ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -10,19 +11,24 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int32, PRNGKeyArray, PyTree
 
 from jaxll._core.checks import REALS, Range, as_count, as_range, is_traced
+from jaxll._core.labelled import Names
 from jaxll._core.learner import Learner, as_learner
 from jaxll._core.records import Outcome, Problem, Round
-from jaxll._core.spaces import Play, Space, space_of
+from jaxll._core.spaces import Ball, Play, Space, space_of
 from jaxll._core.streams import BATCH, Stream, as_key
 from jaxll._core.sums import select, settle
 from jaxll._game import faults
 from jaxll._game.faults import Code, Kind, check_binary, check_outcome, spoiled, unless
-from jaxll._game.horizons import UNKNOWN, check_unread
-from jaxll._game.messages import binary_cause, play_cause
+from jaxll._game.horizons import UNKNOWN, check_unread, reads_range
+from jaxll._game.messages import LABEL_CAUSE, binary_cause, play_cause
 from jaxll._game.player import Move, Player
 from jaxll._game.shapes import check_kept, fit
+from jaxll.envs._offset import check_resolved
 from jaxll.learners._lifelong.fitting import fit_to_space
 from jaxll.metrics._running import Running, RunningRegret
+
+LARGE_LOSS = 256
+"""Up to this size, float32 keeps the differences between losses to about 1e-5."""
 
 
 class StepperState(NamedTuple):
@@ -32,6 +38,9 @@ class StepperState(NamedTuple):
     tasks: Int32[Array, ""]
     regret: Running
     fault: Code
+    spread: Float[Array, ""]  # the largest difference between two losses of one round so far
+    negative: Float[Array, ""]  # the logistic loss's other label than 1, once one has come
+    names: Names = Names()
     move: Move | None = None  # between `play` and `update`
 
 
@@ -46,7 +55,8 @@ class Stepper(eqx.Module):
         learner: any `Learner`.
         space: the number of experts M; or a pair (G, H) of representations and hypotheses; or a
             decision space such as `Ball`.
-        loss_range: (low, high) of the losses that the learner is shown.
+        loss_range: (low, high) of the losses that the learner is shown. By default (0, 1) for a
+            learner that reads the range, and no limit for one that does not, such as `AdaHedge`.
         num_rounds: the most rounds in a task. Needed only by learners that read it, such as a
             horizon-tuned `Hedge` and `Lifelong`.
         num_tasks: the most tasks, likewise.
@@ -68,37 +78,48 @@ class Stepper(eqx.Module):
     num_rounds: int | None = eqx.field(static=True)
     num_tasks: int | None = eqx.field(static=True)
     sleeping: bool = eqx.field(static=True)
+    _unstated_horizon: ClassVar[int] = UNKNOWN
 
     def __init__(
         self,
         learner: Learner,
         space: int | tuple[int, int] | Space,
         *,
-        loss_range: Range = (0, 1),
+        loss_range: Range | None = None,
         num_rounds: int | None = None,
         num_tasks: int | None = None,
         sleeping: bool = False,
     ) -> None:
-        self.learner, self.space = as_learner("learner", learner), _as_space(space)
-        self.loss_range, self.sleeping = as_range("loss_range", loss_range), bool(sleeping)
+        self.learner, self.space = as_learner("learner", learner), as_space(space)
+        self.loss_range = as_range("loss_range", (0, 1) if loss_range is None else loss_range)
+        self.sleeping = bool(sleeping)
         self.num_rounds = None if num_rounds is None else as_count("num_rounds", num_rounds)
         self.num_tasks = None if num_tasks is None else as_count("num_tasks", num_tasks)
+        fitted, problem = fit_to_space(self.learner, self.space), self._problem
+        if loss_range is None and not reads_range(fitted, problem):
+            self.loss_range = REALS
+        else:
+            check_unread(fitted, problem)
+        self._check_range()
 
-    def __check_init__(self) -> None:
-        check_unread(fit_to_space(self.learner, self.space), self._problem)
+    def _check_range(self) -> None:
+        """Traced losses come already rounded, so only the range can show that too much is lost."""
+        if not is_traced(self.loss_range) and math.isfinite(self._problem.loss_width):
+            check_resolved("the losses in this loss_range", np.array(self.loss_range))
 
     def init(self, key: PRNGKeyArray | int) -> StepperState:
         """The state before the first round. The key is for draws, such as a bandit's."""
         seed, zero = Stream.from_key(as_key(key)).fold(0), jnp.zeros((), jnp.int32)
         regret = RunningRegret(self.space).init(self._problem)
-        state = StepperState(self._player(seed).init(), seed, zero, zero, regret, zero)
+        seen = {"spread": jnp.zeros(()), "negative": jnp.ones(())}
+        state = StepperState(self._player(seed).init(), seed, zero, zero, regret, zero, **seen)
         if any(jax.typeof(leaf).weak_type for leaf in jax.tree.leaves(state.learner)):
             # A plain number takes the shape and type that a round gives it, as a scan needs.
             # A learner that cannot play without side information is left as it is.
             with contextlib.suppress(TypeError, ValueError, AttributeError):
                 later = jax.eval_shape(lambda: self.update(state, np.zeros(self.space.loss_shape)))
                 state = state._replace(learner=fit(state.learner, later.learner))
-        return state._replace(learner=jax.tree.map(_strongly_typed, state.learner))
+        return _unshared(state._replace(learner=jax.tree.map(_strongly_typed, state.learner)))
 
     def play(
         self,
@@ -118,6 +139,9 @@ class Stepper(eqx.Module):
         """
         if awake is not None and not self.sleeping:
             raise ValueError("awake needs sleeping=True")
+        state, (awake, hint, context) = self._by_name(
+            state, awake=awake, hint=hint, context=context
+        )
         if self.sleeping:
             awake = np.ones(self.space.loss_shape) if awake is None else awake
         awake, hint = self._like_loss("awake", awake, bool), self._like_loss("hint", hint, float)
@@ -129,7 +153,7 @@ class Stepper(eqx.Module):
         is_playable &= True if awake is None else awake.any()
         move = move._replace(fault=faults.first(unless(is_playable, Kind.ROUND), move.fault))
         is_sound = self._raise(faults.first(state.fault, move.fault), state)
-        return state._replace(move=move), spoiled(move.play, is_sound)
+        return _unshared(state._replace(move=move)), spoiled(move.play, is_sound)
 
     def update(
         self,
@@ -152,6 +176,7 @@ class Stepper(eqx.Module):
         """
         move = state.move or self.play(state)[0].move
         assert move is not None
+        state, (loss, shown, label) = self._by_name(state, loss=loss, shown=shown, label=label)
         is_partial = jnp.ndim(jnp.asarray(loss)) == 0 and move.chosen is not None
         loss = jnp.full(self.space.loss_shape, loss) if is_partial else loss
         outcome = Outcome(
@@ -160,30 +185,33 @@ class Stepper(eqx.Module):
             incurred=None if incurred is None else jnp.asarray(incurred, float).reshape(()),
             label=label,
         )
+        awake = move.round.awake
         # Only what the learner sees has to be in its range.
         ranges = self.loss_range if shown is None else REALS, self.loss_range
-        fault = faults.first(move.fault, check_outcome(outcome, move.round.awake, *ranges))
-        binary = check_binary(self.learner, outcome, move.round.awake, self.loss_range)
-        fault = faults.first(state.fault, faults.first(fault, binary))
+        fault = faults.first(move.fault, check_outcome(outcome, awake, *ranges))
+        fault = faults.first(fault, check_binary(self.learner, outcome, awake, self.loss_range))
+        negative, label_fault = self._check_label(label, state.negative)
+        fault = faults.first(state.fault, faults.first(fault, label_fault))
         self._raise(fault, state)
+        if not is_traced(loss, incurred, awake, state.spread):
+            self._check_rounding(np.asarray(loss, float), incurred, awake, float(state.spread))
         step = self._player(state.seed).learn(move, outcome, move.round)
         self._check_kept(state.learner, step.state)
         regret = spoiled(RunningRegret(self.space).update(state.regret, step), not is_partial)
         rounds, learner = state.rounds + 1, jax.tree.map(_strongly_typed, step.state)
         # Sums settle in the rounds that a simulation settles them, so the two round alike.
         learner = select(rounds % BATCH == 0, settle(learner), learner)
-        return StepperState(learner, state.seed, rounds, state.tasks, settle(regret), fault)
+        spread = jnp.maximum(state.spread, _spread_of(outcome, awake))
+        state = state._replace(learner=learner, rounds=rounds, regret=settle(regret), move=None)
+        return _unshared(state._replace(fault=fault, spread=spread, negative=negative))
 
     def end_task(self, state: StepperState) -> StepperState:
         """The state for the next task. Within-task learners restart, and a meta learner learns."""
         learner = self._player(state.seed).end_task(settle(state.learner), state.tasks)
         self._check_kept(learner, state.learner)
-        learner, regret = (
-            fit(learner, state.learner),
-            RunningRegret(self.space).end_task(state.regret),
-        )
-        clock = jnp.zeros_like(state.rounds), state.tasks + 1
-        return StepperState(settle(learner), state.seed, *clock, settle(regret), state.fault)
+        regret = RunningRegret(self.space).end_task(state.regret)
+        state = state._replace(learner=settle(fit(learner, state.learner)), regret=settle(regret))
+        return _unshared(state._replace(rounds=0 * state.rounds, tasks=state.tasks + 1, move=None))
 
     def regret(self, state: StepperState) -> Float[Array, ""]:
         """Cumulative regret so far, the task under way included."""
@@ -197,8 +225,8 @@ class Stepper(eqx.Module):
     def _problem(self) -> Problem:
         return Problem(
             space=self.space,
-            num_rounds=self.num_rounds or UNKNOWN,
-            num_tasks=self.num_tasks or UNKNOWN,
+            num_rounds=self.num_rounds or self._unstated_horizon,
+            num_tasks=self.num_tasks or self._unstated_horizon,
             loss_range=self.loss_range,
             loss_scale=self.loss_range[1] - self.loss_range[0],
             sleeping=self.sleeping,
@@ -207,6 +235,41 @@ class Stepper(eqx.Module):
 
     def _player(self, seed: Stream) -> Player:
         return Player(fit_to_space(self.learner, self.space), self._problem, seed)
+
+    def _by_name(self, state: StepperState, **given: PyTree) -> tuple[StepperState, list[PyTree]]:
+        names, ordered = state.names.match(given, self.space.loss_shape)
+        # Names are part of the state's structure, which a loop under a trace cannot change.
+        state = state if is_traced(state) else state._replace(names=names)
+        return state, [*map(ordered.get, given)]
+
+    def _check_label(self, label: PyTree, negative: Array) -> tuple[Array, Code]:
+        """Labels of both 0 and -1 are three classes, which the logistic loss would merge."""
+        fault = faults.check_label(self.space, label)
+        if not faults.has_signs(self.space, label):
+            return negative, fault
+        label = jnp.asarray(label, float)
+        negative = jnp.where(negative == 1, label.min(), negative)
+        is_binary = ((label == 1) | (label == negative)).all()
+        return negative, faults.first(fault, unless(is_binary, Kind.LABEL))
+
+    def _check_rounding(
+        self, loss: np.ndarray, incurred: ArrayLike | None, awake: Array | None, spread: float
+    ) -> None:
+        """Refuse losses so far from 0 that the cast to float32 loses their differences.
+
+        A near tie may be lost, if earlier rounds had differences that dwarf it.
+        """
+        values = loss if awake is None else loss[np.asarray(awake)]
+        values = np.append(values, [] if incurred is None else incurred)
+        if isinstance(self.space, Ball) or abs(values).max() <= LARGE_LOSS:
+            return
+        lost = np.ptp(values - values.astype(jnp.result_type(float)))
+        if lost > 1e-3 * max(spread, np.ptp(values)):
+            raise ValueError(
+                f"the losses lie between {values.min():.10g} and {values.max():.10g}, where "
+                "rounding loses their differences; subtract a constant from them and from "
+                "loss_range, or enable JAX's x64 mode"
+            )
 
     def _like_loss(self, name: str, value: ArrayLike | None, dtype: type) -> Array | None:
         array, shape = None if value is None else jnp.asarray(value, dtype), self.space.loss_shape
@@ -228,10 +291,27 @@ class Stepper(eqx.Module):
             return play_cause(kind, self.learner, self.space)
         if kind == Kind.NOT_BINARY:
             return binary_cause(self.learner)
+        if kind == Kind.LABEL:
+            return LABEL_CAUSE
         if kind == Kind.ROUND:
             return "no round can be played past num_rounds or num_tasks, or with nobody awake"
         bounds = "" if kind == Kind.INCURRED else f" in the loss_range {list(self.loss_range)}"
         return f"`{kind.name.lower()}` must be finite numbers{bounds}"
+
+
+def _spread_of(outcome: Outcome, awake: Array | None) -> Float[Array, ""]:
+    loss, incurred = jax.lax.stop_gradient((outcome.loss, outcome.incurred))
+    most, least = loss.max(initial=-math.inf, where=awake), loss.min(initial=math.inf, where=awake)
+    if incurred is not None:
+        most, least = jnp.maximum(most, incurred), jnp.minimum(least, incurred)
+    return most - least
+
+
+def _unshared(state: StepperState) -> StepperState:
+    """Give each leaf a buffer of its own, so that the state can be donated."""
+    if is_traced(state):
+        return state
+    return jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, jax.Array) else leaf, state)
 
 
 def _strongly_typed(leaf: ArrayLike) -> Array:
@@ -242,7 +322,7 @@ def _strongly_typed(leaf: ArrayLike) -> Array:
     )
 
 
-def _as_space(space: object) -> Space:
+def as_space(space: object) -> Space:
     if isinstance(space, Space):
         return space
     sizes = np.asarray(space)

@@ -65,7 +65,7 @@ def test_a_gradient_through_a_scan(x64):
 
 
 def test_a_fault_raises_outside_a_trace_and_is_nan_inside():
-    stepper, losses = jaxll.Stepper(Hedge(1), 3, num_rounds=3), LOSSES[:4].copy()
+    stepper, losses = jaxll.Stepper(Hedge(1), 3, loss_range=(0, 1), num_rounds=3), LOSSES[:4].copy()
     _, (plays, regret) = scan_rounds(stepper, stepper.init(0), losses)
     assert np.isnan(regret).tolist() == np.isnan(plays[:, 0]).tolist() == [0, 0, 0, 1]
     losses[1, 2] = 5

@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +14,6 @@ import jaxll
 from jaxll._archive.files import read_archive, write_archive
 from jaxll.learners import DecreasingHedge, Exp3, Hedge, Lifelong, Optax, Squint, algorithm5
 from tests.study.common import FIXTURES, hedge_regret
-from tests.study.test_behaviour import LATE, REWRITTEN, mine
 from tests.study.write_fixtures import LOSSES as TASKS
 
 LOSSES = np.random.default_rng(0).random((12, 3))
@@ -185,9 +187,9 @@ def test_other_learners_and_broken_files_are_refused(tmp_path):
     for learner, message in ((Hedge(2), "rate is 1.0, not 2.0"), (DecreasingHedge(1), "type")):
         with pytest.raises(ValueError, match=f"different learner.*{message}"):
             jaxll.Live.load(path, learner)
-    header, arrays = read_archive(path, kind="live", version=1)
+    header, arrays = read_archive(path, kind="live", version=2)
     name = next(name for name in arrays if name.startswith("state"))
-    for version, changed, message in ((2, {}, "upgrade"), (1, {name: np.zeros(9)}, r"shape \[9\]")):
+    for version, changed, message in ((3, {}, "upgrade"), (2, {name: np.zeros(9)}, r"has \[9\]")):
         write_archive(path, kind="live", version=version, header=header, arrays=arrays | changed)
         with pytest.raises(ValueError, match=message):
             jaxll.Live.load(path, Hedge(1))
@@ -221,7 +223,7 @@ def test_a_context_is_matched_by_name_unless_its_labels_change():
     for labels, first in (("ab", 1), ("ba", 2), ("bc", 1)):
         live.predict(context={"x": pd.Series([1.0, 2.0], list(labels))})
         live.update([0], incurred=0, label=0)
-        assert live._state.learner["offset"] == first
+        assert live._state.tree.learner["offset"] == first
 
 
 def test_other_names_are_refused_and_a_refused_series_names_nobody():
@@ -236,29 +238,136 @@ def test_other_names_are_refused_and_a_refused_series_names_nobody():
     assert (live.names, live.rounds) == (("a", "b"), 1)
 
 
-def test_a_state_is_refused_by_an_optimiser_with_another_rate(tmp_path, reopen):
-    live = jaxll.Live(Optax(optax.sgd(0.01)), 3)
-    live.update(LOSSES[0])
-    np.testing.assert_array_equal(reopen(live, Optax(optax.sgd(0.01))).predict(), live.predict())
-    with pytest.raises(ValueError, match="different learner: on the same losses"):
-        jaxll.Live.load(tmp_path / "state", Optax(optax.sgd(0.011)))
+def scheduled(factor):
+    return Optax(optax.sgd(optax.piecewise_constant_schedule(0.01, {100: factor})))
 
 
-def test_a_state_outlives_a_rewrite_but_no_edit_of_what_is_played(tmp_path, reopen):
-    live = jaxll.Live(mine(), 3)
-    for loss in np.tile(LOSSES, (3, 1)):
+def reading(read):
+    """A user's learner, whose rate is `read(round)`."""
+
+    class Mine(jaxll.Learner):
+        def init(self, problem, key):
+            return jnp.zeros(problem.num_experts)
+
+        def play(self, losses, round):
+            return losses, jax.nn.softmax(-read(round) * losses)
+
+        def update(self, losses, feedback):
+            return losses + feedback.loss
+
+    return Mine()
+
+
+def from_python(round):
+    return jax.pure_callback(lambda: np.float32(0.5), jax.ShapeDtypeStruct((), "float32"))
+
+
+EDITS = {
+    "an optimiser's rate": (lambda rate: Optax(optax.sgd(rate)), 0.01, 0.011),
+    "a late step of a schedule": (scheduled, 0.1, 10.0),
+    "a late round": (lambda x: reading(lambda r: jnp.where(r.index < 10**6, 0.5, x)), 0.5, 5.0),
+    "a late task": (lambda x: reading(lambda r: jnp.where(r.task < 99, 0.5, x)), 0.5, 5.0),
+    "an earlier kind of round": (lambda x: reading(lambda r: 0.5 if r.hint is None else x), 1, 2),
+    "within rounding": (lambda rate: reading(lambda _: rate), 0.5, 0.5000001),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_edited_code_is_refused_unless_the_user_vouches(edit, tmp_path, reopen):
+    make, before, after = EDITS[edit]
+    live = jaxll.Live(make(before), 3)
+    live.predict(hint=LOSSES[0])
+    for loss in LOSSES[:2]:
         live.update(loss)
-    assert reopen(live, mine(read=REWRITTEN)).rounds == 36
-    for edited in (mine(0.51), mine(read=LATE)):
-        with pytest.raises(ValueError, match="a number that the code reads"):
-            jaxll.Live.load(tmp_path / "state", edited)
+    # A state that is loaded and saved again still knows every kind of round.
+    again = reopen(reopen(live, make(before)), make(before))
+    np.testing.assert_array_equal(again.predict(), live.predict())
+    with pytest.raises(ValueError, match=r"different learner: your code.*same_code=True"):
+        jaxll.Live.load(tmp_path / "state", make(after))
+    assert jaxll.Live.load(tmp_path / "state", make(after), same_code=True).rounds == 2
 
 
-def test_a_stored_probe_still_agrees_and_another_release_locks_nobody_out(monkeypatch):
-    path = FIXTURES / "live-v1-named.npz"
-    live = jaxll.Live.load(path, mine())
+def test_a_state_belongs_to_the_code_that_ran_and_not_to_the_code_at_its_save(reopen):
+    rates = [0.5]
+    live = jaxll.Live(learner := reading(lambda _: rates[0]), 3)
+    live.update(LOSSES[0])
+    rates[0] = 2.0
+    with pytest.raises(ValueError, match="different learner"):
+        reopen(live, learner)
+
+
+def test_a_callback_needs_vouching_which_covers_no_argument(tmp_path, reopen):
+    live = jaxll.Live(reading(from_python), 3)
+    live.update(LOSSES[0])
+    with pytest.raises(ValueError, match="calls back into Python"):
+        reopen(live, reading(from_python))
+    loaded = jaxll.Live.load(tmp_path / "state", reading(from_python), same_code=True)
+    np.testing.assert_allclose(loaded.predict(), jax.nn.softmax(-0.5 * LOSSES[0]), rtol=1e-6)
+    jaxll.Live(Hedge(1), 3).save(tmp_path / "state")
+    with pytest.raises(ValueError, match=r"rate is 1.0, not 2.0"):
+        jaxll.Live.load(tmp_path / "state", Hedge(2), same_code=True)
+
+
+def test_a_version_1_state_of_a_users_learner_opens_with_a_warning():
+    with pytest.warns(UserWarning, match="nothing to compare your code with"):
+        live = jaxll.Live.load(FIXTURES / "live-v1-named.npz", reading(lambda _: 0.5))
     live.update(pd.Series({"b": 1, "a": 0}))
     np.testing.assert_allclose(live.predict(), np.array([np.e, 1]) / (np.e + 1), rtol=1e-6)
-    monkeypatch.setattr("jaxll._engine.live.__version__", "99")
-    with pytest.warns(UserWarning, match="your learner or jaxll has changed"):
-        assert jaxll.Live.load(path, mine(5)).rounds == 1
+
+
+@pytest.mark.parametrize(
+    "clone", [lambda x: pickle.loads(pickle.dumps(x)), copy.deepcopy, copy.copy]
+)
+def test_a_copy_goes_on_by_itself(clone):
+    live, expected = jaxll.Live(Exp3(0.5), 3, key=3), jaxll.replay(Exp3(0.5), LOSSES, key=3)
+    live.update(pd.Series(LOSSES[0], list("abc")))
+    live.predict()
+    other = clone(live)
+    assert (other.chosen, other.names) == (live.chosen, ("a", "b", "c"))
+    for one in (other, live):
+        for loss in LOSSES[1:-1]:
+            one.update(loss)
+        np.testing.assert_allclose(one.predict(), expected.weights[-1], atol=1e-6)
+
+
+def test_a_refused_call_leaves_the_pending_play_and_earlier_answers_alone():
+    live = jaxll.Live(reading(lambda round: 1 / round.context), 3)
+    plays = []
+    for loss in LOSSES[:4]:
+        plays.append(live.predict(context=1.0))
+        for _ in range(3):
+            with pytest.raises(ValueError, match="not a distribution"):
+                live.predict(context=0.0)
+            with pytest.raises(ValueError, match=r"is 1.000000001"):
+                live.update([0, 1 + 1e-9, 0])
+        live.update(loss)
+    np.testing.assert_allclose(plays, jaxll.replay(Hedge(1), LOSSES[:4]).weights, atol=1e-6)
+    assert live.regret == pytest.approx(hedge_regret(LOSSES, 1)[3], abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"loss": np.ma.array([0, 1, 0], mask=[0, 1, 0])}, "masked"),
+        ({"loss": [0, 1j, 0]}, "real numbers"),
+        ({"loss": [0, [1], 0]}, "regular shape"),
+        ({"loss": None}, "real numbers"),
+        ({"loss": [0, 1e300, 0]}, r"loss\[1\] is 1e\+300"),
+        ({"loss": [0, -np.inf, 0]}, r"loss\[1\] is -inf"),
+        ({"incurred": np.nan}, "incurred is nan"),
+        ({"incurred": [0, 1]}, "incurred must have shape"),
+        ({"shown": [0, np.nan, 0]}, r"shown\[1\] is nan"),
+        ({"label": {"y": [np.inf]}}, r"label\['y'\]\[0\] is inf"),
+        ({"label": 2**40}, "label is 1099511627776"),
+        ({"awake": [1, 0.5, 0]}, "booleans"),
+        ({"awake": [0, 0, 0]}, "at least one"),
+        ({"hint": [0, 1]}, "hint must have shape"),
+        ({"context": [np.nan]}, r"context\[0\] is nan"),
+    ],
+)
+def test_each_argument_is_checked(arguments, message):
+    live = jaxll.Live(Hedge(1), 3, loss_range=(-np.inf, np.inf), sleeping=True)
+    is_revealed = arguments.keys() & {"awake", "hint", "context"}
+    with pytest.raises(ValueError, match=message):
+        live.predict(**arguments) if is_revealed else live.update(**{"loss": LOSSES[0]} | arguments)
+    assert live.rounds == 0

@@ -82,7 +82,7 @@ def test_a_live_state_outlives_new_fields_and_a_rearranged_state_inside_a_wrappe
         jaxll.Live.load(path, lifelong(new, discount=0.5))
     # The second time the file is in the new form, which takes no step.
     for _ in range(2):
-        resumed = jaxll.Live.load(path, lifelong(new))
+        resumed = jaxll.Live.load(path, lifelong(new), same_code=True)
         np.testing.assert_allclose(resumed.predict().meta, live.predict().meta, rtol=1e-6)
         np.testing.assert_allclose(resumed.predict().within, live.predict().within, rtol=1e-6)
         resumed.save(path)

@@ -16,7 +16,7 @@ import pytest
 from benchmarks.learners import DIMENSION, built_in
 from jaxll import envs
 from jaxll._core.describe import classes_in, describe, updated
-from jaxll._engine import live_state
+from jaxll._core.states import decode, encode
 from jaxll._game.plan import make_plan, problem_of
 
 FIXTURE = Path(__file__).parent / "fixtures" / "learners-v1.json"
@@ -52,7 +52,7 @@ def blank_state(learner):
 
 def stored_names(learner):
     kind, state = blank_state(learner)
-    arrays = live_state.to_arrays(state)
+    arrays = encode(state)
     shapes = {name: int(a) if "#" in name else list(a.shape) for name, a in arrays.items()}
     return {"learner": describe(learner), "problem": kind, "state": shapes}
 
@@ -68,7 +68,7 @@ def test_a_learner_keeps_the_names_that_files_store(name):
     kind, state = blank_state(learner)
     assert kind == stored["problem"]
     arrays = {n: np.array(v) if "#" in n else np.ones(v) for n, v in stored["state"].items()}
-    live_state.from_arrays(state, arrays)
+    decode(state, arrays)
 
 
 if __name__ == "__main__":
