@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jaxtyping import PyTree
@@ -85,6 +86,9 @@ class Steps:
         key = function, states, keep, structure, *[(leaf.shape, leaf.dtype) for leaf in leaves]
         if (call := self._calls.get(key)) is None:
             with jax.enable_x64(self.x64):
+                if jax.config.jax_disable_jit:  # so that a learner can be stepped through
+                    inputs = self._stepper, *states, Buffers.of(given)
+                    return Buffers.of(_apply(function, inputs, [one.tree for one in inputs]))
                 call = self._calls[key] = self._bind(function, states, given, keep)
         for place, leaf in enumerate(leaves):
             call.given[place][...] = leaf
@@ -112,12 +116,18 @@ class Steps:
         return _Call(inputs[-1].arrays, program.bind(arrays, result.arrays), result)
 
 
+def _apply(function: Function, inputs: tuple[Buffers, ...], trees: list[PyTree]) -> PyTree:
+    """Call `function` on trees that are laid out as the `inputs` are."""
+    trees = jax.tree.map(jnp.asarray, trees)
+    stepper, *states, given = jax.tree.map(restore_leaf, trees, [one.like for one in inputs])
+    return function(thaw(stepper), *states, **given)
+
+
 def _compile(function: Function, inputs: tuple[Buffers, ...]) -> _Program:
-    shapes, result = [buffers.like for buffers in inputs], []
+    result = []
 
     def on_words(trees: list[PyTree]) -> PyTree:
-        stepper, *states, given = jax.tree.map(restore_leaf, trees, shapes)
-        answer = function(thaw(stepper), *states, **given)
+        answer = _apply(function, inputs, trees)
         result.append(jax.tree.map(lambda leaf: _shape_of(jax.typeof(leaf)), answer))
         return jax.tree.map(key_words, answer)
 

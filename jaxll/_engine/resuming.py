@@ -131,7 +131,7 @@ def _check_origin(before: Named, player: Player) -> Bool[Array, ""]:
     is_ok &= _require(_are_close(ball, now["ball"]), "state comes from another ball, or none")
 
     former = [before[setting] for setting in settings]
-    if is_traced(former, settings) or not _are_close(former, [*settings.values()]):
+    if is_traced(is_kept := _are_close(former, [*settings.values()])) or not is_kept:
         state = dataclasses.replace(player, learner=with_settings(learner, former)).init()
         is_ok &= _require(
             _are_close(state, player.init()),
@@ -157,9 +157,10 @@ def _or_else(known: ArrayLike, default: ArrayLike) -> Array:
 
 def _are_close(one: PyTree, other: PyTree) -> Bool[Array, ""]:
     """Equal but for the rounding to float32, since the two runs may differ in precision."""
-    pairs = zip(jax.tree.leaves(one), jax.tree.leaves(other), strict=True)
-    tests = [jnp.allclose(key_words(a), key_words(b), 1e-6, 0, equal_nan=True) for a, b in pairs]
-    return jnp.array(tests, bool).all()
+    one, other = (jax.tree.leaves(jax.tree.map(key_words, tree)) for tree in (one, other))
+    xp = jnp if is_traced(one, other) else np
+    tests = [xp.allclose(a, b, 1e-6, 0, equal_nan=True) for a, b in zip(one, other, strict=True)]
+    return xp.array(tests, bool).all()
 
 
 def _check_names(before: tuple[str, ...] | None, now: tuple[str, ...] | None) -> None:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int32, PRNGKeyArray, PyTree
 
+from jaxll._core.blame import author
 from jaxll._core.checks import REALS, Range, as_count, as_range, is_traced
 from jaxll._core.labelled import Names
 from jaxll._core.learner import Learner, as_learner
@@ -23,6 +24,7 @@ from jaxll._game.horizons import UNKNOWN, check_unread, reads_range
 from jaxll._game.messages import LABEL_CAUSE, binary_cause, play_cause
 from jaxll._game.player import Move, Player
 from jaxll._game.shapes import check_kept, fit
+from jaxll._game.vetting import vet_step
 from jaxll.envs._offset import check_resolved
 from jaxll.learners._lifelong.fitting import fit_to_space
 from jaxll.metrics._running import Running, RunningRegret
@@ -117,7 +119,9 @@ class Stepper(eqx.Module):
             # A plain number takes the shape and type that a round gives it, as a scan needs.
             # A learner that cannot play without side information is left as it is.
             with contextlib.suppress(TypeError, ValueError, AttributeError):
-                later = jax.eval_shape(lambda: self.update(state, np.zeros(self.space.loss_shape)))
+                later = jax.eval_shape(
+                    lambda s: self.update(s, np.zeros(self.space.loss_shape)), state
+                )
                 state = state._replace(learner=fit(state.learner, later.learner))
         return _unshared(state._replace(learner=jax.tree.map(_strongly_typed, state.learner)))
 
@@ -195,7 +199,9 @@ class Stepper(eqx.Module):
         self._raise(fault, state)
         if not is_traced(loss, incurred, awake, state.spread):
             self._check_rounding(np.asarray(loss, float), incurred, awake, float(state.spread))
-        step = self._player(state.seed).learn(move, outcome, move.round)
+        player = self._player(state.seed)
+        vet_step(player, move.round, outcome)
+        step = player.learn(move, outcome, move.round)
         self._check_kept(state.learner, step.state)
         regret = spoiled(RunningRegret(self.space).update(state.regret, step), not is_partial)
         rounds, learner = state.rounds + 1, jax.tree.map(_strongly_typed, step.state)
@@ -278,7 +284,7 @@ class Stepper(eqx.Module):
         return array
 
     def _check_kept(self, state: PyTree, later: PyTree) -> None:
-        check_kept(f"{type(self.learner).__name__}'s state", state, later, is_loose=True)
+        check_kept(f"{author(self.learner, Learner)}'s state", state, later, is_loose=True)
 
     def _raise(self, fault: Code, state: StepperState) -> Bool[Array, ""]:
         """Whether all is well; outside a trace it is, or this raises."""

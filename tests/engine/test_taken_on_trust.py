@@ -58,7 +58,9 @@ def test_each_cell_finds_its_state_by_label(source, tmp_path):
 def test_axes_may_swap_places():
     sweep = {"learner.rate": [0.5, 2.0], "env.losses": {"a": LOSSES, "b": 1 - LOSSES}}
     state = jaxll.run(Hedge(), TABLES["a"], sweep=sweep, **KEPT).final_state
-    swapped = jaxll.run(Hedge(), TABLES["a"], sweep=dict(reversed(sweep.items())), state=state, **KEPT)
+    swapped = jaxll.run(
+        Hedge(), TABLES["a"], sweep=dict(reversed(sweep.items())), state=state, **KEPT
+    )
     whole = reference.hedge(np.tile(1 - LOSSES, (2, 1)), lambda t: 0.5)
     assert_allclose(swapped.select(rate=0.5, losses="b").weights[0], whole[12:], atol=1e-5)
 
@@ -96,9 +98,9 @@ def test_each_seed_finds_its_state_by_id(go_on):
 
 @GOING_ON
 def test_a_state_is_refused_for_reordered_experts_or_another_class(go_on):
-    state = by_simulate(learners.BOA(), envs.Table(LOSSES, names="a b c".split()), None).final_state
+    state = by_simulate(learners.BOA(), envs.Table(LOSSES, names=["a", "b", "c"]), None).final_state
     with pytest.raises(ValueError, match="has 'a' where this environment has 'b'"):
-        go_on(learners.BOA(), envs.Table(LOSSES, names="b a c".split()), state)
+        go_on(learners.BOA(), envs.Table(LOSSES, names=["b", "a", "c"]), state)
     # Its state has the same parts as BOA's, with another meaning.
     assert_refused("comes from a BOA", go_on, learners.OperaMLProd(), TABLES["a"], state)
 
@@ -121,11 +123,14 @@ def test_the_live_states_of_0_2_0_go_on():
     built_in = jaxll.Live.load(released.FOLDER / "live-built-in.npz", learners.BOA())
     awake = np.ones((8, 3), bool)
     awake[6] = released.AWAKE
-    for live, learner, marks in ((own, released.optimiser(), None), (built_in, learners.BOA(), awake)):
+    for live, learner, marks in (
+        (own, released.optimiser(), None),
+        (built_in, learners.BOA(), awake),
+    ):
         expected = jaxll.replay(learner, released.LOSSES[:8], awake=marks)
         live.update(released.LOSSES[6])
         assert_allclose(live.predict(), expected.weights[7], atol=1e-5)
-        assert live.regret == pytest.approx(expected.regret[6], abs=1e-5)
+        assert live.regret == pytest.approx(float(expected.regret[6]), abs=1e-5)
     assert built_in.names == ("b", "c", "a")
 
 
@@ -237,7 +242,10 @@ def rounds_of(losses):
 @pytest.mark.parametrize("offset", [1e8, -3e6])
 def test_live_takes_the_offset_of_a_far_range_off_as_replay_does(offset, tmp_path):
     options = {"loss_range": (offset, offset + 1)}
-    live, learner = jaxll.Live(learners.OptimisticHedge(1.0), 3, **options), learners.OptimisticHedge(1.0)
+    live, learner = (
+        jaxll.Live(learners.OptimisticHedge(1.0), 3, **options),
+        learners.OptimisticHedge(1.0),
+    )
     expected = jaxll.replay(learner, LOSSES, hints=LOSSES / 2)
     for loss, weights in zip(LOSSES, expected.weights, strict=True):
         assert_allclose(live.predict(hint=offset + loss / 2), weights, atol=1e-5)
@@ -245,7 +253,7 @@ def test_live_takes_the_offset_of_a_far_range_off_as_replay_does(offset, tmp_pat
             live.save(tmp_path / "live")
             live = jaxll.Live.load(tmp_path / "live", learner)
         live.update(offset + loss)
-    assert live.regret == pytest.approx(expected.regret[-1], abs=1e-5)
+    assert live.regret == pytest.approx(float(expected.regret[-1]), abs=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -298,7 +306,7 @@ def test_a_logistic_label_is_a_class(play):
     expected = jaxll.replay(FixedDictionary(rate=1.0), env).weights[-1].item()
     assert expected < -0.1
     for labels in ([0, 1, 0], [-1.0, 1.0, -1.0], [False, True, False]):
-        assert weight(labels) == pytest.approx(expected, abs=1e-6)
+        assert weight(labels) == pytest.approx(float(expected), abs=1e-6)
     for labels in [[0, 1, 7], [0.5]] + [[0, 1, -1]] * (play is not by_environment):
         with pytest.raises(ValueError, match="all 0 or 1, or all -1 or 1"):
             weight(labels)
@@ -331,8 +339,8 @@ def test_a_steppers_state_can_be_donated(last):
     states["update"] = stepper.update(states["play"], LOSSES[0])
     states["end_task"] = stepper.end_task(states["update"])
     expected = stepper.regret(stepper.update(states[last], LOSSES[1]))
-    after = jax.jit(stepper.update, donate_argnums=0)(states.pop(last), LOSSES[1])
-    assert stepper.regret(after) == pytest.approx(expected)
+    after = jax.jit(lambda s: stepper.update(s, LOSSES[1]), donate_argnums=0)(states.pop(last))
+    assert stepper.regret(after) == pytest.approx(float(expected))
     assert not any(leaf.is_deleted() for leaf in jax.tree.leaves((states, prior)))
 
 
@@ -361,7 +369,7 @@ PAIRED = {
 def test_labels_in_different_orders_are_refused(name):
     PAIRED[name](lambda same: same)
     PAIRED[name](lambda labelled: labelled if name == "replay columns" else labelled.to_numpy())
-    with pytest.raises(ValueError, match="(index|columns) in different orders"):
+    with pytest.raises(ValueError, match=r"(index|columns) in different orders"):
         PAIRED[name](lambda labelled: labelled.iloc[np.roll(np.arange(len(labelled)), 1)])
 
 
@@ -395,7 +403,9 @@ def test_replay_reads_a_frames_names_and_refuses_time_that_runs_backwards():
 
 @pytest.mark.parametrize("play", [by_live, by_stepper])
 def test_a_series_is_matched_to_the_first(play):
-    rows = [row.iloc[np.roll([0, 1, 2], turn)] for turn, (_, row) in enumerate(FRAME[:4].iterrows())]
+    rows = [
+        row.iloc[np.roll([0, 1, 2], turn)] for turn, (_, row) in enumerate(FRAME[:4].iterrows())
+    ]
     weights, _ = play(Hedge(1), 3, rounds_of(rows))
     assert_allclose(weights, jax.nn.softmax(-FRAME[:4].sum().to_numpy()), atol=1e-6)
 

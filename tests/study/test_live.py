@@ -371,3 +371,10 @@ def test_each_argument_is_checked(arguments, message):
     with pytest.raises(ValueError, match=message):
         live.predict(**arguments) if is_revealed else live.update(**{"loss": LOSSES[0]} | arguments)
     assert live.rounds == 0
+
+
+def test_a_learner_can_be_stepped_through_without_jit():
+    with jax.disable_jit():
+        live = jaxll.Live(reading(lambda round: 1.0 if round.index > 0 else 0.0), 3)
+        live.update(LOSSES[0])
+        np.testing.assert_allclose(live.predict(), jax.nn.softmax(-LOSSES[0]), rtol=1e-6)
