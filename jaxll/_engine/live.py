@@ -1,8 +1,4 @@
-"""A learner in use, one round at a time.
-
-Each step is a compiled function that holds the game's checks. The Python around it looks only at
-what a cast to float32 would hide, and calls slower code only to word an error.
-"""
+"""A learner in use, one round at a time. Each step is a compiled method of `Stepper`."""
 
 import dataclasses
 import math
@@ -10,14 +6,13 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 from numpy.typing import ArrayLike
 
 from jaxll._archive.files import PathLike
 from jaxll._archive.migrations import Arrays, Header
-from jaxll._core.checks import REALS, Range, as_array, as_range, check_within
+from jaxll._core.checks import Range, as_range
 from jaxll._core.labelled import Names
 from jaxll._core.learner import Learner, as_learner
 from jaxll._core.spaces import Ball, JointSimplex, Predictions, Simplex, Space
@@ -25,10 +20,11 @@ from jaxll._core.states import decode, encode
 from jaxll._core.streams import as_key
 from jaxll._core.sums import Sum
 from jaxll._engine.live_code import REVEALED, LearnerCode, check_learner_is, shapes_of, zeros_of
+from jaxll._engine.live_inputs import Inputs
 from jaxll._engine.live_state import FORMAT, FirstStepper, resuming
 from jaxll._engine.live_steps import Buffers, Function, Steps
 from jaxll._game.player import Move
-from jaxll._game.stepper import LARGE_LOSS, Stepper, StepperState, as_space
+from jaxll._game.stepper import Stepper, StepperState, as_space
 from jaxll.envs._offset import offset_of, shift_range
 from jaxll.metrics._running import Running
 
@@ -99,16 +95,12 @@ class Live:
         key: PRNGKeyArray,
         options: Mapping[str, Any],
     ) -> None:
-        low, high = self._range = loss_range
+        low, high = loss_range
         self._stepper = kind(learner, space, loss_range=(low - offset, high - offset), **options)
         self._code = LearnerCode(self._stepper)
         self._steps = Steps(self._stepper, self._note_shapes)
-        self._key, self._offset, self._shape = key, offset, space.loss_shape
-        # Losses within these ends need no closer look.
-        self._safe = max(low, offset - LARGE_LOSS), min(high, offset + LARGE_LOSS)
-        self._largest = float(np.finfo(jnp.result_type(float)).max)
+        self._inputs, self._key = Inputs(space, loss_range, offset), key
         self._move: Buffers | None = None  # a play that awaits its losses
-        self._round = self._task = 0
         self._names = Names()
 
     @property
@@ -119,12 +111,12 @@ class Live:
     @property
     def rounds(self) -> int:
         """Rounds completed in this task."""
-        return self._round
+        return int(self._state.tree.rounds)
 
     @property
     def tasks(self) -> int:
         """Tasks completed."""
-        return self._task
+        return int(self._state.tree.tasks)
 
     @property
     def regret(self) -> float | None:
@@ -158,7 +150,9 @@ class Live:
         """
         names, given = self._names, {}
         if awake is not None or hint is not None or context is not None:
-            names, given = self._revealed({"awake": awake, "hint": hint, "context": context})
+            arguments = {"awake": awake, "hint": hint, "context": context}
+            names, given = names.match(arguments, self._inputs.shape)
+            self._inputs.prepare_play(given)
         self._move, self._names = self._next_move(given), names
         play = self._move.tree.play
         return play.copy() if type(play) is np.ndarray else jax.tree.map(np.ndarray.copy, play)
@@ -183,20 +177,18 @@ class Live:
         """
         move = self._move or self._next_move({})
         arguments = {"loss": loss, "incurred": incurred, "shown": shown, "label": label}
-        names, given = self._names.match(arguments, self._shape)
-        self._check_outcome(given, move.tree)
+        names, given = self._names.match(arguments, self._inputs.shape)
+        self._inputs.prepare_update(given, move.tree, self._state.tree.spread)
         state = self._steps.call(_update, (self._state, move), given)
         if state.tree.fault:
             self._stepper._raise(state.tree.fault, self._state.tree)
         self._state, self._move, self._names = state, None, names
-        self._round += 1
 
     def end_task(self) -> None:
         """Start the next task. Within-task learners restart, and a meta learner learns."""
-        if self._round == 0:
+        if self.rounds == 0:
             raise ValueError("this task has had no rounds; call update before end_task")
         self._state, self._move = self._steps.call(Stepper.end_task, (self._state,), {}), None
-        self._round, self._task = 0, self._task + 1
 
     def save(self, path: PathLike) -> None:
         """Write the state to exactly `path`, atomically, as npz, at any point of a round."""
@@ -220,92 +212,13 @@ class Live:
 
     def __repr__(self) -> str:
         name, space = type(self._stepper.learner).__name__, self._stepper.space
-        return f"Live({name} on {space}, tasks={self._task}, rounds={self._round})"
+        return f"Live({name} on {space}, tasks={self.tasks}, rounds={self.rounds})"
 
     def _next_move(self, given: dict[str, PyTree]) -> Buffers:
-        if self._task == self._stepper.num_tasks:
-            raise ValueError(f"all of num_tasks={self._task} tasks have ended")
-        if self._round == self._stepper.num_rounds:
-            raise ValueError(f"this task has had all of num_rounds={self._round}; call end_task")
         move = self._steps.call(_play, (self._state,), given, self._move)
         if move.tree.fault:
             self._stepper._raise(move.tree.fault, self._state.tree)
         return move
-
-    def _revealed(self, arguments: dict[str, Any]) -> tuple[Names, dict[str, PyTree]]:
-        names, given = self._names.match(arguments, self._shape)
-        awake = None
-        if "awake" in given:
-            marks = _as_numbers("awake", given["awake"], self._shape)
-            given["awake"] = awake = marks == 1
-            if not np.count_nonzero(marks) == np.count_nonzero(awake) > 0:
-                raise ValueError("awake must be booleans, of which at least one is true")
-        if "hint" in given:
-            given["hint"] = self._shifted(self._finite("hint", given["hint"], self._shape, awake))
-        if "context" in given:
-            given["context"] = self._side_information("context", given["context"])
-        return names, given
-
-    def _check_outcome(self, given: dict[str, Any], move: Move) -> None:
-        """Replace the arguments of `update` by checked arrays."""
-        awake, loss = move.round.awake, _as_numbers("loss", given.get("loss"))
-        if loss.shape != self._shape:
-            # A bandit learner may be given its arm's loss alone.
-            _as_numbers("loss", loss, self._shape if move.chosen is None or loss.ndim else ())
-            awake = None
-        if "incurred" in given:
-            given["incurred"] = self._finite("incurred", given["incurred"], ())
-        if "label" in given:
-            given["label"] = self._side_information("label", given["label"])
-        # Only what the learner sees has to be in its range, and only that has the offset.
-        bounds, safe, offset = self._range, self._safe, self._offset
-        if "shown" in given:
-            shown = self._finite("shown", given["shown"], None, awake, bounds)
-            given["shown"] = self._shifted(shown)
-            bounds, safe, offset = REALS, (-LARGE_LOSS, LARGE_LOSS), 0.0
-        is_safe = _is_within(loss if awake is None else loss[awake], *safe)
-        if not is_safe:
-            self._finite("loss", loss, None, awake, bounds)
-        given["loss"] = loss
-        for name in given.keys() & {"loss", "incurred"} if offset else ():
-            given[name] = self._shifted(given[name])
-        if not is_safe:
-            spread = float(self._state.tree.spread)
-            with jax.enable_x64(self._steps.x64):
-                self._stepper._check_rounding(given["loss"], given.get("incurred"), awake, spread)
-
-    def _finite(
-        self,
-        name: str,
-        value: ArrayLike,
-        shape: tuple[int, ...] | None,
-        awake: np.ndarray | None = None,
-        bounds: Range = REALS,
-    ) -> np.ndarray:
-        """Return `value` as an array, if its awake entries are in `bounds` and fit the dtype."""
-        array = _as_numbers(name, value, shape)
-        awake = awake if awake is not None and awake.shape == array.shape else None
-        low, high = max(bounds[0], -self._largest), min(bounds[1], self._largest)
-        if not _is_within(array if awake is None else array[awake], low, high):
-            for ends in (bounds, (low, high)):
-                check_within(name, as_array(name, array), ends, where=awake)
-        return array
-
-    def _side_information(self, name: str, value: Any) -> PyTree:
-        """Integers stay integers, since a learner may index with them."""
-        if isinstance(value, Mapping):
-            parts = value.items()
-            return {n: self._side_information(f"{name}[{n!r}]", part) for n, part in parts}
-        if value is None:
-            return None
-        array = self._finite(name, value, None)
-        if array.dtype.kind in "iu" and array.itemsize == 8 and not self._steps.x64:
-            limits = np.iinfo(jax.dtypes.canonicalize_dtype(array.dtype))
-            self._finite(name, array, None, bounds=(limits.min, limits.max))
-        return array
-
-    def _shifted(self, array: np.ndarray) -> np.ndarray:
-        return np.asarray(array.astype(float) - self._offset) if self._offset else array
 
     def _note_shapes(self, function: Function, states: tuple[Buffers, ...], given: PyTree) -> None:
         if function is _play:
@@ -326,18 +239,22 @@ class Live:
             **{name: getattr(stepper, name) for name in _OPTIONS},
             "dtype": "float64" if self._steps.x64 else "float32",
             "key_type": str(jax.random.key_impl(self._key)),
-            "rounds": self._round,
-            "tasks": self._task,
+            "rounds": self.rounds,
+            "tasks": self.tasks,
             "names": dict(self._names.known),
             "from_version_1": isinstance(stepper, FirstStepper),
-            "offset": self._offset,
+            "offset": self._inputs.offset,
             "spread": float(state.spread),
             "negative": float(state.negative),
         }
         arrays = encode(state.learner) | encode(self._key, "key")
         for name, value in pending.items():
             arrays |= encode(value, name)
-        totals = {"loss_range": self._range, "task_regret": task, "earlier_regret": earlier}
+        totals = {
+            "loss_range": self._inputs.loss_range,
+            "task_regret": task,
+            "earlier_regret": earlier,
+        }
         return header, {name: np.array(array) for name, array in (arrays | totals).items()}
 
     @classmethod
@@ -366,13 +283,12 @@ class Live:
             )
             live._code.check(name, header, same_code=same_code)
             blank = live._steps.call(Stepper.init, (Buffers.of(live._key),), {})
-            live._round, live._task = header["rounds"], header["tasks"]
             totals = arrays["task_regret"], arrays["earlier_regret"]
             state = blank.like._replace(
                 learner=decode(blank.like.learner, arrays),
                 seed=blank.tree.seed,
-                rounds=np.int32(live._round),
-                tasks=np.int32(live._task),
+                rounds=np.int32(header["rounds"]),
+                tasks=np.int32(header["tasks"]),
                 regret=Running(*map(_as_sum, totals, blank.tree.regret)),
                 fault=blank.tree.fault,
                 spread=np.float64(header["spread"]),
@@ -395,21 +311,3 @@ def _as_sum(total: np.ndarray, like: Sum) -> Sum:
     blank = jax.tree.leaves(like)[0]
     high = np.broadcast_to(total, blank.shape).astype(blank.dtype)
     return Sum(high, np.asarray(total - high, blank.dtype))  # type: ignore[arg-type]
-
-
-def _as_numbers(name: str, value: Any, shape: tuple[int, ...] | None = None) -> np.ndarray:
-    """`as_array`, without its cost for plain input, and keeping integers and booleans."""
-    try:
-        array = np.asanyarray(value)
-    except ValueError:
-        array = None
-    if type(array) is not np.ndarray or array.dtype.kind not in "fiub" or not array.size:
-        array = as_array(name, value)
-    if shape is not None and array.shape != shape:
-        raise ValueError(f"{name} must have shape {list(shape)}, got {list(array.shape)}")
-    return array
-
-
-def _is_within(array: np.ndarray, low: float, high: float) -> bool:
-    """`argmin` finds a NaN too, and on a small array costs a fifth of what `min` does."""
-    return low <= array.item(array.argmin()) and array.item(array.argmax()) <= high

@@ -198,7 +198,7 @@ class Stepper(eqx.Module):
         fault = faults.first(state.fault, faults.first(fault, label_fault))
         self._raise(fault, state)
         if not is_traced(loss, incurred, awake, state.spread):
-            self._check_rounding(np.asarray(loss, float), incurred, awake, float(state.spread))
+            check_rounding(self.space, loss, incurred, awake, state.spread, outcome.loss.dtype)
         player = self._player(state.seed)
         vet_step(player, move.round, outcome)
         step = player.learn(move, outcome, move.round)
@@ -258,25 +258,6 @@ class Stepper(eqx.Module):
         is_binary = ((label == 1) | (label == negative)).all()
         return negative, faults.first(fault, unless(is_binary, Kind.LABEL))
 
-    def _check_rounding(
-        self, loss: np.ndarray, incurred: ArrayLike | None, awake: Array | None, spread: float
-    ) -> None:
-        """Refuse losses so far from 0 that the cast to float32 loses their differences.
-
-        A near tie may be lost, if earlier rounds had differences that dwarf it.
-        """
-        values = loss if awake is None else loss[np.asarray(awake)]
-        values = np.append(values, [] if incurred is None else incurred)
-        if isinstance(self.space, Ball) or abs(values).max() <= LARGE_LOSS:
-            return
-        lost = np.ptp(values - values.astype(jnp.result_type(float)))
-        if lost > 1e-3 * max(spread, np.ptp(values)):
-            raise ValueError(
-                f"the losses lie between {values.min():.10g} and {values.max():.10g}, where "
-                "rounding loses their differences; subtract a constant from them and from "
-                "loss_range, or enable JAX's x64 mode"
-            )
-
     def _like_loss(self, name: str, value: ArrayLike | None, dtype: type) -> Array | None:
         array, shape = None if value is None else jnp.asarray(value, dtype), self.space.loss_shape
         if array is not None and array.shape != shape:
@@ -289,20 +270,50 @@ class Stepper(eqx.Module):
     def _raise(self, fault: Code, state: StepperState) -> Bool[Array, ""]:
         """Whether all is well; outside a trace it is, or this raises."""
         if not is_traced(fault) and (kind := Kind(int(fault))):
-            raise ValueError(f"{self._cause(kind)}, in round {state.rounds} of task {state.tasks}")
+            cause = self._cause(kind, int(state.rounds), int(state.tasks))
+            raise ValueError(f"{cause}, in round {state.rounds} of task {state.tasks}")
         return fault == 0
 
-    def _cause(self, kind: Kind) -> str:
+    def _cause(self, kind: Kind, rounds: int, tasks: int) -> str:
         if kind in (Kind.PLAY, Kind.META_PLAY):
             return play_cause(kind, self.learner, self.space)
         if kind == Kind.NOT_BINARY:
             return binary_cause(self.learner)
         if kind == Kind.LABEL:
             return LABEL_CAUSE
+        if kind == Kind.ROUND and tasks == self.num_tasks:
+            return f"all of num_tasks={tasks} tasks have ended"
+        if kind == Kind.ROUND and rounds == self.num_rounds:
+            return f"this task has had all of num_rounds={rounds} (call end_task)"
         if kind == Kind.ROUND:
             return "no round can be played past num_rounds or num_tasks, or with nobody awake"
         bounds = "" if kind == Kind.INCURRED else f" in the loss_range {list(self.loss_range)}"
         return f"`{kind.name.lower()}` must be finite numbers{bounds}"
+
+
+def check_rounding(
+    space: Space,
+    loss: ArrayLike,
+    incurred: ArrayLike | None,
+    awake: ArrayLike | None,
+    spread: ArrayLike,
+    dtype: np.dtype,
+) -> None:
+    """Refuse losses so far from 0 that the cast to `dtype` loses their differences.
+
+    A near tie may be lost, if the `spread` of earlier rounds dwarfs it.
+    """
+    values = np.asarray(loss, float)
+    values = values if awake is None or not values.ndim else values[np.asarray(awake)]
+    values = values if incurred is None else np.append(values, incurred)
+    if isinstance(space, Ball) or abs(values).max() <= LARGE_LOSS:
+        return
+    if np.ptp(values - values.astype(dtype)) > 1e-3 * max(float(spread), np.ptp(values)):  # type: ignore[arg-type]
+        raise ValueError(
+            f"the losses lie between {values.min():.10g} and {values.max():.10g}, where rounding "
+            "loses their differences; subtract a constant from them and from loss_range, or "
+            "enable JAX's x64 mode"
+        )
 
 
 def _spread_of(outcome: Outcome, awake: Array | None) -> Float[Array, ""]:
