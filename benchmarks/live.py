@@ -116,7 +116,14 @@ def main() -> None:
             times = measure(makers, losses, clock, options.repeats)
             for name, (first, later) in times.items():
                 ratio = f"{later / times['NumPy'][1]:.1f}" if "NumPy" in times else ""
-                cells = kind.__name__, list(shape), name, f"{first:.2f}", f"{1e6 * later:.1f}", ratio
+                cells = (
+                    kind.__name__,
+                    list(shape),
+                    name,
+                    f"{first:.2f}",
+                    f"{1e6 * later:.1f}",
+                    ratio,
+                )
                 print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
