@@ -1,5 +1,6 @@
 """The pure entry point."""
 
+import jax
 from jaxtyping import PRNGKeyArray, PyTree
 from numpy.typing import ArrayLike
 
@@ -90,7 +91,7 @@ def simulate(
         plan, clock, earlier = resume(state, common.sides, plan, common.key, own.seeds)
         common, own = common._replace(clock=clock), own._replace(state=earlier)
     played, exact = play_seeds(plan, common, own), []
-    if state is None and not is_traced(played):
+    if state is None and not is_traced(played) and not jax.config.jax_disable_jit:
         exact = fixed_metrics(prepare(plan, common, own)[1])
     return Result._from_arrays(
         played.metrics,

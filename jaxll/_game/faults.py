@@ -16,8 +16,11 @@ from jaxll._core.records import Outcome
 from jaxll._core.spaces import Ball, JointPlay, Play, Predictions, Space, dual_exponent
 
 _PLAY_TOLERANCE = 1e-4
-_LEAST_WEIGHT = -1e-6
+LEAST_WEIGHT = -1e-6
 _RANGE_TOLERANCE = 1e-5
+LARGE_LOSS = 256
+_LEAST_STEPS = 128
+"""The steps of the floating-point grid by which large losses must differ, on average."""
 
 
 class Kind(enum.IntEnum):
@@ -34,6 +37,7 @@ class Kind(enum.IntEnum):
     NOT_BINARY = enum.auto()
     COMPARED = enum.auto()
     GRADIENT = enum.auto()
+    ROUNDING = enum.auto()
     LABEL = enum.auto()
 
 
@@ -88,7 +92,7 @@ def spoiled(tree: PyTree, is_sound: ArrayLike) -> PyTree:
 
 def check_weights(weights: Array, kind: Kind, is_excused: ArrayLike = False) -> Code:
     """One sum decides it, since a negative weight is made to spoil that sum."""
-    total = jnp.where(weights < _LEAST_WEIGHT, math.nan, weights).sum(-1)
+    total = jnp.where(weights < LEAST_WEIGHT, 2.0, weights).sum(-1)
     tolerance = _PLAY_TOLERANCE + weights.shape[-1] * float(jnp.finfo(weights.dtype).eps) / 8
     return unless(((abs(total - 1) < tolerance) | is_excused).all(), kind)
 
@@ -121,7 +125,7 @@ def check_outcome(outcome: Outcome, seen: Array | None, losses: Range, shown: Ra
             is_within = (values >= low) & (values <= high)
             if seen is not None and jnp.shape(values) == seen.shape:
                 is_within |= ~seen
-            kind = first(kind, unless(is_within.all(), name))
+            kind = first(kind, unless(jnp.all(is_within), name))
     return kind
 
 
@@ -157,6 +161,22 @@ def check_label(space: Space, label: PyTree) -> Code:
     if not has_signs(space, label):
         return jnp.zeros((), jnp.int32)
     return unless(jnp.all((label == 0) | (abs(label * 1) == 1)), Kind.LABEL)
+
+
+def rounding_margin(outcome: Outcome, awake: Array | None) -> Array:
+    """The spread of a round's losses, less what their size calls for. Its total must not be < 0.
+
+    A user's environment computes in float32, where 1e8 + (0, 1) is already (1e8, 1e8).
+    """
+    losses = jax.lax.stop_gradient(outcome.loss).ravel()
+    counts = jnp.ones(losses.shape, bool) if awake is None else awake.ravel()
+    if outcome.incurred is not None:
+        own = jax.lax.stop_gradient(jnp.asarray(outcome.incurred, float))
+        losses, counts = jnp.append(losses, own), jnp.append(counts, True)
+    low, high = jnp.where(counts, losses, jnp.inf).min(), jnp.where(counts, losses, -jnp.inf).max()
+    size = jnp.maximum(high, -low)
+    is_at_risk = (size > LARGE_LOSS) & (counts.sum() > 1)
+    return high - low - jnp.where(is_at_risk, _LEAST_STEPS * jnp.finfo(size.dtype).eps * size, 0)
 
 
 def _with_slack(low: float, high: float) -> Range:

@@ -20,11 +20,14 @@ from jaxll._core.sums import settle
 from jaxll._game.faults import (
     Code,
     Fault,
+    Kind,
     check_binary,
     check_gradient,
     check_label,
     check_outcome,
     first,
+    rounding_margin,
+    unless,
 )
 from jaxll._game.final_state import FinalState
 from jaxll._game.gradients import unwatched, watched
@@ -53,6 +56,7 @@ class Progress(NamedTuple):
     env: PyTree
     metrics: States
     fault: Fault
+    margin: Array | None = None  # the task's total `rounding_margin`, if the plan watches it
 
 
 class Task(NamedTuple):
@@ -115,25 +119,43 @@ class Game:
         """The states before the first task, with the metrics' shaped for rounds alone."""
         learner, env, _ = self._rehearsal
         own = self.player.init() if self.earlier is None else self.earlier.learner
-        start = self._init_env()
+        start = self.init_env()
         if not self.plan.independent_tasks and self.plan.has_tasks:
             check_kept(f"{author(self.env, Environment)}'s state", start, env, is_loose=True)
             start = fit(start, env)
         metrics = self.recorder.init(self.player.problem, self._rehearsal[2])
-        return Progress(fit(own, learner), start, metrics, Fault.none())
+        margin = jnp.zeros(()) if self.plan.watches_rounding else None
+        return Progress(fit(own, learner), start, metrics, Fault.none(), margin)
 
     def start_task(self, progress: Progress, task: Task) -> Progress:
-        return progress._replace(env=fit(self._start_env(progress.env, task), self._rehearsal[1]))
+        return progress._replace(env=fit(self.start_env(progress.env, task), self._rehearsal[1]))
 
     def play(
         self, progress: Progress, task: Task, tick: Array, batch: Array, is_read: ArrayLike
     ) -> Progress:
         """The round that the learner counts as `tick`, which lies in that `batch` of rounds."""
-        env, step, fault = self._round(progress.learner, progress.env, task, tick, batch)
+        env, step, fault = self.round(progress.learner, progress.env, task, tick, batch)
         is_staged = step.incurred is None
         seen = dataclasses.replace(step, state=None) if is_staged else step
         metrics = self.recorder.update(progress.metrics, seen, is_read)
-        return Progress(step.state, env, metrics, progress.fault.after_round(fault))
+        if progress.margin is None:
+            return Progress(step.state, env, metrics, progress.fault.after_round(fault))
+        is_last = tick == task.start + task.length - 1
+        margin, kind = self.watch_rounding(progress.margin, step, fault, is_last)
+        after = progress.fault.after_round(kind)
+        # Rounding has touched the whole task.
+        after = after._replace(round=jnp.where(after.kind == Kind.ROUNDING, 0, after.round))
+        return Progress(step.state, env, metrics, after, margin)
+
+    def watch_rounding(
+        self, margin: ArrayLike, step: Step, fault: Code, is_last: ArrayLike
+    ) -> tuple[Array, Code]:
+        """The margin after a round, and the round's fault. A task's last round settles it."""
+        if not self.plan.watches_rounding:
+            return jnp.asarray(margin), fault
+        margin = margin + rounding_margin(step.outcome, step.round.awake)
+        fault = first(fault, unless(~((margin < 0) & is_last), Kind.ROUNDING))
+        return jnp.where(is_last, 0, margin), fault
 
     def end_task(self, before: Progress, after: Progress, task: Task) -> Progress:
         learner = self.player.end_task(after.learner, task.learners_number)
@@ -144,6 +166,7 @@ class Game:
             before.env if self.plan.independent_tasks else after.env,
             settle(self.recorder.end_task(after.metrics)),
             after.fault.after_task(),
+            after.margin,
         )
 
     def footprint(self, metrics: States, saves: Values) -> Footprint:
@@ -154,10 +177,13 @@ class Game:
 
     @functools.cached_property
     def recorder(self) -> Recorder:
+        return self.recorder_for(self._rehearsal[2])
+
+    def recorder_for(self, step: Step) -> Recorder:
+        """For rounds with the shapes of `step`."""
         plan = self.plan
         options = {"by_task": plan.has_tasks, "record": plan.record, "switches": plan.switches}
-        step, is_steady = self._rehearsal[2], plan.stationary
-        standard = standard_metrics(self.env, step, stationary=is_steady, **options)  # type: ignore[arg-type]
+        standard = standard_metrics(self.env, step, stationary=plan.stationary, **options)  # type: ignore[arg-type]
         for name, metric in self.metrics.items():
             with blaming(name):
                 vet_metric(metric, self.player.problem, step)
@@ -169,8 +195,8 @@ class Game:
 
         def rehearse() -> tuple[PyTree, PyTree, Step]:
             task, zero = self.task(0), jnp.zeros((), jnp.int32)
-            learner, env = self.player.init(), self._start_env(self._init_env(), task)
-            next_env, step, _ = self._round(learner, env, task, zero, zero)
+            learner, env = self.player.init(), self.start_env(self.init_env(), task)
+            next_env, step, _ = self.round(learner, env, task, zero, zero)
             names = author(self.player.learner, Learner), author(self.env, Environment)
             for name, *states in zip(names, (learner, env), (step.state, next_env), strict=True):
                 check_kept(f"{name}'s state", *states, is_loose=True)
@@ -179,7 +205,7 @@ class Game:
 
         return jax.eval_shape(rehearse)
 
-    def _init_env(self) -> PyTree:
+    def init_env(self) -> PyTree:
         return self.env.init(self.player.problem, self.player.seed.fold(0, family=ENV_INIT).key(0))
 
     def _env_round(self, family: int, task: Task, index: Array, batch: Array) -> Round:
@@ -192,12 +218,12 @@ class Game:
             _batch=batch,
         )
 
-    def _start_env(self, state: PyTree, task: Task) -> PyTree:
+    def start_env(self, state: PyTree, task: Task) -> PyTree:
         zero = jnp.zeros((), jnp.int32)
         round = self._env_round(TASK_START, task, zero, zero)
         return self.player.watch(type(self.env).start_task, self.env, state, round)
 
-    def _round(
+    def round(
         self, learner: PyTree, state: PyTree, task: Task, tick: Array, batch: Array
     ) -> tuple[PyTree, Step, Code]:
         env, watch = self.env, self.player.watch

@@ -9,16 +9,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxll._core.blame import UntraceableError
 from jaxll._core.checks import as_choice, as_count, as_integers, is_traced
-from jaxll._core.claims import Claims, Reading, read
+from jaxll._core.claims import Claims, Reading, read, users_environments
 from jaxll._core.environment import Environment, as_environment
 from jaxll._core.inspection import has_users_code
 from jaxll._core.learner import Learner, as_learner
 from jaxll._core.leaves import freeze, thaw
 from jaxll._core.metric import Metric
 from jaxll._core.records import Problem, Round
-from jaxll._core.spaces import JointSimplex, Simplex
+from jaxll._core.spaces import Ball, JointSimplex, Simplex
 from jaxll._core.streams import Stream
+from jaxll._game.faults import LARGE_LOSS
 from jaxll._game.recording import FINAL_STATE, Record, blaming, split_record
 from jaxll._game.vetting import vet_learner
 from jaxll.learners._lifelong.fitting import fit_to_space
@@ -47,6 +49,7 @@ class Plan:
     stationary: bool = False
     independent_tasks: bool = False
     draws_apart: bool = False
+    watches_rounding: bool = False
     staged: bool = False
     backend: str = "tuned"
 
@@ -123,7 +126,10 @@ def make_plan(
         is_belied = learner.randomized and env.oblivious and not plan.oblivious
         why = is_belied * ". This one says so, but its code reads the plays"
         raise ValueError(f"{pairing}: {error}{why}") from None
-    _vet(learner, env, plan, memo)
+    try:
+        _vet(learner, env, plan, memo)
+    except UntraceableError as error:
+        raise UntraceableError(*error.args) from None  # it quotes the one frame that matters
     for name, metric in metrics.items():
         if isinstance(metric, Metric):
             # Here its arrays are not traced, so it can check their values.
@@ -217,14 +223,31 @@ def _structure(whole: object) -> Hashable:
 
 def _settle(env: Environment, plan: Plan, memo: dict[Hashable, object]) -> Plan:
     """The plan with the environment's traits, which a user's code must bear out."""
-    if has_users_code(env):
+    plan = dataclasses.replace(plan, **Claims.declared_by(env)._asdict())
+    has_reveal = type(env).reveal is not Environment.reveal
+    if not has_users_code(env):
+        with jax.disable_jit(False):
+            awake = has_reveal and _remembered_awake.eval_shape(freeze(env, shapes_only=True), plan)
+        return dataclasses.replace(plan, sleeping=isinstance(awake, jax.ShapeDtypeStruct))
+    # Built-ins take an offset off their losses in float64. A user's losses come already rounded.
+    is_wide = is_traced(env.loss_range) or max(map(abs, env.loss_range)) > LARGE_LOSS
+    is_watched = is_wide and bool(users_environments(env)) and not isinstance(env.space, Ball)
+    plan = dataclasses.replace(plan, watches_rounding=is_watched)
+    # A run in Python traces an environment only where its draws or its state could depend on that.
+    is_stepped = jax.config.jax_disable_jit
+    if is_stepped and not has_reveal and plan.num_tasks == 1:
+        return dataclasses.replace(plan, stationary=False)
+    try:
         reading = _read(env, plan, memo)
-        sleeping = reading.revealed.awake is not None
-        return dataclasses.replace(plan, sleeping=sleeping, **reading.claims._asdict())
-    sleeping = type(env).reveal is not Environment.reveal and (
-        _remembered_awake.eval_shape(freeze(env, shapes_only=True), plan) is not None
-    )
-    return dataclasses.replace(plan, sleeping=sleeping, **Claims.declared_by(env)._asdict())
+    except UntraceableError as error:
+        if not is_stepped:
+            raise UntraceableError(*error.args) from None
+        sleeping = has_reveal and _first_awake(freeze(env), plan) is not None
+        return dataclasses.replace(
+            plan, sleeping=sleeping, stationary=False, draws_apart=has_reveal
+        )
+    sleeping = reading.revealed.awake is not None
+    return dataclasses.replace(plan, sleeping=sleeping, **reading.claims._asdict())
 
 
 def _vet(learner: Learner, env: Environment, plan: Plan, memo: dict[Hashable, object]) -> None:

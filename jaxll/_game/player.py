@@ -14,6 +14,7 @@ from jaxll._core.metric import Step, draw
 from jaxll._core.records import Feedback, Outcome, Problem, Round
 from jaxll._core.spaces import JointPlay, JointSimplex, Play, Score
 from jaxll._core.streams import Stream
+from jaxll._core.sums import select
 from jaxll._game.faults import Code, check_play, has_signs
 from jaxll._game.gradients import Watch, unwatched
 
@@ -70,7 +71,9 @@ class Player:
         self._check_shape(play)
         play = jax.tree.map(lambda weights: jnp.asarray(weights, float), play)
         fault = check_play(space, play, awake)
-        play = play if awake is None else space.restrict(play, awake)
+        if awake is not None:
+            # A bad play stays as it was made, for the error to show.
+            play = select(fault == 0, space.restrict(play, awake), play)
         is_bandit = self.learner.feedback == "bandit"
         chosen = draw(space, play, self._round(_SAMPLER, index, task)) if is_bandit else None
         return Move(state, round, play, chosen, fault)

@@ -73,17 +73,24 @@ def play(game: Game, loops: Loops) -> Played:
     saved = plan.save_at
     points = jnp.arange(saved.start, saved.stop, saved.step) if type(saved) is range else saved
     is_sound = jnp.asarray(points, jnp.int32) <= completed(game, fault)
-    final = None
-    if FINAL_STATE in plan.record:
-        task, (tasks, rounds) = game.task(0), _last_place(game)
-        final = final_state_of(
-            game.player.learner,
-            game.player.own_problem,
-            spoiled(learner, fault.kind == 0),
-            rounds=jnp.where(tasks == 0, task.start, 0) + rounds,
-            tasks=task.learners_number + tasks,
-        )
+    final = final_state(
+        game, spoiled(learner, fault.kind == 0) if FINAL_STATE in plan.record else None
+    )
     return Played(spoiled(saves.buffers, is_sound), fault, final, saves.footprint)
+
+
+def final_state(game: Game, learner: PyTree) -> FinalState | None:
+    """The learner's state at the last save with its clock, if that is to be recorded."""
+    if FINAL_STATE not in game.plan.record:
+        return None
+    task, (tasks, rounds) = game.task(0), _last_place(game)
+    return final_state_of(
+        game.player.learner,
+        game.player.own_problem,
+        learner,
+        rounds=jnp.where(tasks == 0, task.start, 0) + rounds,
+        tasks=task.learners_number + tasks,
+    )
 
 
 def completed(game: Game, fault: Fault) -> Array:
@@ -197,7 +204,7 @@ def _saves_before(points: range | tuple[int, ...], slot: Array, stop: Index) -> 
     return (lax.dynamic_slice(padded, (slot,), (most,)) < stop).sum(dtype=jnp.int32)
 
 
-def _whole_task(game: Game, loops: Loops, progress: Progress, task: Task) -> Progress:
+def whole_task(game: Game, loops: Loops, progress: Progress, task: Task) -> Progress:
     rounds = game.plan.num_rounds
 
     def one_batch(progress: Progress, batch: Array, first: Index, count: Index) -> Progress:
@@ -216,7 +223,7 @@ def _sequential(game: Game, loops: Loops) -> tuple[PyTree, Fault, _Saves]:
 
     def one_task(number: Array, carry: tuple[Progress, _Saves]) -> tuple[Progress, _Saves]:
         (before, saves), task = carry, game.task(number)
-        after = game.end_task(before, _whole_task(game, loops, before, task), task)
+        after = game.end_task(before, whole_task(game, loops, before, task), task)
         return after, saves.write(game, after.metrics, number + 1)
 
     def one_task_by_round(number: Array, carry: tuple[Progress, _Saves]) -> tuple[Progress, _Saves]:
@@ -259,7 +266,7 @@ def _staged(game: Game, loops: Loops) -> tuple[PyTree, Fault, _Saves]:
 
     def run_within(number: Array) -> PyTree:
         start = blank._replace(learner=fit(game.player.init(number), blank.learner))
-        progress = _whole_task(game, loops, start, game.task(number))
+        progress = whole_task(game, loops, start, game.task(number))
         return progress.metrics, progress.fault, within.task_losses(progress.learner, problem)  # type: ignore[attr-defined]
 
     def run_meta(number: Array, carry: PyTree, run: PyTree) -> PyTree:

@@ -32,7 +32,7 @@ def vet_step(player: Player, revealed: Round, outcome: Outcome) -> None:
     """For a caller's own loop: when it is traced, or else in its first round."""
     if is_traced(revealed.index):
         vet_learner(player.learner, player.problem, revealed, outcome)
-    elif has_users_code(player.learner) and revealed.index == revealed.task == 0:
+    elif has_users_code(player.learner) and int(revealed.index) == int(revealed.task) == 0:
         with contextlib.suppress(UntraceableError):  # nothing is compiled here
             vet_learner(player.learner, player.problem, revealed, outcome)
 

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int32, PRNGKeyArray, PyTree
 
 from jaxll._archive.migrations import Parts, revised
+from jaxll._core.copies import for_each_copy
 from jaxll._core.learner import Learner
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import JointPlay, JointSimplex, Simplex
@@ -77,19 +78,22 @@ class WithinLevel(Learner):
         return WithinState(copies, Sum.zeros(), totals, jnp.zeros((), jnp.int32))
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> WithinState:
-        init = jax.vmap(lambda key: self.learner.init(within_problem(problem), key))
-        return self._start(init(split_key(key, problem.space.loss_shape[0])), problem)
+        own, keys = within_problem(problem), split_key(key, problem.space.loss_shape[0])
+        return self._start(for_each_copy(lambda key: self.learner.init(own, key), keys), problem)
 
     def end_task(self, state: WithinState, problem: Problem, key: PRNGKeyArray) -> WithinState:
-        end = jax.vmap(lambda copy, key: self.learner.end_task(copy, within_problem(problem), key))
-        return self._start(end(state.copies, split_key(key, problem.space.loss_shape[0])), problem)
+        def end_one(copy: PyTree, key: PRNGKeyArray) -> PyTree:
+            return self.learner.end_task(copy, within_problem(problem), key)
+
+        keys = split_key(key, problem.space.loss_shape[0])
+        return self._start(for_each_copy(end_one, state.copies, keys), problem)
 
     def play(self, state: WithinState, round: Round) -> tuple[WithinState, JointPlay]:
         def play_one(copy: PyTree, representation: Array) -> tuple[PyTree, Array]:
             return self.learner.play(copy, within_round(round, representation))
 
         count = jax.tree.leaves(state.totals)[0].shape[0]
-        copies, weights = jax.vmap(play_one)(state.copies, jnp.arange(count))
+        copies, weights = for_each_copy(play_one, state.copies, jnp.arange(count))
         return state._replace(copies=copies), JointPlay(None, weights)
 
     def update(self, state: WithinState, feedback: Feedback) -> WithinState:
@@ -99,7 +103,7 @@ class WithinLevel(Learner):
 
         rows = {name: getattr(feedback, name) for name in ("loss", "incurred", "regret")}
         rows["play"] = feedback.play.within
-        copies = jax.vmap(update_one)(state.copies, jnp.arange(len(feedback.loss)), rows)
+        copies = for_each_copy(update_one, state.copies, jnp.arange(len(feedback.loss)), rows)
         # No one hypothesis or representation with a huge loss holds both corners.
         first, last = feedback.loss[0, 0], feedback.loss[-1, -1]
         reference = jnp.where(abs(first) < abs(last), first, last)
