@@ -9,6 +9,8 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jaxtyping import PyTree
 
+from jaxll._backends.native.compiler import compile_jaxpr
+from jaxll._backends.native.ops import Unsupported
 from jaxll._core.leaves import freeze, thaw
 from jaxll._core.sameness import is_built_in
 from jaxll._core.states import is_key, key_words, restore_leaf, stored_shape
@@ -132,7 +134,10 @@ def _compile(function: Function, inputs: tuple[Buffers, ...]) -> _Program:
         return jax.tree.map(key_words, answer)
 
     jaxpr = jax.make_jaxpr(on_words)([buffers.tree for buffers in inputs])
-    return _Program(_through_xla(jaxpr), result[0])
+    try:
+        return _Program(compile_jaxpr(jaxpr).bind, result[0])
+    except Unsupported:  # LAPACK, a callback or a large matrix product
+        return _Program(_through_xla(jaxpr), result[0])
 
 
 def _through_xla(jaxpr: ClosedJaxpr) -> Binder:

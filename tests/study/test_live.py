@@ -378,3 +378,36 @@ def test_a_learner_can_be_stepped_through_without_jit():
         live = jaxll.Live(reading(lambda round: 1.0 if round.index > 0 else 0.0), 3)
         live.update(LOSSES[0])
         np.testing.assert_allclose(live.predict(), jax.nn.softmax(-LOSSES[0]), rtol=1e-6)
+
+
+@pytest.mark.parametrize("generator", ["threefry2x32", "rbg"])
+def test_any_kind_of_key_draws_as_in_replay(generator, reopen):
+    key = jax.random.key(5, impl=generator)
+    live = reopen(jaxll.Live(Exp3(0.5), 3, key=key), Exp3(0.5))
+    for loss in LOSSES[:-1]:
+        live.update(loss)
+    expected = jaxll.replay(Exp3(0.5), LOSSES, key=key, backend="plain").weights[-1]
+    np.testing.assert_allclose(live.predict(), expected, atol=1e-6)
+
+
+class Widening(jaxll.Learner):
+    """Starts from a plain 0, and cannot play without a context."""
+
+    def init(self, problem, key):
+        return 0
+
+    def play(self, state, round):
+        return state, jax.nn.softmax(round.context - state)
+
+    def update(self, state, feedback):
+        return state + feedback.loss
+
+
+def test_a_state_whose_shape_grew_in_its_first_round_is_saved(reopen):
+    live = jaxll.Live(Widening(), 3)
+    for loss in LOSSES[:3]:
+        live.predict(context=loss)
+        live.update(loss)
+        live = reopen(live, Widening())
+    expected = jax.nn.softmax(-LOSSES[:3].sum(0))
+    np.testing.assert_allclose(live.predict(context=[0.0] * 3), expected, atol=1e-6)
