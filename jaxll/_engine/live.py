@@ -217,7 +217,7 @@ class Live:
     def _next_move(self, given: dict[str, PyTree]) -> Buffers:
         move = self._steps.call(_play, (self._state,), given, self._move)
         if move.tree.fault:
-            self._stepper._raise(move.tree.fault, self._state.tree)
+            self._stepper._raise(move.tree.fault, self._state.read(), move.read())
         return move
 
     def _note_shapes(self, function: Function, states: tuple[Buffers, ...], given: PyTree) -> None:
@@ -285,7 +285,7 @@ class Live:
             blank = live._steps.call(Stepper.init, (Buffers.of(live._key),), {})
             totals = arrays["task_regret"], arrays["earlier_regret"]
             state = blank.like._replace(
-                learner=decode(blank.like.learner, arrays),
+                learner=decode((live._code.state or blank.like).learner, arrays),
                 seed=blank.tree.seed,
                 rounds=np.int32(header["rounds"]),
                 tasks=np.int32(header["tasks"]),

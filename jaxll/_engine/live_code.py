@@ -47,14 +47,15 @@ class LearnerCode:
         self._learner, self._stepper = stepper.learner, stepper
         self._rounds: list[PyTree] = []
         self._traces: list[object] = []
-        if not is_built_in(stepper.learner):
+        self.state: PyTree = None  # the shapes of the stepper's, after those rounds
+        if not (is_built_in(stepper.learner) or jax.config.jax_disable_jit):
             self._stepper = thaw(freeze(stepper))  # so that 2 and 2.0 are one rate
             self._player = self._stepper._player(Stream(np.uint32(0), np.uint32(0)))  # type: ignore[arg-type]
             learner, problem = self._player.learner, self._player.problem
-            self._state = jax.eval_shape(lambda: self._stepper.init(0))
+            self.state = jax.eval_shape(lambda: self._stepper.init(0))
             key = jax.eval_shape(lambda: self._player.key(0))
             self._trace(functools.partial(learner.init, problem), key)
-            self._trace(lambda s, key: learner.end_task(s, problem, key), self._state.learner, key)
+            self._trace(lambda s, key: learner.end_task(s, problem, key), self.state.learner, key)
 
     def add_round(self, given: Mapping[str, PyTree]) -> None:
         """Trace a round with arguments like these. Without a `loss`, only the play is traced."""
@@ -71,15 +72,20 @@ class LearnerCode:
             score = outcome.score(space, move.play, move.round.awake)
             return player._feedback(move, outcome, score)
 
-        move = jax.eval_shape(play, self._state, revealed)
-        self._trace(player.learner.play, self._state.learner, move.round)
+        move = jax.eval_shape(play, self.state, revealed)
+        self._trace(player.learner.play, self.state.learner, move.round)
         if given:
-            self._trace(player.learner.update, move.state, jax.eval_shape(feedback, move, given))
+            later = self._trace(
+                player.learner.update, move.state, jax.eval_shape(feedback, move, given)
+            )
+            self.state = self.state._replace(learner=later)  # a plain 0 may have become an array
         self._rounds.append(shapes)
 
-    def _trace(self, method: PyTree, *arguments: PyTree) -> None:
+    def _trace(self, method: PyTree, *arguments: PyTree) -> PyTree:
         # A new function each time, or JAX would return a trace from before an edit.
-        self._traces.append(jax.make_jaxpr(lambda *parts: method(*parts))(*arguments))
+        jaxpr, shapes = jax.make_jaxpr(lambda *parts: method(*parts), return_shape=True)(*arguments)
+        self._traces.append(jaxpr)
+        return shapes
 
     def header(self) -> Header:
         """Return the entries of a file's header that `check` reads."""

@@ -41,6 +41,12 @@ class Buffers:
             array[...] = key_words(leaf)
         return buffers
 
+    def read(self) -> PyTree:
+        """Return a copy in JAX arrays."""
+        return jax.tree.map(
+            lambda array, like: restore_leaf(jnp.array(array), like), self.tree, self.like
+        )
+
 
 def _shape_of(leaf: jax.Array) -> jax.ShapeDtypeStruct:
     dtype = leaf.dtype if is_key(leaf) else jax.dtypes.canonicalize_dtype(leaf.dtype)
@@ -90,7 +96,7 @@ class Steps:
             with jax.enable_x64(self.x64):
                 if jax.config.jax_disable_jit:  # so that a learner can be stepped through
                     inputs = self._stepper, *states, Buffers.of(given)
-                    return Buffers.of(_apply(function, inputs, [one.tree for one in inputs]))
+                    return Buffers.of(_apply(function, [one.read() for one in inputs]))
                 call = self._calls[key] = self._bind(function, states, given, keep)
         for place, leaf in enumerate(leaves):
             call.given[place][...] = leaf
@@ -118,10 +124,8 @@ class Steps:
         return _Call(inputs[-1].arrays, program.bind(arrays, result.arrays), result)
 
 
-def _apply(function: Function, inputs: tuple[Buffers, ...], trees: list[PyTree]) -> PyTree:
-    """Call `function` on trees that are laid out as the `inputs` are."""
-    trees = jax.tree.map(jnp.asarray, trees)
-    stepper, *states, given = jax.tree.map(restore_leaf, trees, [one.like for one in inputs])
+def _apply(function: Function, trees: list[PyTree]) -> PyTree:
+    stepper, *states, given = trees
     return function(thaw(stepper), *states, **given)
 
 
@@ -129,7 +133,7 @@ def _compile(function: Function, inputs: tuple[Buffers, ...]) -> _Program:
     result = []
 
     def on_words(trees: list[PyTree]) -> PyTree:
-        answer = _apply(function, inputs, trees)
+        answer = _apply(function, jax.tree.map(restore_leaf, trees, [one.like for one in inputs]))
         result.append(jax.tree.map(lambda leaf: _shape_of(jax.typeof(leaf)), answer))
         return jax.tree.map(key_words, answer)
 

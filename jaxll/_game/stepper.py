@@ -21,7 +21,7 @@ from jaxll._core.sums import select, settle
 from jaxll._game import faults
 from jaxll._game.faults import Code, Kind, check_binary, check_outcome, spoiled, unless
 from jaxll._game.horizons import UNKNOWN, check_unread, reads_range
-from jaxll._game.messages import LABEL_CAUSE, binary_cause, play_cause
+from jaxll._game.messages import LABEL_CAUSE, PlayError, binary_cause, play_cause
 from jaxll._game.player import Move, Player
 from jaxll._game.shapes import check_kept, fit
 from jaxll._game.vetting import vet_step
@@ -156,7 +156,7 @@ class Stepper(eqx.Module):
         is_playable &= state.tasks < (self.num_tasks or 2**31 - 1)
         is_playable &= True if awake is None else awake.any()
         move = move._replace(fault=faults.first(unless(is_playable, Kind.ROUND), move.fault))
-        is_sound = self._raise(faults.first(state.fault, move.fault), state)
+        is_sound = self._raise(faults.first(state.fault, move.fault), state, move)
         return _unshared(state._replace(move=move)), spoiled(move.play, is_sound)
 
     def update(
@@ -267,11 +267,14 @@ class Stepper(eqx.Module):
     def _check_kept(self, state: PyTree, later: PyTree) -> None:
         check_kept(f"{author(self.learner, Learner)}'s state", state, later, is_loose=True)
 
-    def _raise(self, fault: Code, state: StepperState) -> Bool[Array, ""]:
+    def _raise(self, fault: Code, state: StepperState, move: Move | None = None) -> Bool[Array, ""]:
         """Whether all is well; outside a trace it is, or this raises."""
         if not is_traced(fault) and (kind := Kind(int(fault))):
             cause = self._cause(kind, int(state.rounds), int(state.tasks))
-            raise ValueError(f"{cause}, in round {state.rounds} of task {state.tasks}")
+            message = f"{cause}, in round {state.rounds} of task {state.tasks}"
+            if move and not state.fault and kind in (Kind.PLAY, Kind.META_PLAY):
+                raise PlayError.of(message, self.space, move.play, move.round.awake, state.learner)
+            raise ValueError(message)
         return fault == 0
 
     def _cause(self, kind: Kind, rounds: int, tasks: int) -> str:
