@@ -1,8 +1,6 @@
 """`jaxll run` and `jaxll merge`."""
 
 import contextlib
-import dataclasses
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -43,6 +41,10 @@ Checkpoint = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="Keep finished blocks in this folder, and resume from it."),
 ]
+SameCode = Annotated[
+    bool,
+    typer.Option("--same-code", help="Vouch that your own code computes what it did when stored."),
+]
 Shard = Annotated[
     str | None,
     typer.Option(metavar="I/N", help="Run part I of N of the seeds, from 1, for `jaxll merge`."),
@@ -63,6 +65,7 @@ def run(
     seeds: Annotated[int | None, typer.Option(min=1, help="In place of the file's.")] = None,
     overwrite: Overwrite = False,
     checkpoint: Checkpoint = None,
+    same_code: SameCode = False,
     shard: Shard = None,
     distributed: Distributed = False,
     coordinator: Coordinator = None,
@@ -95,6 +98,7 @@ def run(
     use_cache(cache)
     given = {"seeds": seeds, "checkpoint": checkpoint, "shard": shard, "backend": backend}
     overrides = {key: value for key, value in given.items() if value is not None}
+    overrides["same_code"] = same_code
 
     from jaxll._study.cluster import hosts
 
@@ -124,12 +128,13 @@ def merge(
     ],
     out: Out,
     overwrite: Overwrite = False,
+    same_code: SameCode = False,
 ) -> None:
     """Join shards, or runs of other learners or values, and write what `jaxll run` would have."""
     files = [file for path in shards for file in _results_in(path)]
     output.claim(out, report.FILES, overwrite=overwrite)
     with output.reserved(out, [report.RESULT]):
-        result = jaxll.merge(files)
+        result = jaxll.merge(files, same_code=same_code)
         report.write_report(result, output.still_free(out, report.FILES, overwrite=overwrite))
 
 
@@ -177,4 +182,4 @@ def _run(
         "confidence": arguments.get("confidence", 0.95),
         "over": over,
     }
-    return dataclasses.replace(result, _info=json.dumps(result.info | {"experiment_file": source}))
+    return result._with_info(result.info | {"experiment_file": source})

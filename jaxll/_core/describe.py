@@ -18,6 +18,9 @@ from jaxll._archive.migrations import brought_up_to_date, revision_of
 _LONGEST_LISTED = 32
 _ARRAYS = (np.ndarray, np.generic, jax.Array)
 
+Hashes = dict[int, tuple[object, dict[str, Any]]]
+"""Each large array and its description, by the array's id."""
+
 
 def is_key(value: Any) -> bool:
     return isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
@@ -36,9 +39,9 @@ def digest(*parts: Any) -> str:
     return state.hexdigest()[:32]
 
 
-def describe(value: Any) -> Any:
+def describe(value: Any, hashes: Hashes | None = None) -> Any:
     """Class names and fields, with hashes in place of large arrays. A function is only its name."""
-    return _Describer().visit(value)
+    return _Describer({} if hashes is None else hashes).visit(value)
 
 
 def updated(stored: Any, classes: Mapping[str, type]) -> Any:
@@ -54,11 +57,12 @@ def updated(stored: Any, classes: Mapping[str, type]) -> Any:
 
 def classes_in(value: Any) -> dict[str, type]:
     """The classes that its description names."""
-    describer = _Describer()
+    describer = _Describer(None)
     describer.visit(value)
     return describer.classes
 
 
+@functools.lru_cache(maxsize=1024)
 def _defaults(kind: Any) -> dict[str, Any]:
     arguments = inspect.signature(kind.__init__).parameters
     defaults = {
@@ -94,7 +98,9 @@ def _brief(description: Any) -> str:
 
 
 class _Describer:
-    def __init__(self) -> None:
+    def __init__(self, hashes: Hashes | None) -> None:
+        """Without `hashes` it only collects classes, and reads no array."""
+        self._hashes = hashes
         self._open: list[Any] = []
         self.classes: dict[str, type] = {}
 
@@ -104,7 +110,7 @@ class _Describer:
         if isinstance(value, float):
             return float(value) if math.isfinite(value) else str(value)
         if isinstance(value, _ARRAYS):
-            return self._array(to_numpy(value))
+            return self._array(value)
         if isinstance(value, list | tuple | range):
             return [self.visit(item) for item in value]
         if isinstance(value, Mapping):
@@ -116,10 +122,16 @@ class _Describer:
         self._open.pop()
         return description
 
-    def _array(self, array: np.ndarray) -> Any:
-        if array.size <= _LONGEST_LISTED:
-            return self.visit(array.tolist())
-        return {"shape": list(array.shape), "dtype": array.dtype.name, "sha256": digest(array)}
+    def _array(self, value: np.ndarray | np.generic | jax.Array) -> Any:
+        if self._hashes is None:
+            return None
+        if id(value) not in self._hashes:
+            array = to_numpy(value)
+            if array.size <= _LONGEST_LISTED:
+                return self.visit(array.tolist())
+            facts = {"shape": list(array.shape), "dtype": array.dtype.name, "sha256": digest(array)}
+            self._hashes[id(value)] = value, facts
+        return self._hashes[id(value)][1]
 
     def _object(self, value: Any) -> dict[str, Any]:
         if isinstance(value, functools.partial):

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import equinox as eqx
@@ -13,8 +13,8 @@ from jaxtyping import Array, Bool, Float, Integer, PyTree
 from numpy.typing import ArrayLike
 
 from jaxll._core.final_state import FinalState
-from jaxll._results.exactness import Exactness
-from jaxll._results.labels import Axis, plain_label
+from jaxll._results.facts import Facts, Tagged
+from jaxll._results.labels import Axes, Axis, plain_label
 
 Values = Float[Array | np.ndarray, "..."]
 """`[..., seeds, saves]`, and then any axes of the metric's own."""
@@ -30,13 +30,6 @@ class _BuiltIn:
         return self if result is None else result._find(self._name)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Ranks:
-    """Where selected learners stood in their study. It only picks colours, so is not compared."""
-
-    by_label: Mapping[Any, int] = dataclasses.field(default_factory=dict, compare=False)
-
-
 class LabelledArrays(eqx.Module):
     """What a `Result` holds. At least one metric has no axes of its own."""
 
@@ -48,9 +41,7 @@ class LabelledArrays(eqx.Module):
     names: tuple[str, ...] | None = eqx.field(static=True, default=None)
     _save_at: tuple[Any, ...] = eqx.field(static=True)
     _axes: tuple[Axis, ...] = eqx.field(static=True, default=())
-    _info: str = eqx.field(static=True, default="{}")
-    _exact: Exactness = eqx.field(static=True, default=Exactness())
-    _ranks: _Ranks = eqx.field(static=True, default=_Ranks())
+    _tagged: Tagged
 
     regret = _BuiltIn()
     pseudo_regret = _BuiltIn()
@@ -77,7 +68,7 @@ class LabelledArrays(eqx.Module):
         save_at: ArrayLike,
         by_task: bool,
         names: tuple[str, ...] | None = None,
-        axes: tuple[Axis, ...] = (),
+        axes: Axes | Iterable[Axis] = (),
         info: str = "{}",
         final_state: PyTree = None,
         exact: Mapping[str, ArrayLike] | None = None,
@@ -85,15 +76,16 @@ class LabelledArrays(eqx.Module):
     ) -> Self:
         """Wrap arrays under any names.
 
-        `axes` has a (name, labels) pair for each leading axis, and `info` is JSON. `save_at` is
+        `axes` has the labels of each leading axis, and `info` is JSON. `save_at` is
         `[saves]`, or `[..., saves]` if it differs between cells. The leaves of `final_state` start
         with `[..., seeds]`. `exact` says in which cells a metric does not depend on the seed.
         """
         points = np.asarray(save_at)
         rows = points.reshape(-1, points.shape[-1])
-        axes = tuple((name, plain_label(list(labels))) for name, labels in axes)
+        pairs = tuple((name, plain_label(list(labels))) for name, labels in dict(axes).items())
+        known = {name: np.asarray(at, bool) for name, at in (exact or {}).items()}
         if isinstance(final_state, FinalState):
-            final_state = final_state.labelled(axes, seeds, names)
+            final_state = final_state.labelled(pairs, seeds, names)
         return cls(
             _metrics=dict(arrays),
             seeds=seeds,
@@ -101,11 +93,13 @@ class LabelledArrays(eqx.Module):
             by_task=by_task,
             names=names,
             _save_at=plain_label(rows[0] if (rows == rows[0]).all() else points),
-            _axes=axes,
-            _info=info,
-            _exact=Exactness({name: np.asarray(at, bool) for name, at in (exact or {}).items()}),
-            _ranks=_Ranks(learner_ranks or {}),
+            _axes=pairs,
+            _tagged=Tagged.of(Facts(info, known, learner_ranks or {}), np.shape(seeds)),
         )
+
+    def _with_info(self, info: Mapping[str, Any]) -> Self:
+        facts = dataclasses.replace(self._tagged.facts, info=json.dumps(info))
+        return dataclasses.replace(self, _tagged=Tagged.of(facts, np.shape(self.seeds)))
 
     @property
     def metrics(self) -> dict[str, Values]:
@@ -125,7 +119,7 @@ class LabelledArrays(eqx.Module):
         return points if points.ndim == 1 else np.broadcast_to(points, shape)
 
     @property
-    def axes(self) -> dict[str, tuple[Any, ...]]:
+    def axes(self) -> Axes:
         """The name and labels of each leading axis. Those from `vmap` are `axis0`, `axis1`, ..."""
         sizes = self._shape[:-2]
         extra = len(sizes) - len(self._axes)
@@ -134,12 +128,13 @@ class LabelledArrays(eqx.Module):
             # The arrays were reshaped as a pytree, so the labels no longer apply.
             extra, labelled = len(sizes), {}
         names = (name for index in range(len(sizes)) if (name := f"axis{index}") not in labelled)
-        return {next(names): tuple(range(size)) for size in sizes[:extra]} | labelled
+        mapped = {next(names): tuple(range(size)) for size in sizes[:extra]}
+        return Axes(mapped | labelled, self._tagged.facts.ranks)
 
     @property
     def info(self) -> dict[str, Any]:
         """How `run` made it: the experiment, key, versions, dtype, device and block size."""
-        return json.loads(self._info)
+        return json.loads(self._tagged.facts.info)
 
     @property
     def _shape(self) -> tuple[int, ...]:
@@ -148,8 +143,7 @@ class LabelledArrays(eqx.Module):
 
     @property
     def _learner_ranks(self) -> Mapping[Any, int]:
-        labels = self.axes.get("learner", ())
-        return self._ranks.by_label or {label: rank for rank, label in enumerate(labels)}
+        return self.axes.ranks
 
     def _find(self, name: str) -> Values | None:
         """A metric. A single task's regret is all within the task, so its split is not stored."""
@@ -169,7 +163,7 @@ class LabelledArrays(eqx.Module):
         if field not in self._metrics:  # the split of a single task
             part, _, whole = field.partition("_")
             return np.ones(cells, bool) if part == "meta" else self._is_exact(whole)
-        known = self._exact.cells.get(field, np.False_)
+        known = self._tagged.facts.exact.get(field, np.False_)
         fits = known.shape == cells[len(cells) - known.ndim :]
         return np.broadcast_to(known if fits else False, cells)
 

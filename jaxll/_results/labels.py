@@ -1,13 +1,53 @@
 """The labels of a result's axes."""
 
+import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 Axis = tuple[str, tuple[Any, ...]]
-Axes = Mapping[str, tuple[Any, ...]]
+Place = frozenset[tuple[str, Hashable]]
+"""A cell's label on each axis. It does not depend on the order of the axes or of their labels."""
+
+
+class Axes(dict[str, tuple[Any, ...]]):
+    """The labels along each axis, by its name. A cell's *position* is its flat index."""
+
+    def __init__(
+        self,
+        labels: Mapping[str, tuple[Any, ...]] | Iterable[Axis] = (),
+        ranks: Mapping[Hashable, int] | None = None,
+    ) -> None:
+        super().__init__(labels)
+        # Where each learner stood before any selection, so that it keeps its colour.
+        self.ranks = ranks or {label: n for n, label in enumerate(self.get("learner", ()))}
+
+    @classmethod
+    def from_json(cls, pairs: Iterable[Sequence[Any]]) -> "Axes":
+        return cls((name, plain_label(labels)) for name, labels in pairs)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.values()))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def places(self) -> Iterator[Place]:
+        """In the order of the positions."""
+        choices = ([(name, label) for label in labels] for name, labels in self.items())
+        return map(frozenset, itertools.product(*choices))
+
+    def text(self, position: int) -> str:
+        """Name a cell in a message, as in "learner = squint, env.gap = 0.1"."""
+        return cell_text(self, np.unravel_index(position, self.shape)) if self else "this study"
+
+    def narrowed(self, name: str, index: int | list[int]) -> "Axes":
+        """Index one axis. A single position drops it."""
+        return Axes(narrowed(self, name, index), narrowed_ranks(self.ranks, self, name, index))
 
 
 def plain_label(label: Any) -> Any:
@@ -95,7 +135,9 @@ def find_labels(axis: str, labels: Sequence[Any], wanted: Any) -> int | list[int
     return positions
 
 
-def narrowed(axes: Axes, name: str, index: int | list[int]) -> dict[str, tuple[Any, ...]]:
+def narrowed(
+    axes: Mapping[str, tuple[Any, ...]], name: str, index: int | list[int]
+) -> dict[str, tuple[Any, ...]]:
     """The axes after indexing one of them."""
     if isinstance(index, int):
         return {other: labels for other, labels in axes.items() if other != name}
@@ -103,7 +145,7 @@ def narrowed(axes: Axes, name: str, index: int | list[int]) -> dict[str, tuple[A
 
 
 def narrowed_ranks(
-    ranks: Mapping[Any, int], axes: Axes, name: str, index: int | list[int]
+    ranks: Mapping[Any, int], axes: Mapping[str, tuple[Any, ...]], name: str, index: int | list[int]
 ) -> Mapping[Any, int]:
     """The ranks of the learners that remain after indexing an axis."""
     if name != "learner":
@@ -119,7 +161,9 @@ def label_array(labels: Sequence[Any]) -> np.ndarray:
     return np.array([label_text(label) for label in labels], dtype=object)
 
 
-def label_columns(axes: Axes, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+def label_columns(
+    axes: Mapping[str, tuple[Any, ...]], shape: tuple[int, ...]
+) -> dict[str, np.ndarray]:
     """The labels of each entry of a flattened array whose first axes are `axes`."""
     columns = {}
     for position, (name, labels) in enumerate(axes.items()):

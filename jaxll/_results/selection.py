@@ -9,13 +9,13 @@ import numpy as np
 from jaxtyping import PyTree
 
 from jaxll._results.arrays import LabelledArrays
-from jaxll._results.labels import find_axis, find_labels, narrowed, narrowed_ranks
+from jaxll._results.labels import find_axis, find_labels
 
 Selected = TypeVar("Selected", bound=LabelledArrays)
 
 
 def select(result: Selected, choices: Mapping[str, Any]) -> Selected:
-    axes, ranks = result.axes, result._learner_ranks
+    axes = result.axes
     arrays, state, seeds, save_at = result.metrics, result.final_state, result.seeds, result.save_at
     exact = {name: result._is_exact(name) for name in arrays}
     names = [find_axis(name, [*axes, "seeds", "save_at"]) for name in choices]
@@ -35,7 +35,7 @@ def select(result: Selected, choices: Mapping[str, Any]) -> Selected:
         if save_at.ndim > 1:
             save_at = _take(save_at, position, index)
         dropped |= {name: axes[name][index]} if isinstance(index, int) else {}
-        axes, ranks = narrowed(axes, name, index), narrowed_ranks(ranks, axes, name, index)
+        axes = axes.narrowed(name, index)
 
     if "seeds" in wanted:
         kept = _kept("seeds", np.asarray(seeds), wanted["seeds"])
@@ -51,18 +51,18 @@ def select(result: Selected, choices: Mapping[str, Any]) -> Selected:
         save_at=save_at,
         by_task=result.by_task,
         names=result.names,
-        axes=tuple(axes.items()),
+        axes=axes,
         info=_noting(result, dropped),
         final_state=state,
         exact=exact,
-        learner_ranks=ranks,
+        learner_ranks=axes.ranks,
     )
 
 
 def _noting(result: LabelledArrays, dropped: dict[str, Any]) -> str:
     """A run's record keeps the label of each dropped axis, so that `merge` mixes no cells."""
     if not (dropped and "experiment" in (info := result.info)):
-        return result._info
+        return result._tagged.facts.info
     return json.dumps(info | {"selected": info.get("selected", {}) | dropped})
 
 

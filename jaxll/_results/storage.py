@@ -9,6 +9,7 @@ from jaxll._archive.files import PathLike, write_archive
 from jaxll._archive.migrations import Arrays, Format, Header
 from jaxll._core.final_state import FinalState, migrate_from_0_2
 from jaxll._results.arrays import BUILT_IN, LabelledArrays
+from jaxll._results.labels import Axes, plain_label
 
 _ADDED_IN_2: dict[str, list[Any]] = {"metrics": [], "final_state": []}
 Stored = TypeVar("Stored", bound=LabelledArrays)
@@ -40,6 +41,8 @@ def write(result: LabelledArrays, path: PathLike) -> None:
     }
     if exact := {name: at.tolist() for name in metrics if (at := result._is_exact(name)).any()}:
         header["exact"] = exact
+    if (ranks := result.axes.ranks) != Axes(result.axes).ranks:
+        header["learner_ranks"] = list(ranks.items())
     arrays = {name: array for name, array in metrics.items() if name in BUILT_IN}
     arrays |= {"seeds": result.seeds, "save_at": np.array(result._save_at)}
     # Numbered entries let a name be any text.
@@ -73,6 +76,7 @@ def read(cls: type[Stored], path: PathLike) -> Stored:
             info=json.dumps(header["info"]),
             final_state=FinalState.from_arrays(state) if "rounds" in state else state or None,
             exact=dict(header.get("exact", {})),
+            learner_ranks=dict(plain_label(header.get("learner_ranks", ()))),
         )
         if not result._shape:
             raise ValueError("it holds no regret")

@@ -1,9 +1,11 @@
 """The host loop's entry point."""
 
+import contextlib
 import dataclasses
 import json
 import math
 import platform
+import secrets
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -17,26 +19,26 @@ from numpy.typing import ArrayLike
 from jaxll import __version__
 from jaxll._archive.files import PathLike
 from jaxll._core.checks import as_count, as_number, is_traced
-from jaxll._core.describe import describe, distinct
+from jaxll._core.describe import distinct
 from jaxll._core.environment import Environment
 from jaxll._core.learner import Learner
 from jaxll._core.streams import as_key
-from jaxll._game.plan import as_seed_ids
+from jaxll._game.plan import as_seed_ids, count_seeds
 from jaxll._game.recording import Record, split_record
 from jaxll._results.intervals import as_confidence
 from jaxll._results.result import Result
-from jaxll._study.behaviour import Programs, numbers_of, witness_of
-from jaxll._study.checkpoint import Checkpoint
+from jaxll._study.checkpoint.resuming import Checkpoint
 from jaxll._study.cluster import cards, hosts
-from jaxll._study.cluster.shards import take_shard
-from jaxll._study.exact import exact_cells
+from jaxll._study.cluster.shards import as_shard, take_shard
 from jaxll._study.grid.cells import make_grid
 from jaxll._study.grid.starts import in_its_classes, with_starts
+from jaxll._study.identities import Identities
 from jaxll._study.precision import as_targets, until_precise
 from jaxll._study.schedule.hardware import Hardware
 from jaxll._study.study import Study
+from jaxll._study.table.cells import record_of
 from jaxll._study.table.final_states import metrics_in
-from jaxll._study.table.store import Arrays, check_memory, of_cell
+from jaxll._study.table.store import Arrays, check_memory
 
 
 def run(
@@ -48,8 +50,10 @@ def run(
     num_rounds: int | None = None,
     num_tasks: int | None = None,
     save_at: ArrayLike | None = None,
+    save_by: str | None = None,
     sweep: Mapping[str, Any] | None = None,
     checkpoint: PathLike | None = None,
+    same_code: bool = False,
     record: Record = (),
     switches: int | None = None,
     state: PyTree = None,
@@ -76,10 +80,13 @@ def run(
         num_rounds: as in `simulate`.
         num_tasks: as in `simulate`.
         save_at: as in `simulate`.
+        save_by: as in `simulate`.
         sweep: values for paths such as `"learner.meta.scale"`, `"env.means"` or `"num_rounds"`,
             as a list or as a dict from labels to values. Each path adds an axis.
         checkpoint: a folder that keeps each finished block. The same call resumes from it, and a
             call with more learners, environments, swept values or seeds runs only what is new.
+        same_code: vouch that your own code computes what it did for the checkpoint's blocks, after
+            a rewrite or an upgrade, or if it calls back into Python. If not, those cells run anew.
         record: as in `simulate`.
         switches: as in `simulate`.
         state: as in `simulate`, for every cell; or the `final_state` of a study with these axes,
@@ -110,7 +117,7 @@ def run(
     strings, metrics = split_record(record)
     record = [*strings, metrics]
     horizons = {"num_rounds": num_rounds, "num_tasks": num_tasks, "save_at": save_at}
-    options = {"record": record, "switches": switches, "backend": backend}
+    options = {"record": record, "switches": switches, "save_by": save_by, "backend": backend}
     study = Study(
         grid=make_grid(learner, env, sweep, {**horizons, **options, "resumes": state is not None}),
         key=as_key(key),
@@ -122,70 +129,55 @@ def run(
     )
     targets = None if precision is None else as_targets(precision)
     confidence = as_confidence(confidence)
-    most = as_count("seeds", seeds, maximum=10**9) if np.ndim(seeds) == 0 else np.size(seeds)
-    if targets is None and shard is None:
-        _refuse_hopeless(study, most)
+    most = count_seeds(seeds)
+    if targets is None:
+        _refuse_hopeless(study, most if shard is None else most // as_shard(shard)[1])
     # With precision a count is only a limit, so the ids are made stage by stage.
-    is_limit = targets and np.ndim(seeds) == 0 and state is None
+    is_limit = targets and not isinstance(seeds, range) and np.ndim(seeds) == 0 and state is None
     ids = every_id = as_seed_ids(1 if is_limit else seeds)
     notes: dict[str, Any] = {}
     if shard is not None:
         ids, notes["shard"] = take_shard(shard, ids)
-        _refuse_hopeless(study, len(ids))
     if state is not None:
         study.grid = with_starts(study.grid, state, study.key, every_id, ids)
-    identity = {
-        "experiment": study.grid.description,
-        "key": describe(study.key),
-        "dtype": study.dtype.name,
-    }
     if devices is None:
         cards.note_ignored_card()
-    programs = Programs(study.grid, study.key, study.traces)
-    processes = jax.process_count() if shard is None else 1
+    grid, processes = study.grid, jax.process_count() if shard is None else 1
+    call = secrets.randbits(48) if processes == 1 else hosts.total(secrets.randbits(48))
+    identities = Identities(grid, study.key, study.dtype.name, study.traces, str(call))
+    cells = record_of(grid.axes, identities.by_position)
+    identity = {"experiment": grid.description, **identities.shared, "cells": cells}
     if processes > 1:
-        starts = numbers_of([cell.start for cell in study.grid.cells])
-        asked = [identity, programs.record(), starts, targets, confidence, most]
-        hosts.check_agreement(json.dumps(asked).encode(), ids)
+        hosts.check_agreement(json.dumps([identity, targets, confidence, most]).encode(), ids)
         study.progress &= jax.process_index() == 0
 
-    def compute(part: np.ndarray, seeds_kept: int) -> Arrays:
-        if processes == 1:
-            open_checkpoint()
-            return study.compute(part, seeds_kept=seeds_kept, tick=lambda: None)
-        with hosts.watching() as tick:
-            open_checkpoint()
-            own = study.compute(hosts.own_part(part), seeds_kept=seeds_kept, tick=tick)
-        return hosts.gather(own, len(part))
-
-    def open_checkpoint() -> None:
-        if checkpoint is not None and study.checkpoint is None:
-            study.checkpoint = Checkpoint(checkpoint, study.grid, identity, programs)
-
-    def witness() -> list[dict[str, list[float]]]:
-        """Seed 0 is run by every shard, so that `merge` can compare their behaviour."""
-        if 0 in ids:
-            return [witness_of(of_cell(arrays, (n, ids.argmin()))) for n in range(study.grid.size)]
-        extra = dataclasses.replace(study, block_sizes=set(), progress=False)
-        own = extra.compute(np.zeros(1, np.uint32), seeds_kept=1, tick=lambda: None)
-        return [witness_of(of_cell(own, (n, 0))) for n in range(study.grid.size)]
+    def compute(asked: np.ndarray, done: int) -> Arrays:
+        """Run the seeds of `asked` that follow the first `done`."""
+        new = asked[done:]
+        with hosts.watching() if processes > 1 else contextlib.nullcontext(lambda: None) as tick:
+            if checkpoint is not None:
+                study.checkpoint = study.checkpoint or Checkpoint(
+                    checkpoint, grid, identities, identity, same_code=same_code
+                )
+                study.checkpoint.announce(asked if shard is None else every_id)
+            own = hosts.own_part(new) if processes > 1 else new
+            arrays = study.compute(own, seeds_kept=len(asked), tick=tick)
+        return hosts.gather(arrays, len(new)) if processes > 1 else arrays
 
     arrays: Arrays = {}
 
     def extended(count: int) -> Result:
         """The result of the first `count` seeds, of which only the new ones are run."""
-        part = as_seed_ids(count) if len(ids) < count else ids[:count].copy()
+        asked = as_seed_ids(count) if len(ids) < count else ids[:count].copy()
         done = arrays["regret"].shape[1] if arrays else 0
         if count > done:
-            more = compute(part[done:], count)
+            more = compute(asked, done)
             for name in list(more):
                 new = more.pop(name)
                 arrays[name] = np.concatenate([arrays[name], new], axis=1) if done else new
-        if shard is not None and state is None:
-            notes["witness"] = witness()
-        info = identity | {"programs": programs.record()} | _account(study, processes)
-        exact = exact_cells(study.grid, metrics_in(arrays), programs) if state is None else None
-        result = study.grid.labels.result(arrays, part, info | notes, exact)
+        exact = identities.exact(metrics_in(arrays)) if state is None else None
+        info = identity | _account(study, processes) | notes
+        result = grid.layout.result(arrays, asked, info, exact)
         if result.final_state is None:
             return result
         final_state = in_its_classes(result.final_state, study.grid, study.key)
@@ -199,7 +191,7 @@ def run(
 
 def _refuse_hopeless(study: Study, num_seeds: int) -> None:
     """Refuse before anything is traced or allocated, if `regret` alone is too large."""
-    values = study.grid.size * num_seeds * len(study.grid.cells[0].plan.save_at)
+    values = study.grid.axes.size * num_seeds * len(study.grid.cells[0].plan.save_at)
     check_memory(values * study.dtype.itemsize, study.max_memory, what="its results")
 
 

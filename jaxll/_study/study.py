@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jaxll._study.checkpoint import Checkpoint
+from jaxll._study.checkpoint.resuming import Checkpoint
 from jaxll._study.grid.cells import Cell, Grid
 from jaxll._study.schedule.hardware import Hardware
 from jaxll._study.schedule.jobs import Job, make_jobs
@@ -45,10 +45,9 @@ class Study:
 
     def compute(self, seeds: np.ndarray, *, seeds_kept: int, tick: Tick) -> Arrays:
         """Results `[positions, seeds, saves, ...]`, if `seeds_kept` of them fit in memory."""
-        store, slots = Store(self.grid.size, seeds), self.hardware.slots
+        store, slots = Store(self.grid.axes.size, seeds), self.hardware.slots
         was_done = store.done
         if self.checkpoint is not None:
-            self.checkpoint.check(functools.partial(self._rerun, tick=tick))
             # Cut the work as before, even on other cores: block size can change rounding.
             was_done, slots = self.checkpoint.restore(store, slots)
         work = self._work(store, self._jobs_for(store, was_done, slots))
@@ -128,8 +127,9 @@ class Study:
         def keep(piece: Piece, arrays: Arrays) -> None:
             size, cells = piece.block.job.backend.seeds, piece.block.cells
             if self.checkpoint is not None:
-                header = {"slots": slots, "block_size": size}
-                self.checkpoint.save(cells, store.seeds[piece.rows], arrays, header)
+                self.checkpoint.save(
+                    cells, store.seeds[piece.rows], arrays, block_size=size, slots=slots
+                )
             for index, cell in enumerate(cells):
                 store.put(cell.positions, piece.rows, of_cell(arrays, index))
             store.block_sizes.add(size)
@@ -144,19 +144,3 @@ class Study:
                 is_over.set()  # a block that an interrupt left behind stops at its next pause
                 self.updates += sum(piece.updates for piece in finished)
                 self.seconds += time.perf_counter() - start
-
-    def _rerun(self, cells: Sequence[Cell], seeds: np.ndarray, *, tick: Tick) -> list[Arrays]:
-        """Each cell's `[seeds, saves, ...]`, outside the checkpoint and the account."""
-        stores = {cell.positions[0]: Store(1, seeds) for cell in cells}
-        jobs = dict.fromkeys(self._jobs(cells, len(seeds), 1), np.arange(len(seeds)))
-        work = self._work(Store(self.grid.size, seeds), jobs)
-        self._build(jobs, tick=tick)
-        work.fit(0, self.max_memory, functools.partial(self._build, tick=tick))
-
-        def compute(piece: Piece) -> None:
-            arrays = piece.block.job.run(piece.block.units, seeds[piece.rows])
-            for index, cell in enumerate(piece.block.cells):
-                stores[cell.positions[0]].put([0], piece.rows, of_cell(arrays, index))
-
-        work_through(work.pieces(), compute, threads=work.threads, tick=tick)
-        return [of_cell(one.arrays, 0) for one in stores.values()]

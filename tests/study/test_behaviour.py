@@ -1,7 +1,5 @@
 """Stored work is reused for the same computation only, wherever the user's code keeps a number."""
 
-import dataclasses
-import json
 import warnings
 
 import jax
@@ -9,10 +7,11 @@ import numpy as np
 import pytest
 
 import jaxll
-from jaxll._study.behaviour import Programs
 from jaxll._study.grid.cells import make_grid
+from jaxll._study.identities import Identities
 from jaxll._study.schedule.programs import Traces
 from jaxll.envs import Bernoulli
+from jaxll.learners import Hedge
 from tests.study.common import MEANS, small_run
 
 SOURCE = """
@@ -30,7 +29,8 @@ class Mine(jaxll.Learner):
     def play(self, losses, round): return losses, jax.nn.softmax(-({read}) * losses)
 """
 REWRITTEN = "jnp.where(round.index < 0, 0, RATE)"
-LATE = "jnp.where(round.index < 30, RATE, 5)"
+# It acts only in seeds in which the best expert falls 4 behind.
+RARE = "jnp.where(losses[0] - losses[1] >= 4, -9, RATE)"
 HOST = "jax.pure_callback(lambda: np.float32(RATE), jax.ShapeDtypeStruct((), 'float32'))"
 
 
@@ -42,7 +42,8 @@ def mine(rate=0.5, read="RATE"):
 
 def fingerprint(learner):
     grid = make_grid(learner, Bernoulli(MEANS), None, {"num_rounds": 2, "num_tasks": None})
-    return Programs(grid, jax.random.key(0), Traces()).fingerprint(grid.cells[0])
+    identities = Identities(grid, jax.random.key(0), "float32", Traces(), "call")
+    return identities.of(grid.cells[0]).fingerprint
 
 
 @pytest.mark.parametrize(
@@ -57,70 +58,89 @@ def test_the_least_edit_shows_wherever_it_is_made(read):
     assert first == again != edited
 
 
-def test_code_that_calls_python_is_never_taken_on_trust():
-    learner = mine(read=HOST)
-    assert fingerprint(learner) != fingerprint(learner)
-
-
 @pytest.fixture(scope="module")
 def versions():
-    """A learner; its equal, written otherwise; and two that differ from it."""
-    rewritten = mine(read=REWRITTEN)
-    return {"first": mine(), "rewritten": rewritten, "rate": mine(5), "late": mine(read=LATE)}
+    """A learner; its equal, written otherwise; and one that differs from it in few seeds."""
+    return {"first": mine(), "rewritten": mine(read=REWRITTEN), "rare": mine(read=RARE)}
 
 
-REASONS = [("rate", "a number that .* code reads"), ("late", "changed; in .*regret went from")]
-
-
-@pytest.mark.parametrize(("edit", "reason"), REASONS)
-def test_a_checkpoint_runs_edited_code_again(tmp_path, versions, edit, reason):
-    before = small_run(versions["first"], seeds=16, checkpoint=tmp_path)
-    with pytest.warns(UserWarning, match=reason):
-        after = small_run(versions[edit], seeds=16, checkpoint=tmp_path)
-    np.testing.assert_array_equal(after.regret, small_run(versions[edit], seeds=16).regret)
-    assert abs(after.regret - before.regret).max() > 0.1
+def quietly(*arguments, **options):
     with warnings.catch_warnings(action="error"):
-        both = {name: versions[name] for name in ("first", edit)}
-        result = small_run(both, seeds=16, checkpoint=tmp_path)
-    np.testing.assert_array_equal(result.regret, [before.regret, after.regret])
-    assert result.info["updates"] == 0
+        return small_run(*arguments, **options)
 
 
-def test_a_checkpoint_checks_rewritten_code_once_and_keeps_its_blocks(
-    tmp_path, versions, seeds_run
-):
-    small_run(versions["first"], seeds=16, checkpoint=tmp_path)
-    for checked in (8, 0):
-        seeds_run.clear()
-        small_run(versions["rewritten"], seeds=16, checkpoint=tmp_path)
-        assert len(seeds_run) == checked
-    # Too small for a run to show, but the blocks now count as the rewritten code's own.
-    with pytest.warns(UserWarning, match="a number that its code reads"):
-        small_run(mine(0.5000001, REWRITTEN), seeds=16, checkpoint=tmp_path)
+def test_a_checkpoint_runs_edited_code_again_however_few_seeds_it_changes(tmp_path, versions):
+    before, right = (small_run(versions[name], seeds=64) for name in ("first", "rare"))
+    is_changed = abs(before.regret - right.regret)[:, -1] > 0.01
+    assert 0 < is_changed.sum() <= 8
+    # The seeds that it leaves alone come first, where a sample would look.
+    seeds = np.argsort(is_changed, kind="stable")
+    small_run(versions["first"], seeds=seeds, checkpoint=tmp_path)
+    with pytest.warns(UserWarning, match="anew: your code.*same_code=True") as caught:
+        after = small_run(versions["rare"], seeds=seeds, checkpoint=tmp_path)
+    assert caught[0].filename.endswith("common.py")
+    np.testing.assert_array_equal(after.regret, right.regret[seeds])
+    np.testing.assert_array_equal(jaxll.load(tmp_path).regret, after.regret)
+    both = quietly({n: versions[n] for n in ("first", "rare")}, seeds=64, checkpoint=tmp_path)
+    np.testing.assert_array_equal(both.regret, [before.regret, right.regret])
+    assert both.info["updates"] == 0
 
 
-@pytest.mark.parametrize(("edit", "reason"), REASONS)
-def test_merge_refuses_shards_of_edited_code(versions, edit, reason):
+def test_the_user_vouches_for_the_latest_version_and_for_no_argument(tmp_path, versions, seeds_run):
+    options = {"seeds": 64, "checkpoint": tmp_path}
+    small_run(versions["rare"], **options)
+    with pytest.warns(UserWarning, match="your code"):
+        first = small_run(versions["first"], **options)
+    seeds_run.clear()
+    for _ in range(2):
+        kept = quietly(versions["rewritten"], same_code=True, **options | {"seeds": 72})
+        np.testing.assert_array_equal(kept.regret[:64], first.regret)
+        assert seeds_run == list(range(64, 72))
+    np.testing.assert_array_equal(jaxll.load(tmp_path).regret, kept.regret)
+    with pytest.warns(UserWarning, match=r"env.means\[0\] is 0.3, not 0.5"):
+        small_run(versions["first"], Bernoulli([0.5] * 3), same_code=True, **options)
+
+
+def test_code_that_calls_python_needs_the_users_word(tmp_path):
+    learner, options = mine(read=HOST), {"seeds": 2, "num_rounds": 3, "save_at": None}
+    parts = [small_run(learner, shard=(i, 2), **options) for i in (1, 2)]
+    with pytest.raises(ValueError, match="calls back into Python"):
+        jaxll.merge(parts)
+    assert len(jaxll.merge(parts, same_code=True).seeds) == 2
+    options["checkpoint"] = tmp_path
+    small_run(learner, **options)
+    with pytest.warns(UserWarning, match="calls back into Python"):
+        assert small_run(learner, **options).info["updates"]
+    assert not quietly(learner, same_code=True, **options).info["updates"]
+
+
+def test_merge_refuses_shards_of_edited_code_whose_first_seed_agrees(versions):
     first, second = (small_run(versions["first"], seeds=9, shard=(i, 3)) for i in (1, 2))
-    last = small_run(versions["rewritten"], seeds=9, shard="3/3")
-    assert len(jaxll.merge([first, second, last]).seeds) == 9
-    with pytest.raises(ValueError, match=reason):
-        jaxll.merge([first, small_run(versions[edit], seeds=9, shard="2/3"), last])
+    np.testing.assert_array_equal(small_run(versions["rare"], seeds=1).regret, first.regret[:1])
+    for name in ("rare", "rewritten"):
+        parts = [first, second, small_run(versions[name], seeds=9, shard="3/3")]
+        with pytest.raises(ValueError, match=r"parts\[2\] does not match parts\[0\]: your code"):
+            jaxll.merge(parts)
+    assert len(jaxll.merge(parts, same_code=True).seeds) == 9
 
 
-def test_merge_mixes_releases_only_after_comparing_a_seed():
-    def of_first_release(result, error=0):
-        info = {n: v for n, v in result.info.items() if n not in ("programs", "witness")}
-        metrics = result.metrics | {"regret": result.regret + error}
-        return dataclasses.replace(result, _info=json.dumps(info), _metrics=metrics)
+def test_a_corrected_built_in_runs_again_and_merges_with_nothing_older(tmp_path, monkeypatch):
+    options = {"seeds": 8, "checkpoint": tmp_path, "same_code": True}
+    named = {"hedge": Hedge(0.5), "other": jaxll.learners.DecreasingHedge()}
+    before = small_run(named, **options)
+    monkeypatch.setattr(Hedge, "_revision", 99, raising=False)
+    with pytest.warns(UserWarning, match="learner = hedge anew: jaxll has corrected Hedge"):
+        assert small_run(named, **options).info["updates"] == before.info["updates"] / 2
+    with pytest.raises(ValueError, match="at learner = hedge: jaxll has corrected Hedge"):
+        jaxll.merge([before, small_run(named, seeds=[8])], same_code=True)
 
-    first, second = (small_run(seeds=8, shard=(i, 2)) for i in (1, 2))
-    for parts in (map(of_first_release, (first, second)), [of_first_release(first), second]):
-        assert len(jaxll.merge(parts).seeds) == 8
-    with pytest.raises(ValueError, match="mean regret went from"):
-        jaxll.merge([of_first_release(first, error=0.01), second])
-    with pytest.raises(ValueError, match="share no seed to compare"):
-        jaxll.merge([first, of_first_release(second)])
+
+def test_a_short_horizon_costs_a_users_learner_no_finished_cell(tmp_path, versions):
+    options = {"seeds": 8, "save_at": None, "checkpoint": tmp_path}
+    first = small_run(versions["first"], **options)
+    both = quietly(versions["first"], sweep={"num_rounds": [40, 2]}, **options)
+    assert both.info["updates"] == 8 * 2 * 3
+    np.testing.assert_array_equal(both.regret[0], first.regret[:, [19, 39]])
 
 
 def test_knowing_the_program_costs_no_second_trace(tmp_path):
@@ -132,8 +152,8 @@ def test_knowing_the_program_costs_no_second_trace(tmp_path):
             return super().play(losses, round)
 
     jaxll.simulate(Counted(), Bernoulli(MEANS), key=0, seeds=8, num_rounds=40)
+    once = len(plays)
     for checkpoint in (None, tmp_path):
-        once = len(plays)
         plays.clear()
         small_run(Counted(), seeds=8, checkpoint=checkpoint)
-        assert len(plays) == once
+        assert len(plays) <= once

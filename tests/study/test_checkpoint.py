@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxll
-from jaxll._archive.files import read_archive, write_archive
+from jaxll._archive.files import write_archive
 from jaxll._study.schedule import hardware
 from jaxll.learners import Hedge
 from tests.study.common import FIXTURES, blocks_in, small_run, wait_for_blocks
@@ -68,17 +68,7 @@ def test_a_sweep_resumes_cell_by_cell(tmp_path, seeds_run):
     assert len(seeds_run) in (4, 8)
 
 
-@pytest.mark.parametrize(
-    ("change", "where"),
-    [
-        ({"key": 8}, "key"),
-        ({"num_rounds": 41}, "num_rounds"),
-        ({"save_at": [20, 40]}, "save_at"),
-        ({"record": "loss"}, "record"),
-        ({"switches": 1}, "switches"),
-        ({}, "dtype"),
-    ],
-)
+@pytest.mark.parametrize(("change", "where"), [({"key": 8}, "key"), ({}, "dtype")])
 def test_a_different_experiment_is_refused(tmp_path, change, where):
     small_run(seeds=8, checkpoint=tmp_path)
     before = blocks_in(tmp_path)
@@ -87,11 +77,44 @@ def test_a_different_experiment_is_refused(tmp_path, change, where):
     assert blocks_in(tmp_path) == before
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"num_rounds": 41},
+        {"save_at": [10, 20, 40]},
+        {"record": "loss"},
+        {"record": {"twice": jaxll.metrics.QuantileRegret(0.5)}},
+        {"record": "final_state"},
+        {"switches": 1},
+    ],
+)
+def test_what_more_is_asked_runs_and_what_is_dropped_costs_nothing(tmp_path, whole, change):
+    small_run(seeds=8, checkpoint=tmp_path)
+    with pytest.warns(UserWarning, match=f"anew: its {next(iter(change))}"):
+        more = small_run(seeds=16, checkpoint=tmp_path, **change)
+    assert more.info["updates"] == 16 * 40 * 3
+    less = small_run(seeds=16, checkpoint=tmp_path)
+    # Another horizon is another computation, since a learner may be tuned to it.
+    assert less.info["updates"] == ("num_rounds" in change) * 8 * 40 * 3
+    for result in (less, jaxll.load(tmp_path)):
+        assert result.metrics.keys() == whole.metrics.keys() and result.final_state is None
+        np.testing.assert_allclose(result.regret, whole.regret[:16], atol=1e-5)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("rates", [[0.5], [0.5, 1]])
+@pytest.mark.parametrize("seeds", [list(range(8)), [9, 2]])
+def test_a_folder_loads_the_seeds_of_its_latest_study(tmp_path, rates, seeds):
+    small_run(seeds=16, checkpoint=tmp_path)
+    latest = small_run(seeds=seeds, checkpoint=tmp_path, sweep={"learner.rate": rates})
+    assert jaxll.load(tmp_path).seeds.tolist() == seeds
+    np.testing.assert_array_equal(jaxll.load(tmp_path).regret, latest.regret)
+
+
 def test_foreign_blocks_are_never_used(tmp_path, whole):
     small_run(seeds=8, key=1, checkpoint=tmp_path)
     (tmp_path / "study.npz").unlink()
-    with pytest.warns(UserWarning, match="anew"):
-        result = small_run(seeds=8, checkpoint=tmp_path)
+    result = small_run(seeds=8, checkpoint=tmp_path)
     np.testing.assert_array_equal(result.regret, whole.regret[:8])
     with pytest.raises(ValueError, match="is a file"):
         small_run(seeds=8, checkpoint=tmp_path / "study.npz")
@@ -133,7 +156,7 @@ def test_a_damaged_block_runs_again(tmp_path, whole):
 
 
 def test_a_newer_checkpoint_is_refused(tmp_path):
-    write_archive(tmp_path / "study.npz", kind="checkpoint", version=3, header={}, arrays={})
+    write_archive(tmp_path / "study.npz", kind="checkpoint", version=4, header={}, arrays={})
     with pytest.raises(ValueError, match="upgrade jaxll"):
         small_run(seeds=1, checkpoint=tmp_path)
 
@@ -154,15 +177,3 @@ def test_a_stored_checkpoint_opens_and_grows(tmp_path, whole, seeds_run, version
         small_run(seeds=12, checkpoint=folder).regret, result.regret[0, 1]
     )
     assert seeds_run == []
-
-
-@pytest.mark.parametrize("field", ["regret", "pseudo_regret"])
-def test_version_1_blocks_whose_numbers_were_corrected_run_again(tmp_path, whole, field):
-    folder = shutil.copytree(FIXTURES / "checkpoint-v1", tmp_path / "copy")
-    path = next(folder.glob("block-*"))
-    header, arrays = read_archive(path, kind="block", version=1)
-    arrays[field][0, 5, -1] += 0.01
-    write_archive(path, kind="block", version=1, header=header, arrays=arrays)
-    with pytest.warns(UserWarning, match=f"anew.*stored seed, {field} went from"):
-        result = small_run(seeds=8, checkpoint=folder)
-    np.testing.assert_array_equal(result.metrics[field], whole.metrics[field][:8])

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxll
+from jaxll._study.merging import parts as sources
 from jaxll.envs import Bernoulli
 from jaxll.learners import Hedge
 from tests.study.common import MEANS, blocks_in, small_run, wait_for_blocks
@@ -55,7 +56,7 @@ def test_a_cell_is_known_by_what_it_computes_and_not_by_its_name(tmp_path, fresh
         result = small_run(renamed, seeds=8, checkpoint=tmp_path)
     np.testing.assert_array_equal(result.regret, fresh.regret[0, [2, 0], :8])
     assert seeds_run == []
-    with pytest.warns(UserWarning, match="learner = a anew: its stored learner.rate is 2.0, not 3"):
+    with pytest.warns(UserWarning, match="learner = a anew: its learner.rate is 2.0, not 3"):
         result = small_run({"a": Hedge(3)}, seeds=8, checkpoint=tmp_path)
     np.testing.assert_array_equal(result.regret, fresh.regret[0, [3], :8])
 
@@ -130,6 +131,16 @@ def test_a_conflict_between_parts_names_the_argument(second, message):
     other = small_run(**{"learner": {"b": Hedge(2)}, "seeds": 8} | second)
     with pytest.raises(ValueError, match=message):
         jaxll.merge([small_run({"a": Hedge(1)}, seeds=8), other])
+
+
+def test_merge_compares_each_part_a_fixed_number_of_times(monkeypatch):
+    whole, calls = small_run(seeds=1, sweep={"learner.rate": list(range(1, 41))}), []
+    monkeypatch.setattr(
+        sources, "_claims", lambda one, c=sources._claims: calls.append(1) or c(one)
+    )
+    merged = jaxll.merge(whole.select(rate=[rate]) for rate in range(1, 41))
+    np.testing.assert_array_equal(merged.regret, whole.regret)
+    assert len(calls) == 40
 
 
 def test_different_selections_are_not_taken_for_one_cell():

@@ -29,12 +29,12 @@ def test_a_metric_goes_through_shards_a_growing_checkpoint_and_an_edit(tmp_path)
     np.testing.assert_allclose(first.metrics["a/b.plays"].sum((2, 3)), 2, rtol=1e-6)
 
     options |= {"record": scaled(3), "sweep": {"learner.rate": [0.5, 1]}}
-    with pytest.warns(UserWarning, match="a number that its code reads"):
+    with pytest.warns(UserWarning, match="your code, or a number that it reads"):
         edited = small_run(shard="2/2", **options)
     np.testing.assert_allclose(edited.metrics["a/b.plays"].sum((3, 4)), 3, rtol=1e-6)
-    with pytest.raises(ValueError, match="a number that the code reads"):
+    with pytest.raises(ValueError, match="your code, or a number that it reads"):
         jaxll.merge([parts[0], edited])
-    with pytest.raises(ValueError, match=r'record\[0\] is "a/b", not "other"'):
+    with pytest.warns(UserWarning, match=r'record\[0\] is "a/b", not "other"'):
         small_run(**options | {"record": {"other": lambda step: step.incurred}})
 
 
@@ -58,7 +58,7 @@ def test_each_cell_goes_on_from_its_own_final_state(tmp_path):
     np.testing.assert_allclose(second.weights, expected, atol=1e-6)
     assert second.final_state.rounds.tolist() == [[12] * 3] * 3
     assert go_on(state=stored, checkpoint=tmp_path / "second").info["updates"] == 0
-    with pytest.warns(UserWarning, match="its stored state is"):
+    with pytest.warns(UserWarning, match="its state is"):
         third = go_on(state=second.final_state, checkpoint=tmp_path / "second")
     assert third.final_state.rounds.tolist() == [[18] * 3] * 3
     together = go_on(state=stored, checkpoint=None, block_size=None)

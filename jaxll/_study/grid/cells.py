@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -13,15 +14,17 @@ import numpy as np
 from jaxtyping import PyTree
 
 from jaxll._core.checks import is_traced
-from jaxll._core.describe import describe, distinct
+from jaxll._core.describe import Hashes, classes_in, describe, distinct
 from jaxll._core.environment import Environment, as_environment
 from jaxll._core.learner import Learner, as_learner
 from jaxll._core.leaves import freeze
 from jaxll._game.plan import Plan, even_saves, make_plan
 from jaxll._game.recording import split_record
+from jaxll._results.labels import Axes
 from jaxll._study.grid import sweep as sweeps
 from jaxll._study.grid.sweep import HORIZONS, MAX_CELLS, Dimension, Path
-from jaxll._study.table.store import Labels
+from jaxll._study.table.cells import describe_saves
+from jaxll._study.table.union import Layout
 from jaxll.metrics._standard import Recordable
 
 MAX_PROGRAMS = 1000
@@ -33,9 +36,9 @@ def _blaming(place: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        if not place:
-            raise
-        raise ValueError(f"at {place}: {error}") from None
+        if place:
+            error.args = (f"at {place}: {error}",)
+        raise
 
 
 class Start(NamedTuple):
@@ -74,27 +77,36 @@ class Grid:
     dimensions: tuple[Dimension, ...]
     cells: tuple[Cell, ...]
     description: dict[str, Any]
+    hashes: Hashes  # of its large arrays, for describing them again
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(len(dimension.labels) for dimension in self.dimensions)
+        return self.axes.shape
 
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    @functools.cached_property
+    def axes(self) -> Axes:
+        return Axes.from_json((dimension.name, dimension.labels) for dimension in self.dimensions)
 
-    @property
-    def labels(self) -> Labels:
+    @functools.cached_property
+    def cell_numbers(self) -> list[int]:
+        """For each position, the index of its cell."""
+        numbers = {at: number for number, cell in enumerate(self.cells) for at in cell.positions}
+        return [numbers[position] for position in range(len(numbers))]
+
+    @functools.cached_property
+    def classes(self) -> dict[str, type]:
+        sides = {id(one): one for c in self.cells for one in (c.learner, c.env, c.metrics)}
+        return classes_in(list(sides.values()))
+
+    @functools.cached_property
+    def layout(self) -> Layout:
         first = self.cells[0]
-        save_at = np.array(first.plan.save_at)
+        save_at = np.broadcast_to(first.plan.save_at, (self.axes.size, len(first.plan.save_at)))
         if any(cell.plan.save_at != first.plan.save_at for cell in self.cells):
-            points = np.empty((self.size, len(save_at)), np.int64)
-            for cell in self.cells:
-                points[cell.positions] = cell.plan.save_at
-            save_at = points.reshape(*self.shape, -1)
-        same_names = all(cell.env.names == first.env.names for cell in self.cells)
-        axes = tuple((dimension.name, dimension.labels) for dimension in self.dimensions)
-        return Labels(axes, save_at, first.plan.by_task, first.env.names if same_names else None)
+            save_at = np.array([self.cells[n].plan.save_at for n in self.cell_numbers])
+        names = first.env.names if all(c.env.names == first.env.names for c in self.cells) else None
+        record, switches = self.description["record"], first.plan.switches
+        return Layout(self.axes, save_at, first.plan.by_task, names, record, switches)
 
 
 class _Variants:
@@ -152,11 +164,11 @@ class _Variants:
             raise ValueError("run works on the host; under jit, vmap or grad use jaxll.simulate")
         return (as_learner if self._root == "learner" else as_environment)(self._root, value)
 
-    def describe(self) -> dict[str, Any]:
-        description = {self._root: describe(self._given)}
+    def describe(self, hashes: Hashes) -> dict[str, Any]:
+        description = {self._root: describe(self._given, hashes)}
         if self._from_factories:
             # A factory may read files or draw at random, so what it built is what counts.
-            description[f"built_{self._root}"] = describe(self._from_factories)
+            description[f"built_{self._root}"] = describe(self._from_factories, hashes)
         return description
 
 
@@ -176,19 +188,20 @@ def make_grid(
             raise sweeps.unknown_path(dimension.name, {r: v.bases for r, v in variants.items()})
     cells = _with_equal_saves(_make_cells(dimensions, variants, options))
     plans = list(dict.fromkeys(cell.plan for cell in cells))
+    hashes: Hashes = {}
     description = {
-        **variants["learner"].describe(),
-        **variants["env"].describe(),
+        **variants["learner"].describe(hashes),
+        **variants["env"].describe(hashes),
         "axes": [[d.name, describe(d.labels)] for d in dimensions],
-        "sweep": {d.name: describe(d.values) for d in dimensions[len(named) :]},
+        "sweep": {d.name: describe(d.values, hashes) for d in dimensions[len(named) :]},
         **{name: distinct([getattr(plan, name) for plan in plans]) for name in HORIZONS},
-        "save_at": distinct([describe(np.array(plan.save_at, np.int64)) for plan in plans]),
+        "save_at": distinct([describe_saves(plan.save_at) for plan in plans]),
         "given": [name for name in (*HORIZONS, "save_at") if options.get(name) is not None],
         "record": [*plans[0].record, *sorted(cells[0].metrics)],
         "metrics": describe(cells[0].metrics),
         "switches": plans[0].switches,
     }
-    return Grid(dimensions, tuple(cells), description)
+    return Grid(dimensions, tuple(cells), description, hashes)
 
 
 def _swept_dimensions(sweep: Any, *, taken: list[str]) -> list[Dimension]:
@@ -217,6 +230,7 @@ def _make_cells(
     cells: dict[Any, Cell] = {}
     programs: set[Hashable] = set()
     shapes: dict[int, Hashable] = {}
+    memo: dict[Hashable, Any] = {}  # lets a user's code be inspected once for each structure
     _, metrics = split_record(options.get("record", ()))
     for position, index in enumerate(itertools.product(*map(range, shape))):
         place = list(zip(dimensions, index, strict=True))
@@ -226,7 +240,7 @@ def _make_cells(
             learner, env = (variants[root].at(index, settings) for root in ("learner", "env"))
             identity = (id(learner), id(env), *(repr(settings[name]) for name in HORIZONS))
             if identity not in cells:
-                plan = make_plan(learner, env, **settings)
+                plan = make_plan(learner, env, memo=memo, **settings)
                 cells[identity] = Cell(learner, env, plan, [], metrics, where)
             _check_horizons(cells[identity].plan, place)
         cells[identity].positions.append(position)

@@ -16,6 +16,7 @@ import numpy as np
 from jaxll._core.describe import describe, first_difference
 
 MAX_CELLS = 100_000
+ROOTS = ("learner", "env")
 HORIZONS = ("num_rounds", "num_tasks")
 _LONGEST_LABEL = 8
 
@@ -69,6 +70,12 @@ def _label(value: Any) -> Any:
         return f"array[{len(value)}]"
     description = describe(value)
     return description.get("type") or description.get("function") or type(value).__name__
+
+
+def values_on(experiment: Mapping[str, Any], axis: str) -> list[Any]:
+    """The description of each value along an axis, from a grid's description."""
+    swept = experiment["sweep"]
+    return swept[axis] if axis in swept else list(experiment[axis].values())
 
 
 def is_factory(value: Any) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from jaxll._core.final_state import FinalState, migrate_from_0_2
+from jaxll._core.final_state import FinalState
 
 Arrays = dict[str, np.ndarray]
 STATE = "\0"  # starts their names, and is in no metric's
@@ -21,10 +21,3 @@ def to_arrays(state: FinalState | None) -> Arrays:
 def from_arrays(arrays: Mapping[str, np.ndarray]) -> FinalState | None:
     own = {name.removeprefix(STATE): array for name, array in arrays.items() if STATE in name}
     return FinalState.from_arrays(own) if own else None
-
-
-def renamed(arrays: Mapping[str, np.ndarray]) -> Arrays:
-    """A block of version 2 had each leaf's key path, then `STATE` and the type of a random key."""
-    own = {name.partition(STATE)[0]: array for name, array in arrays.items() if STATE in name}
-    state = migrate_from_0_2(own) if own else {}
-    return metrics_in(arrays) | {STATE + name: array for name, array in state.items()}

@@ -1,52 +1,16 @@
-"""The arrays that blocks are written into, and the labels that make them a result."""
+"""The arrays that blocks are written into."""
 
-import json
 import threading
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
-from jaxll._results.labels import Axis
-from jaxll._results.result import Result
-from jaxll._study.table import final_states
 from jaxll._study.table.final_states import Arrays as Arrays
 
 Shapes = Mapping[str, jax.ShapeDtypeStruct]
 """Of one cell and seed."""
-
-
-class Labels(NamedTuple):
-    axes: tuple[Axis, ...]
-    save_at: np.ndarray  # [saves], or [*axes, saves]
-    by_task: bool
-    names: tuple[str, ...] | None
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(len(labels) for _, labels in self.axes)
-
-    def result(
-        self, arrays: Arrays, seeds: np.ndarray, info: Mapping[str, Any], exact: Arrays | None
-    ) -> Result:
-        """From arrays `[positions, seeds, saves, ...]`."""
-        save_at = self.save_at
-        for axis in range(save_at.ndim - 1):
-            if (save_at == save_at.take([0], axis)).all():
-                save_at = save_at.take([0], axis)
-        arrays = {name: a.reshape(*self.shape, *a.shape[1:]) for name, a in arrays.items()}
-        return Result._from_arrays(
-            final_states.metrics_in(arrays),
-            final_state=final_states.from_arrays(arrays),
-            seeds=seeds,
-            save_at=save_at,
-            by_task=self.by_task,
-            names=self.names,
-            axes=self.axes,
-            info=json.dumps(info),
-            exact=exact,
-        )
 
 
 def shapes_of(arrays: Arrays, rank: int) -> Shapes:

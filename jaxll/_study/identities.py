@@ -1,0 +1,125 @@
+"""What identifies each cell of a grid, and which of its metrics no random draw reaches."""
+
+import dataclasses
+import functools
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Bool, PRNGKeyArray, PyTree
+
+from jaxll._backends.lane import Lane
+from jaxll._core.describe import describe, digest, to_numpy
+from jaxll._core.fingerprint import Fingerprint, fingerprint
+from jaxll._core.leaves import freeze
+from jaxll._core.sameness import (
+    BUILT_IN,
+    Identity,
+    code_fingerprint,
+    is_built_in,
+    numbers_in,
+    revisions_in,
+)
+from jaxll._core.spaces import JointSimplex
+from jaxll._engine.exactness import fixed_metrics
+from jaxll._game.game import Sides
+from jaxll._game.plan import Plan
+from jaxll._study.grid.cells import Cell, Grid
+from jaxll._study.schedule.jobs import reference_lane
+from jaxll._study.schedule.programs import Traces
+from jaxll._study.schedule.sharing import signature
+from jaxll._study.table.cells import describe_saves
+
+
+class _Side:
+    """A learner, an environment or the metrics. Many cells share each, so it is examined once."""
+
+    def __init__(self, tree: PyTree, config: Any) -> None:
+        self.tree, self.config = tree, config
+        self.is_built_in, self.revisions = is_built_in(tree), revisions_in(tree)
+
+    @functools.cached_property
+    def signature(self) -> Hashable:
+        return signature(freeze(self.tree, shapes_only=True))
+
+    @functools.cached_property
+    def numbers(self) -> str:
+        return numbers_in(self.tree)
+
+
+class Identities:
+    """Built-ins need no trace. A user's code is traced once for each shape, and that trace runs."""
+
+    def __init__(
+        self, grid: Grid, key: PRNGKeyArray, dtype: str, traces: Traces, call: str
+    ) -> None:
+        """`call` is unique to this call of `run`, and the same in all of its processes."""
+        self._grid, self._key, self._traces, self._call = grid, key, traces, call
+        self.shared = {"key": describe(key), "dtype": dtype}
+        self._sides: dict[int, _Side] = {}
+        self._lanes: dict[Hashable, Lane] = {}
+        self._of_plan = functools.cache(_plan_config)
+
+    @functools.cached_property
+    def by_position(self) -> list[Identity]:
+        own = [self.of(cell) for cell in self._grid.cells]
+        return [own[number] for number in self._grid.cell_numbers]
+
+    def of(self, cell: Cell) -> Identity:
+        sides = learner, env, metrics = self._sides_of(cell)
+        config = {"learner": learner.config, "env": env.config} | self.shared
+        config |= self._of_plan(cell.plan, isinstance(cell.env.space, JointSimplex))
+        config["record"] = [*cell.plan.record, *sorted(cell.metrics)]
+        config["metrics"] = metrics.config
+        config["state"] = cell.start and digest(*map(to_numpy, jax.tree.leaves(cell.start)))
+        code = BUILT_IN
+        if not all(side.is_built_in for side in sides):
+            numbers = "".join(side.numbers for side in sides)
+            code = code_fingerprint(_fingerprint(self._lane(cell)), numbers, self._call)
+        return Identity(config, learner.revisions | env.revisions | metrics.revisions, code)
+
+    def saved_at(self, cell: Cell, points: tuple[int, ...]) -> Identity:
+        """The identity that the cell would have with other saves."""
+        return self.of(cell._replace(plan=dataclasses.replace(cell.plan, save_at=points)))
+
+    def exact(self, metrics: Iterable[str]) -> dict[str, Bool[np.ndarray, " positions"]]:
+        """For each of `metrics`, where the seed plays no part."""
+        exact = {name: np.zeros(self._grid.axes.size, bool) for name in metrics}
+        for cell in self._grid.cells:
+            for name in fixed_metrics(self._lane(cell)):
+                exact[name][cell.positions] = True
+        return exact
+
+    def _lane(self, cell: Cell) -> Lane:
+        sides = self._sides_of(cell)
+        kind = *(side.signature for side in sides), cell.plan
+        if kind not in self._lanes:
+            frozen = Sides(*(freeze(side.tree) for side in sides))
+            self._lanes[kind] = reference_lane(cell, frozen, self._key, self._traces)
+        return self._lanes[kind]
+
+    def _sides_of(self, cell: Cell) -> list[_Side]:
+        trees = cell.learner, cell.env, cell.metrics
+        for tree in (tree for tree in trees if id(tree) not in self._sides):
+            self._sides[id(tree)] = _Side(tree, describe(tree, self._grid.hashes))
+        return [self._sides[id(tree)] for tree in trees]
+
+
+def _plan_config(plan: Plan, is_joint: bool) -> dict[str, Any]:
+    """The back end and the schedule change only rounding, and are left out."""
+    horizon = plan.num_rounds, plan.num_tasks
+    is_default = plan.by_task == (is_joint or plan.num_tasks > 1)
+    return {
+        "num_rounds": plan.num_rounds,
+        "num_tasks": plan.num_tasks,
+        "tuned_for": None if plan.tuned_for in (None, horizon) else list(plan.tuned_for),
+        "save_by": None if is_default else "task" if plan.by_task else "round",
+        "save_at": describe_saves(plan.save_at),
+        "switches": plan.switches,
+    }
+
+
+@functools.lru_cache(maxsize=256)
+def _fingerprint(lane: Lane) -> Fingerprint:
+    return fingerprint(lane.jaxpr, sorted(lane.shapes.metrics))

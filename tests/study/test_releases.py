@@ -1,0 +1,121 @@
+"""What 0.1.0 and 0.2.0 stored opens, resumes and merges. `releases.py` wrote the files."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import jaxll
+from jaxll._archive.files import read_archive, write_archive
+from jaxll._core.describe import describe
+from jaxll._study.migrations import _corrected, _nodes
+from jaxll.envs import Bernoulli, Table
+from jaxll.learners import AdaHedge, FollowTheLeader, Hedge, Lifelong
+from tests.study.common import FIXTURES
+from tests.study.releases import OPTIONS, STATES, STUDIES, with_gap
+
+pytestmark = pytest.mark.filterwarnings("error")
+ONE_CELL = 4 * 12 * 3
+
+
+@pytest.fixture(params=["0.1.0", "0.2.0"])
+def stored(request, tmp_path):
+    return shutil.copytree(FIXTURES / request.param, tmp_path / request.param)
+
+
+def run(name, **changes):
+    return jaxll.run(**OPTIONS | STUDIES[name] | changes)
+
+
+@pytest.mark.parametrize("name", ["swept", "factories", "table", "lifelong"])
+def test_built_ins_resume_without_running_again(stored, name, seeds_run):
+    loaded = jaxll.load(stored / name)
+    for _ in range(2):
+        resumed = run(name, checkpoint=stored / name)
+    assert seeds_run == []
+    fresh = run(name)
+    for result in (loaded, resumed, jaxll.load(stored / name)):
+        assert result.axes == fresh.axes and result.save_at.tolist() == fresh.save_at.tolist()
+        for metric, array in fresh.metrics.items():
+            np.testing.assert_allclose(result.metrics[metric], array, atol=1e-5)
+
+
+def test_an_old_folder_grows_but_serves_no_edited_factory(stored):
+    folder = stored / "factories"
+    grown = run("factories", checkpoint=folder, sweep={"env.gap": [0.1, 0.2, 0.3]})
+    assert grown.info["updates"] == ONE_CELL
+
+    def doubled(gap):
+        return with_gap(2 * gap)
+
+    doubled.__name__ = "with_gap"
+    with pytest.warns(UserWarning, match="anew"):
+        edited = run("factories", env=doubled, checkpoint=folder)
+    np.testing.assert_allclose(edited.regret, run("factories", env=doubled).regret, atol=1e-5)
+
+
+@pytest.mark.parametrize("same_code", [False, True])
+def test_a_users_cell_runs_again_unless_they_vouch(stored, same_code, recwarn):
+    loaded = jaxll.load(stored / "mine")
+    resumed = run("mine", checkpoint=stored / "mine", same_code=same_code)
+    assert resumed.info["updates"] == (not same_code) * ONE_CELL
+    assert ["learner = mine anew" in str(w.message) for w in recwarn] == [True] * (not same_code)
+    np.testing.assert_allclose(resumed.regret, loaded.regret, atol=1e-5)
+
+
+def test_shards_merge_within_a_release_and_across_releases(stored):
+    for name in ("swept", "mine"):
+        first, second = stored / f"{name}-1.npz", stored / f"{name}-2.npz"
+        merged = [jaxll.merge([second, first])]
+        mixed = [first, run(name, shard="2/2")]
+        if name == "mine":
+            with pytest.raises(ValueError, match=r"at learner = mine: .*same_code=True"):
+                jaxll.merge(mixed)
+        merged.append(jaxll.merge(mixed, same_code=name == "mine"))
+        for whole in merged:
+            grown = jaxll.merge([whole, run(name, seeds=[4])], same_code=name == "mine")
+            np.testing.assert_allclose(grown.regret, run(name, seeds=5).regret, atol=1e-5)
+    other = {"learner": {"hedge": Hedge(1), "decreasing": Hedge(2)}, "shard": "2/2"}
+    with pytest.raises(ValueError, match="decreasing"):
+        jaxll.merge([stored / "swept-1.npz", run("swept", **other)], same_code=True)
+
+
+def test_final_states_come_back_from_an_old_folder(tmp_path, seeds_run):
+    folder = shutil.copytree(FIXTURES / "0.2.0" / "states", tmp_path / "states")
+    saved = jaxll.load(FIXTURES / "0.2.0" / "states.npz")
+    results = [jaxll.load(folder), jaxll.run(**OPTIONS | STATES, checkpoint=folder)]
+    assert seeds_run == []
+    results.append(jaxll.run(**OPTIONS | STATES | {"seeds": 6}, checkpoint=folder))
+    later = [
+        jaxll.run(**OPTIONS | STATES, state=one.select(seeds=range(4)).final_state).weights
+        for one in (saved, *results, jaxll.run(**OPTIONS | STATES))
+    ]
+    np.testing.assert_allclose(later[:-1], [later[-1]] * 4, atol=1e-6)
+
+
+def test_a_learner_that_the_second_release_corrected_runs_again(tmp_path):
+    """The folder of a Hedge stands in, under the name of a corrected class."""
+    folder = shutil.copytree(FIXTURES / "0.1.0" / "table", tmp_path / "table")
+    header, _ = read_archive(folder / "experiment.npz", kind="checkpoint", version=1)
+    header["identity"]["experiment"]["learner"] = describe(FollowTheLeader())
+    write_archive(folder / "experiment.npz", kind="checkpoint", version=1, header=header, arrays={})
+    (path,) = folder.glob("block-*")
+    block, arrays = read_archive(path, kind="block", version=1)
+    block["experiment"] = jaxll._core.describe.digest(repr(header["identity"]).encode())
+    write_archive(path, kind="block", version=1, header=block, arrays=arrays)
+    with pytest.warns(UserWarning, match="corrected FollowTheLeader"):
+        result = run("table", learner=FollowTheLeader(), checkpoint=folder, same_code=True)
+    assert result.info["updates"] == ONE_CELL
+
+
+@pytest.mark.parametrize(
+    ("learner", "env", "classes"),
+    [
+        (AdaHedge(), Bernoulli([0.3, 0.5]), []),
+        (AdaHedge(), Table([[0, 1e-20]]), ["AdaHedge"]),
+        (Hedge(1), Table([[0, 1e9]], loss_range=(0, 1e9)), ["Table"]),
+        (Lifelong(Hedge(1), Hedge(1), meta_update="round"), Bernoulli([[[0.5]]]), ["Lifelong"]),
+    ],
+)
+def test_some_corrections_affect_only_some_runs(learner, env, classes):
+    assert _corrected([*_nodes(describe(learner))], [*_nodes(describe(env))], []) == classes
