@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import jax
@@ -15,6 +15,7 @@ from jaxll._core.fingerprint import Fingerprint, fingerprint
 from jaxll._core.leaves import freeze
 from jaxll._core.sameness import (
     BUILT_IN,
+    UNKNOWN,
     Identity,
     code_fingerprint,
     is_built_in,
@@ -73,8 +74,11 @@ class Identities:
         config["record"] = [*cell.plan.record, *sorted(cell.metrics)]
         config["metrics"] = metrics.config
         config["state"] = cell.start and digest(*map(to_numpy, jax.tree.leaves(cell.start)))
-        code = BUILT_IN
-        if not all(side.is_built_in for side in sides):
+        if all(side.is_built_in for side in sides):
+            code = BUILT_IN
+        elif jax.config.jax_disable_jit:  # code that is being debugged may not be traceable
+            code = UNKNOWN
+        else:
             numbers = "".join(side.numbers for side in sides)
             code = code_fingerprint(_fingerprint(self._lane(cell)), numbers, self._call)
         return Identity(config, learner.revisions | env.revisions | metrics.revisions, code)
@@ -83,10 +87,13 @@ class Identities:
         """The identity that the cell would have with other saves."""
         return self.of(cell._replace(plan=dataclasses.replace(cell.plan, save_at=points)))
 
-    def exact(self, metrics: Iterable[str]) -> dict[str, Bool[np.ndarray, " positions"]]:
-        """For each of `metrics`, where the seed plays no part."""
+    def exact(self, metrics: Mapping[str, np.ndarray]) -> dict[str, Bool[np.ndarray, " positions"]]:
+        """For each of `metrics`, `[positions, seeds, saves, ...]`, where the seed plays no part."""
         exact = {name: np.zeros(self._grid.axes.size, bool) for name in metrics}
-        for cell in self._grid.cells:
+        # A cell that was restored, or shared its run, has no trace yet. It needs none if its seeds
+        # differ in every metric.
+        may_be = np.any([_seeds_agree(array[:, :64, -1]) for array in metrics.values()], axis=0)
+        for cell in (cell for cell in self._grid.cells if may_be[cell.positions[0]]):
             for name in fixed_metrics(self._lane(cell)):
                 exact[name][cell.positions] = True
         return exact
@@ -123,3 +130,8 @@ def _plan_config(plan: Plan, is_joint: bool) -> dict[str, Any]:
 @functools.lru_cache(maxsize=256)
 def _fingerprint(lane: Lane) -> Fingerprint:
     return fingerprint(lane.jaxpr, sorted(lane.shapes.metrics))
+
+
+def _seeds_agree(last: np.ndarray) -> Bool[np.ndarray, " positions"]:
+    is_close = np.isclose(last, last[:, :1], rtol=1e-3, atol=1e-5, equal_nan=True)
+    return is_close.reshape(len(last), -1).all(1)

@@ -114,6 +114,8 @@ def run(
         raise ValueError("run works on the host; under jit, vmap or grad use jaxll.simulate")
     if precision is not None and shard is not None:
         raise ValueError("precision looks at all seeds, so it cannot be used with shard")
+    if checkpoint is not None and jax.config.jax_disable_jit:
+        raise ValueError("a checkpoint compares traced code, so cannot be used under disable_jit")
     strings, metrics = split_record(record)
     record = [*strings, metrics]
     horizons = {"num_rounds": num_rounds, "num_tasks": num_tasks, "save_at": save_at}
@@ -175,7 +177,8 @@ def run(
             for name in list(more):
                 new = more.pop(name)
                 arrays[name] = np.concatenate([arrays[name], new], axis=1) if done else new
-        exact = identities.exact(metrics_in(arrays)) if state is None else None
+        is_traceable = state is None and not jax.config.jax_disable_jit
+        exact = identities.exact(metrics_in(arrays)) if is_traceable else None
         info = identity | _account(study, processes) | notes
         result = grid.layout.result(arrays, asked, info, exact)
         if result.final_state is None:

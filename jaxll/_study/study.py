@@ -6,12 +6,15 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import itemgetter
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from jaxll._game.debugging import Runs, play_in_python
+from jaxll._game.game import Sides
 from jaxll._study.checkpoint.resuming import Checkpoint
 from jaxll._study.grid.cells import Cell, Grid
 from jaxll._study.schedule.hardware import Hardware
@@ -20,6 +23,7 @@ from jaxll._study.schedule.programs import Traces
 from jaxll._study.schedule.sharing import make_units
 from jaxll._study.schedule.work import Piece, Work, first_positions
 from jaxll._study.schedule.workers import progress_bar, work_through
+from jaxll._study.table import final_states
 from jaxll._study.table.store import Arrays, Store, check_memory, of_cell, widest
 
 Tick = Callable[[], None]
@@ -46,6 +50,8 @@ class Study:
     def compute(self, seeds: np.ndarray, *, seeds_kept: int, tick: Tick) -> Arrays:
         """Results `[positions, seeds, saves, ...]`, if `seeds_kept` of them fit in memory."""
         store, slots = Store(self.grid.axes.size, seeds), self.hardware.slots
+        if jax.config.jax_disable_jit:
+            return self._step_in_python(store)
         was_done = store.done
         if self.checkpoint is not None:
             # Cut the work as before, even on other cores: block size can change rounding.
@@ -58,6 +64,22 @@ class Study:
             except (jax.errors.JaxRuntimeError, ValueError) as error:
                 work.recover(error, has_checkpoint=self.checkpoint is not None)
         self.block_sizes |= store.block_sizes
+        return store.arrays
+
+    def _step_in_python(self, store: Store) -> Arrays:
+        """For debugging: one seed after another, with real numbers in the user's code."""
+        for cell in self.grid.cells:
+            sides, clock, states = Sides(cell.learner, cell.env, cell.metrics), None, None
+            if cell.start:
+                rows = np.searchsorted(cell.start.seeds, store.seeds)
+                clock, states = cell.start.clock, jax.tree.map(itemgetter(rows), cell.start.learner)
+            with cell.blamed():
+                played = play_in_python(
+                    Runs(sides, cell.plan, self.key, store.seeds, clock, states)
+                )
+            arrays = jax.device_get(played.metrics) | final_states.to_arrays(played.final_state)
+            store.put(cell.positions, np.arange(len(store.seeds)), arrays)
+            self.updates += len(store.seeds) * cell.updates
         return store.arrays
 
     def _jobs(self, cells: Sequence[Cell], num_seeds: int, slots: int) -> list[Job]:
