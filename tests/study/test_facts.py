@@ -9,6 +9,7 @@ import numpy as np
 import jaxll
 from jaxll.learners import Hedge
 from tests.study.common import small_run
+from tests.study.releases import COINS
 
 
 def flipping(chance):
@@ -46,10 +47,9 @@ def test_two_runs_map_together_and_their_difference_is_neither(whole):
     assert jax.vmap(lambda one: one.regret[-1])(whole).shape == (64,)
 
 
-def test_a_fixed_metric_of_a_random_run_is_exact_even_with_one_seed():
-    for seeds in (1, 8):
-        result = small_run(seeds=seeds, record={"round": lambda step: step.round.index})
-        assert result._is_exact("round") and not result._is_exact("regret")
+def test_even_one_seed_tells_which_cells_are_random():
+    both = {"fixed": jaxll.envs.Table(np.eye(3)[np.arange(40) % 3]), "random": COINS}
+    assert small_run(env=both, seeds=1)._is_exact("regret").tolist() == [True, False]
 
 
 def test_a_selected_learner_keeps_its_rank_in_a_file(tmp_path):
