@@ -16,6 +16,7 @@ docs/bounds.md lists the sources whose constants were checked against their text
 
 from jaxll.bounds._adaptive_lifelong import adaptive_lifelong
 from jaxll.bounds._batch import online_to_batch
+from jaxll.bounds._both_worlds import tsallis_lifelong
 from jaxll.bounds._branching import branching_hedge, branching_lifelong, branching_prod
 from jaxll.bounds._changing import ader, strongly_adaptive
 from jaxll.bounds._every_round_sca import sca_every_round
@@ -177,6 +178,7 @@ __all__ = [
     "squint_worst_case",
     "strongly_adaptive",
     "tsallis_inf",
+    "tsallis_lifelong",
     "two_level_hedge",
     "ucb",
 ]

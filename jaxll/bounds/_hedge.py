@@ -140,11 +140,15 @@ def exp3(*, num_rounds: ArrayLike, num_experts: ArrayLike, rate: ArrayLike | Non
     return check.result(np.log(experts) / eta + eta * second_moment / 2)
 
 
-def tsallis_inf(*, num_rounds: ArrayLike, num_experts: ArrayLike) -> Bound:
+def tsallis_inf(
+    *, num_rounds: ArrayLike, num_experts: ArrayLike, reduced_variance: bool = False
+) -> Bound:
     """Tsallis-INF's pseudo-regret under bandit feedback: `4 sqrt(M T) + 1`.
 
-    For importance-weighted losses and the rate `2 / sqrt(t)`. Zimmert and Seldin (2021),
+    With `reduced_variance` it is `2 sqrt(M T) + 10 M ln T + 16`. Zimmert and Seldin (2021),
     Theorem 1.
     """
-    rounds = check.count("num_rounds", num_rounds)
-    return check.result(4 * np.sqrt(check.count("num_experts", num_experts) * rounds) + 1)
+    rounds, experts = check.count("num_rounds", num_rounds), check.count("num_experts", num_experts)
+    if check.index("reduced_variance", reduced_variance, 2):
+        return check.result(2 * np.sqrt(experts * rounds) + 10 * experts * np.log(rounds) + 16)
+    return check.result(4 * np.sqrt(experts * rounds) + 1)

@@ -23,6 +23,7 @@ ENVS = [
     envs.Bernoulli([0.25, 0.5]),
     envs.Branching(envs.Table(ROWS), parents=[0, 0], births=[0, 1]),
     envs.FreshTasks(NOISY),
+    envs.Gaussian(ROWS[0]),
     envs.LinearAdversary(dimension=2),
     envs.LinearTable(ROWS),
     envs.LinearTasks(ROWS),

@@ -120,6 +120,7 @@ BUILT_IN = {
     "Bernoulli": lambda make: make(RANDOM[0]),
     "Branching": lambda make: make(envs.Table(RANDOM[0, :, 0]), parents=[0, 0], births=[0, 2]),
     "FreshTasks": lambda make: make(envs.Bernoulli(RANDOM[0])),
+    "Gaussian": lambda make: make([-3.0, 2.0], noise_std=0.5),
     "LinearAdversary": lambda make: make(dimension=3),
     "LinearTable": lambda make: make(INPUTS),
     "LinearTasks": lambda make: make(),

@@ -23,6 +23,7 @@ from jaxll._core.checks import (
     nan_unless,
 )
 from jaxll._core.environment import Environment
+from jaxll._core.labelled import check_aligned
 from jaxll._core.records import Outcome, Round
 from jaxll._core.spaces import Predictions
 from jaxll.envs._offset import check_resolved
@@ -108,6 +109,8 @@ class Supervised(Environment):
         lipschitz: Scalar = 1.0,
         resample: bool = False,
     ) -> None:
+        given = {"inputs": inputs, "targets": targets, "comparators": comparators, "hints": hints}
+        check_aligned(given)
         self.inputs = _as_rows("inputs", inputs, {2: "[T, d]", 1: "[T]"})
         rows = len(self.inputs)
         self.targets = _as_rows("targets", targets, {1: "[T]"}, rows)

@@ -8,6 +8,7 @@ from jaxtyping import Array
 from numpy.typing import ArrayLike
 
 from jaxll._core.checks import REALS, Numbers, Scalar, as_array, check_within
+from jaxll._core.labelled import check_aligned, check_forwards
 from jaxll._core.records import Outcome, Round
 from jaxll._core.spaces import Ball
 from jaxll.envs._linear.ball import OnBall, as_geometry
@@ -49,6 +50,8 @@ class LinearTable(OnBall):
     ) -> None:
         geometry = as_geometry(radius, norm, constrained, max_norm)
         self.radius, self.norm, self.constrained, self.max_norm = geometry
+        check_aligned({"losses": losses, "hints": hints}, axes=[0, 1])
+        check_forwards("losses", losses)
         vectors = check_within("losses", as_array("losses", losses, shapes={2: "[T, d]"}), REALS)
         self.losses = self._if_short("losses", vectors, vectors)
         self.hints = None if hints is None else as_array("hints", hints)
@@ -118,6 +121,7 @@ class RandomLinear(OnBall):
     ) -> None:
         geometry = as_geometry(radius, norm, constrained, max_norm)
         self.radius, self.norm, self.constrained, self.max_norm = geometry
+        check_aligned({"means": means, "width": width}, axes=[-1])
         self.means = as_array("means", means, shapes={1: "[d]", 2: "[T, d]"})
         self.width = as_array("width", width, shapes={0: "[] (one number)", 1: "[d]"})
         self.hinted = bool(hinted)

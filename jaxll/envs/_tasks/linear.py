@@ -3,7 +3,6 @@
 import math
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
@@ -12,6 +11,7 @@ from numpy.typing import ArrayLike
 from jaxll._core.checks import REALS, Numbers, Scalar, as_array, as_count, as_number, check_within
 from jaxll._core.environment import Environment
 from jaxll._core.linear_loss import LinearLoss
+from jaxll._core.normal import standard_normal
 from jaxll._core.records import Outcome, Problem, Round
 from jaxll._core.spaces import Predictions, Space
 
@@ -89,7 +89,6 @@ class LinearTasks(Environment):
         return round.replace(context=2 * round.uniform(state.shape) - 1)
 
     def step(self, state: Array, round: Round, play: Array) -> tuple[Array, Outcome]:
-        # The midpoints of the uniform draws' grid on (-1, 1) keep both tails finite.
-        normal = math.sqrt(2) * jax.lax.erf_inv(2 * round.fork(1).uniform() - 1 + 2.0**-24)
+        normal = standard_normal(round.fork(1).uniform())
         target = (state * round.context).sum() + self.noise_std * normal
         return state, linear_outcome(LinearLoss(), play, state, round.context, target)

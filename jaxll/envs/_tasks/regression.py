@@ -21,6 +21,7 @@ from jaxll._core.checks import (
     nan_unless,
 )
 from jaxll._core.environment import Environment
+from jaxll._core.labelled import check_aligned
 from jaxll._core.linear_loss import LINEAR_LOSSES, LinearLoss
 from jaxll._core.records import Outcome, Problem, Round
 from jaxll._core.spaces import Predictions, Space
@@ -83,6 +84,7 @@ class RegressionTasks(Environment):
         shuffle: bool = False,
         regularization: Scalar = 0.0,
     ) -> None:
+        check_aligned({"inputs": inputs, "targets": targets, "task": task})
         self.loss, self.shuffle = as_choice("loss", loss, LINEAR_LOSSES), bool(shuffle)
         self.regularization = as_number("regularization", regularization)
         shapes = {3: "[K, n, d], or [N, d] with task"} if task is None else {2: "[N, d] with task"}

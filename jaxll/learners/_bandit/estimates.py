@@ -29,6 +29,8 @@ class Estimates(NamedTuple):
         low = jnp.asarray(problem.loss_range[0], float)
         return cls(Sum.zeros(problem.num_experts), low, jnp.asarray(rate, float))
 
-    def add(self, feedback: Feedback) -> "Estimates":
-        regret = feedback.incurred - self.low - estimate_losses(feedback, self.low)
+    def add(self, feedback: Feedback, baseline: Array | None = None) -> "Estimates":
+        """Each arm's estimate is centred on its `baseline` above `low`, and is unbiased for any."""
+        centre = self.low if baseline is None else self.low + baseline
+        regret = feedback.incurred - centre - estimate_losses(feedback, centre)
         return self._replace(regret=self.regret + regret)

@@ -2,10 +2,11 @@
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
-from jaxll._core.checks import Scalar, as_number
+from jaxll._core.checks import Scalar, as_number, as_prior
 from jaxll._core.records import Round
-from jaxll.learners._bandit.pulls import IndexPolicy, Pulls, share_the_least
+from jaxll.learners._bandit.pulls import IndexPolicy, Pulls
 
 
 def log_lower_limit(mean: Float[Array, " M"], level: Float[Array, " M"]) -> Float[Array, " M"]:
@@ -40,6 +41,7 @@ class KLUCB(IndexPolicy):
 
     Args:
         log_log: the paper's c. Its proof takes 3, and its experiments 0.
+        prior: as in `UCB`.
 
     >>> import jaxll
     >>> played = jaxll.replay(jaxll.learners.KLUCB(), [[0.2, 0.6]] * 200)
@@ -50,13 +52,13 @@ class KLUCB(IndexPolicy):
     log_log: float
     _revision = 1  # it once took ln(t - 1)
 
-    def __init__(self, *, log_log: Scalar = 0.0) -> None:
+    def __init__(self, *, log_log: Scalar = 0.0, prior: ArrayLike | None = None) -> None:
+        self.prior = as_prior(prior)
         self.log_log = as_number("log_log", log_log)
 
     def play(self, state: Pulls, round: Round) -> tuple[Pulls, Float[Array, " M"]]:
-        log_rounds = jnp.log(jnp.asarray(round.index + 1, float).clip(2))
+        log_rounds = jnp.log(self._favoured(jnp.asarray(round.index + 1, float)).clip(2))
         budget = log_rounds + self.log_log * jnp.log(log_rounds.clip(1))
         count = state.counts.astype(float).clip(1)
         index = log_lower_limit(state.totals.value / count, budget / count)
-        is_untried = state.counts == 0
-        return state, share_the_least(jnp.where(is_untried.any(), -is_untried.astype(float), index))
+        return state, self._choose(index, state)

@@ -3,13 +3,14 @@
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxll._core.checks import Scalar, as_number
 from jaxll._core.records import Round
-from jaxll.learners._bandit.pulls import IndexPolicy, Pulls, share_the_least
+from jaxll.learners._bandit.pulls import GaussianOrBounded, Pulls
 
 
-class UCB(IndexPolicy):
+class UCB(GaussianOrBounded):
     """UCB1 (Auer, Cesa-Bianchi and Fischer, 2002), for bandits whose losses are i.i.d.
 
     It tries each arm once. After t rounds it plays the arm with the least
@@ -20,6 +21,10 @@ class UCB(IndexPolicy):
 
     Args:
         scale: the factor on the confidence radius. Many texts' sqrt(ln(t)/2n) is 0.5.
+        noise_std: for Gaussian losses, their standard deviation. It is then the unit, and no range
+            is needed. The index is KL-UCB's for that family, whose divergence is gap^2/2.
+        prior: `[M]` probabilities that each arm is the best. Arm i has M prior_i t in place of t,
+            so a doubtful arm is explored less, and one of prior 0 never. This project's rule.
 
     >>> import jaxll
     >>> played = jaxll.replay(jaxll.learners.UCB(), [[0, 1]] * 200)
@@ -29,12 +34,18 @@ class UCB(IndexPolicy):
 
     scale: float
 
-    def __init__(self, scale: Scalar = 1.0) -> None:
+    def __init__(
+        self,
+        scale: Scalar = 1.0,
+        *,
+        noise_std: Scalar | None = None,
+        prior: ArrayLike | None = None,
+    ) -> None:
+        super().__init__(noise_std, prior)
         self.scale = as_number("scale", scale)
 
     def play(self, state: Pulls, round: Round) -> tuple[Pulls, Float[Array, " M"]]:
-        radius = self.scale * jnp.sqrt(2 * jnp.log(jnp.asarray(round.index, float).clip(1)))
-        per_root = lax.rsqrt(state.counts.astype(float))
-        index = (state.totals.value * per_root - radius) * per_root
-        # No arm that was tried has an index below -radius.
-        return state, share_the_least(jnp.where(state.counts == 0, -radius - 1, index))
+        rounds = self._favoured(jnp.asarray(round.index, float)).clip(1)
+        radius = self.scale * jnp.sqrt(2 * jnp.log(rounds))
+        per_root = lax.rsqrt(state.counts.astype(float).clip(1))
+        return state, self._choose((state.totals.value * per_root - radius) * per_root, state)

@@ -12,7 +12,7 @@ from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import Simplex
 from jaxll._core.sums import Sum
 from jaxll.learners._experts.ties import add_to_standings
-from jaxll.learners._experts.wrapping import Wrapper, check_inner
+from jaxll.learners._experts.wrapping import Wrapper
 
 
 class _State(NamedTuple):
@@ -20,6 +20,12 @@ class _State(NamedTuple):
     wins: Sum
     prior: Array
     standings: Sum
+
+
+def _holder(learner: Any) -> Any:
+    """The learner, or the one inside its wrappers, whose prior is to be set."""
+    is_wrapper = not hasattr(learner, "prior") and hasattr(learner, "learner")
+    return _holder(learner.learner) if is_wrapper else learner
 
 
 class LearnedPrior(Wrapper):
@@ -30,8 +36,10 @@ class LearnedPrior(Wrapper):
     each task the learner keeps its bound for that task's prior, in which ln(1/prior) is at most
     ln(1/p) + ln(k + 1), and is near 0 for an expert that nearly always wins.
 
+    A bandit learner cannot see the totals, so a task's winner is the arm that it drew most often.
+
     Args:
-        learner: a learner over experts that takes a `prior`, with full feedback.
+        learner: a learner over experts that takes a `prior`, or a wrapper of one.
 
     >>> import jaxll
     >>> from jaxll.learners import Hedge, LearnedPrior, Lifelong
@@ -42,12 +50,11 @@ class LearnedPrior(Wrapper):
     """
 
     spaces = (Simplex,)
-    feedback = "full"
     sensitive_to_ties = True
 
     def __init__(self, learner: Learner) -> None:
         super().__init__(learner)
-        if not hasattr(learner, "prior"):
+        if not hasattr(_holder(learner), "prior"):
             raise ValueError(
                 "learner must take a prior, as Squint and AdaHedge do; "
                 f"{type(learner).__name__} has none"
@@ -55,16 +62,16 @@ class LearnedPrior(Wrapper):
 
     def check(self, problem: Problem) -> None:
         super().check(problem)
-        check_inner(self, self.learner, problem)
+        self.learner.check(problem)
 
     def _with(self, prior: Array) -> Learner:
         def place(learner: Any) -> Any:
-            return learner.prior
+            return _holder(learner).prior
 
         return eqx.tree_at(place, self.learner, prior, is_leaf=lambda node: node is None)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> _State:
-        count, own = problem.num_experts, getattr(self.learner, "prior", None)
+        count, own = problem.num_experts, _holder(self.learner).prior
         prior = jnp.full(count, 1 / count, float) if own is None else jnp.asarray(own, float)
         inner = self._with(prior).init(problem, key)
         return _State(inner, (Sum.zeros(count) + prior).settled(), prior, Sum.zeros(count))
@@ -81,7 +88,9 @@ class LearnedPrior(Wrapper):
         return state._replace(inner=inner), weights
 
     def update(self, state: _State, feedback: Feedback) -> _State:
-        return state._replace(
-            inner=self._with(state.prior).update(state.inner, feedback),
-            standings=add_to_standings(state.standings, feedback),
-        )
+        if feedback.chosen is None:
+            standings = add_to_standings(state.standings, feedback)
+        else:
+            standings = state.standings + feedback.chosen.astype(float)
+        inner = self._with(state.prior).update(state.inner, feedback)
+        return state._replace(inner=inner, standings=standings)

@@ -9,7 +9,6 @@ from jaxll import envs
 from jaxll.learners import (
     DecreasingHedge,
     Delayed,
-    Exp3,
     FixedShare,
     FollowTheLeader,
     Hedge,
@@ -89,7 +88,6 @@ def test_ridge_solves_its_normal_equations():
         (lambda: Delayed(Squint(), block=0), "block"),
         (lambda: Delayed(Squint(), delay=-1), "delay"),
         (lambda: Delayed(Squint(), delay=10**7), "delay"),
-        (lambda: Delayed(Exp3()), "needs bandit feedback"),
         (lambda: Tuned([]), "1 to 1000 candidates"),
         (lambda: Tuned(Hedge(1.0)), "must be a list"),
         (lambda: Tuned([Hedge(1.0), FollowTheLeader()]), "candidate 1 differs"),
