@@ -20,6 +20,7 @@ from jaxll.bounds._both_worlds import tsallis_lifelong
 from jaxll.bounds._branching import branching_hedge, branching_lifelong, branching_prod
 from jaxll.bounds._changing import ader, strongly_adaptive
 from jaxll.bounds._every_round_sca import sca_every_round
+from jaxll.bounds._examples import lifelong_classifier
 from jaxll.bounds._hedge import (
     decreasing_hedge,
     decreasing_hedge_gap,
@@ -145,6 +146,7 @@ __all__ = [
     "hedge",
     "kt",
     "lai_robbins",
+    "lifelong_classifier",
     "lipschitz_cover",
     "maximal_azuma_tail",
     "ml_prod",

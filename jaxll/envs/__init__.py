@@ -8,6 +8,7 @@ from jaxll.envs._adversary import Adversary
 from jaxll.envs._bernoulli import Bernoulli
 from jaxll.envs._counterexamples import factor_n, lock_on, masked_drift
 from jaxll.envs._drift import change_points, drift
+from jaxll.envs._examples.environment import Examples
 from jaxll.envs._gaussian import Gaussian
 from jaxll.envs._instances import bernstein, sca, sca_lifelong
 from jaxll.envs._linear.adversary import LinearAdversary
@@ -28,6 +29,7 @@ __all__ = [
     "Bandit",
     "Bernoulli",
     "Branching",
+    "Examples",
     "FreshTasks",
     "Gaussian",
     "LinearAdversary",

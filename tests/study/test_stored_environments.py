@@ -22,6 +22,7 @@ ENVS = [
     envs.Bandit(envs.Table(ROWS)),
     envs.Bernoulli([0.25, 0.5]),
     envs.Branching(envs.Table(ROWS), parents=[0, 0], births=[0, 1]),
+    envs.Examples(ROWS, [0, 1], [0, 0], representations={"raw": np.asarray}),
     envs.FreshTasks(NOISY),
     envs.Gaussian(ROWS[0]),
     envs.LinearAdversary(dimension=2),

@@ -119,6 +119,9 @@ BUILT_IN = {
     "Bandit": lambda make: make(envs.Bernoulli([1e-4, 0.5])),
     "Bernoulli": lambda make: make(RANDOM[0]),
     "Branching": lambda make: make(envs.Table(RANDOM[0, :, 0]), parents=[0, 0], births=[0, 2]),
+    "Examples": lambda make: make(
+        INPUTS, TARGETS > 0.5, [0] * 7 + [1] * 5, representations={"raw": np.asarray}
+    ),
     "FreshTasks": lambda make: make(envs.Bernoulli(RANDOM[0])),
     "Gaussian": lambda make: make([-3.0, 2.0], noise_std=0.5),
     "LinearAdversary": lambda make: make(dimension=3),
