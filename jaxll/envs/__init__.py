@@ -12,6 +12,7 @@ from jaxll.envs._examples.environment import Examples
 from jaxll.envs._gaussian import Gaussian
 from jaxll.envs._instances import bernstein, sca, sca_lifelong
 from jaxll.envs._linear.adversary import LinearAdversary
+from jaxll.envs._linear.convex import Convex
 from jaxll.envs._linear.supervised import Supervised
 from jaxll.envs._linear.vectors import LinearTable, RandomLinear
 from jaxll.envs._perturbed import Perturbed
@@ -29,6 +30,7 @@ __all__ = [
     "Bandit",
     "Bernoulli",
     "Branching",
+    "Convex",
     "Examples",
     "FreshTasks",
     "Gaussian",

@@ -76,6 +76,8 @@ class DynamicRegret(Metric[_State]):
         return _State(Sum.zeros(), Sum.zeros(), last, jnp.array(False), jnp.zeros((), jnp.int32))
 
     def update(self, state: _State, step: Step) -> _State:
+        if step.outcome.compared is not None:
+            raise ValueError("on a ball it needs linear losses; see envs.LinearTable")
         step = _on_means(step) if self.pseudo else step
         given = None if self.comparators is None else jnp.asarray(self.comparators)[state.rounds]
         compare = _with_point if isinstance(step.space, Ball) else _with_expert

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jaxll import envs
+from jaxll import Ball, envs
 from jaxll._core.describe import classes_in, describe, first_difference, updated
 from tests.envs.watch import outcomes
 
@@ -22,6 +22,7 @@ ENVS = [
     envs.Bandit(envs.Table(ROWS)),
     envs.Bernoulli([0.25, 0.5]),
     envs.Branching(envs.Table(ROWS), parents=[0, 0], births=[0, 1]),
+    envs.Convex(lambda w, row: w @ row, ROWS, Ball(dimension=2)),
     envs.Examples(ROWS, [0, 1], [0, 0], representations={"raw": np.asarray}),
     envs.FreshTasks(NOISY),
     envs.Gaussian(ROWS[0]),

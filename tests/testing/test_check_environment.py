@@ -119,6 +119,7 @@ BUILT_IN = {
     "Bandit": lambda make: make(envs.Bernoulli([1e-4, 0.5])),
     "Bernoulli": lambda make: make(RANDOM[0]),
     "Branching": lambda make: make(envs.Table(RANDOM[0, :, 0]), parents=[0, 0], births=[0, 2]),
+    "Convex": lambda make: make(lambda w, x: abs(w - x).sum(), INPUTS, jaxll.Ball(dimension=2)),
     "Examples": lambda make: make(
         INPUTS, TARGETS > 0.5, [0] * 7 + [1] * 5, representations={"raw": np.asarray}
     ),

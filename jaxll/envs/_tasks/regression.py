@@ -49,7 +49,7 @@ class RegressionTasks(Environment):
             -1 and 1.
         task: `[N]` names or numbers. Tasks are played in order of first appearance, and may differ
             in length.
-        loss: `"square"` or `"logistic"`.
+        loss: `"square"`, `"absolute"` or `"logistic"`.
         shuffle: whether each seed meets a task's rows in a random order of its own.
         regularization: the comparator minimises the task's total loss plus this times |w|^2. At 0,
             a task with fewer rows than inputs, or with separable labels, is fitted perfectly.
@@ -132,7 +132,9 @@ class RegressionTasks(Environment):
     def _example(self, rows: Array) -> tuple[Array, Array]:
         inputs = jnp.asarray(self.inputs).reshape(-1, self.inputs.shape[-1])[rows]
         targets = jnp.asarray(self.targets).ravel()[rows]
-        return inputs, targets if self.loss == "square" else targets - (targets == 0).astype(float)
+        if self.loss == "logistic":
+            targets -= (targets == 0).astype(float)
+        return inputs, targets
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> _Task:
         return _Task(jnp.zeros(problem.num_rounds, jnp.int32), jnp.zeros(self.inputs.shape[-1]))

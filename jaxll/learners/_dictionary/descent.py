@@ -129,9 +129,8 @@ def online_loss(dictionary: Array, tasks: TaskData, rate: float | None, loss: Li
         features, target = _features(dictionary, example[0]), example[1]
         descent = descent.facing(features) if rate is None else descent
         prediction = (descent.code * features).sum(-1)
-        return descent.step(features, loss.slope(prediction, target), rate), loss(
-            prediction, target
-        )
+        slope = loss.slope_for(rate, prediction, target)
+        return descent.step(features, slope, rate), loss(prediction, target)
 
     batch = tasks.targets.shape[:-1]
     start = Descent(jnp.zeros((*batch, dictionary.shape[1])), jnp.zeros(batch))
@@ -186,7 +185,7 @@ class DictionaryLearner(LinearLearner):
     def update(self, state: State, feedback: Feedback) -> State:
         inputs, target = example(feedback)
         features = _features(state.dictionary, inputs)
-        slope = state.loss.slope((state.code * features).sum(-1), target)
+        slope = state.loss.slope_for(self.rate, (state.code * features).sum(-1), target)
         code, _ = Descent(state.code, state.peak).step(features, slope, self.rate)
         examples = state.examples and state.examples.store(feedback.round.index, inputs, target)
         return state._replace(code=code, examples=examples)

@@ -56,7 +56,7 @@ class OnlineBias(LinearLearner):
     """Learn a bias vector b that linear tasks share, after Denevi et al. (2019).
 
     Round t of a task plays b - q / (regularization t), where q sums s x over the task's earlier
-    rounds. s is the slope of the logistic loss or, under the squared error, the error's sign. It is
+    rounds. s is the slope of the logistic loss or, under the other losses, the error's sign. It is
     bounded, so the play cannot diverge. After a task of n rounds, b <- b - meta_rate q / n, from
     b = 0. The defaults suit inputs and targets of size about 1. It helps when the tasks' weight
     vectors are close to one another, and cannot help when their mean is 0. The rule as stated was
@@ -165,7 +165,7 @@ class OnlineFeatureMap(LinearLearner):
         inputs, target = example(feedback)
         prediction = (feedback.play * inputs).sum()
         if self.regularization is None:
-            slope = state.loss.slope(prediction, target)
+            slope = state.loss.slope_for(self.rate, prediction, target)
         else:
             slope = _bounded_slope(state.loss, prediction, target)
         if self._follows_peak:

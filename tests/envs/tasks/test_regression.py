@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.optimize import approx_fprime, minimize
+from scipy.optimize import approx_fprime, linprog, minimize
 from scipy.special import expit
 
 import jaxll
@@ -128,3 +128,57 @@ ONES = np.ones((3, 1))
 def test_bad_data_is_named_by_its_row(arguments, message):
     with pytest.raises(ValueError, match=message):
         RegressionTasks(*arguments, loss="logistic")
+
+
+def least_deviation(x, y):
+    return -linprog(-y, A_eq=x.T, b_eq=np.zeros(x.shape[1]), bounds=(-1, 1)).fun
+
+
+@given(st.integers(0, 10**6), st.sampled_from([1e-5, 1, 1e5]))
+def test_the_absolute_comparator_has_the_value_of_the_linear_program(seed, unit):
+    x, y = data(seed)
+    # Whole numbers make many points best.
+    for columns, targets in ((x, y), (x[:, [0, 1, 0]], y**3), (x.round(), y.round())):
+        env = RegressionTasks(columns * [1e-6, 1, 1e7], targets * unit, TASK, loss="absolute")
+        found = best_losses(env, [abs(targets[rows]).sum() * unit for rows in ROWS]) / unit
+        expected = [least_deviation(columns[rows], targets[rows]) for rows in ROWS]
+        np.testing.assert_allclose(found[0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("penalty", [0.0, 0.1, 5.0])
+def test_the_absolute_comparator_and_its_derivative_against_a_grid(x64, penalty):
+    x, y = (3 * part for part in data(1))
+    x = x[:, 0]
+
+    def brute_force(y):
+        slopes = np.sign(x[:, None] * np.linspace(-9, 9, 100_001) - y[:, None]).T @ x
+        grid = np.r_[y / x, -np.unique(slopes) / (2 * penalty or 1)]  # kinks and flat points
+        losses = abs(grid[:, None] * x - y).sum(1)
+        return abs(y).sum() - losses[(losses + penalty * grid**2).argmin()]
+
+    def regret(y):
+        env = RegressionTasks(x[None, :, None], y[None], loss="absolute", regularization=penalty)
+        return jaxll.simulate(IDLE, env, key=0).regret[0, -1]
+
+    value, slope = jax.value_and_grad(regret)(y)
+    np.testing.assert_allclose(value, brute_force(y), atol=1e-9)
+    np.testing.assert_allclose(slope, approx_fprime(y, brute_force), atol=1e-4)
+
+
+def test_learners_follow_the_absolute_loss(x64):
+    x, y = data(2)
+    env = RegressionTasks(x[None], y[None], loss="absolute")
+    steady, default, bias = (
+        np.asarray(jaxll.replay(learner, env).weights)
+        for learner in (FixedDictionary(rate=0.1), FixedDictionary(), jaxll.learners.OnlineBias())
+    )
+
+    def slopes(weights):
+        return (np.sign((weights * x).sum(1) - y)[:, None] * x).cumsum(0)[:-1]
+
+    np.testing.assert_allclose(steady[1:], -0.1 * slopes(steady), atol=1e-12)
+    np.testing.assert_allclose(bias[1:], -slopes(bias) / (0.3 * np.c_[2:21]), atol=1e-12)
+    scaled = np.zeros(3)
+    for t, peak in enumerate(np.maximum.accumulate(np.linalg.norm(x, axis=1))):
+        np.testing.assert_allclose(default[t], scaled / peak, atol=1e-12)
+        scaled -= np.clip(scaled @ x[t] / peak - y[t], -0.5, 0.5) * x[t] / peak
