@@ -86,7 +86,7 @@ class Environment(eqx.Module):
 
     @trait
     def oblivious(self) -> bool:
-        """True promises that its losses ignore the plays, so learners may share their runs."""
+        """True says that its losses ignore the plays. It counts if its traced code agrees."""
         return False
 
     @trait
@@ -99,7 +99,7 @@ class Environment(eqx.Module):
 
     @trait
     def stationary(self) -> bool:
-        """True promises that `Outcome.mean` is constant within a task, which saves work."""
+        """True says that `Outcome.mean` is constant in a task, which saves work if so traced."""
         return False
 
     @trait

@@ -87,12 +87,8 @@ def make_plan(
     """
     given, memo = as_learner("learner", learner), {} if memo is None else memo
     learner = fit_to_space(given, as_environment("env", env).space)
-    is_joint = isinstance(env.space, JointSimplex)
-    num_rounds = _horizon("num_rounds", num_rounds, env.num_rounds)
-    num_tasks = _horizon("num_tasks", num_tasks, env.num_tasks or (None if is_joint else 1))
-    as_count("num_rounds * num_tasks", num_rounds * num_tasks)
-    env.check_horizon(num_rounds=num_rounds, num_tasks=num_tasks)
-    plan = _settle(env, Plan(num_rounds=num_rounds, num_tasks=num_tasks), memo)
+    plan = plan_for(env, num_rounds, num_tasks, memo)
+    is_joint, num_tasks = isinstance(env.space, JointSimplex), plan.num_tasks
     save_by = None if save_by is None else as_choice("save_by", save_by, ("task", "round"))
     has_tasks = is_joint or num_tasks > 1 or save_by == "task"
     by_task = has_tasks and save_by != "round"
@@ -136,6 +132,22 @@ def make_plan(
             with blaming(name):
                 jax.eval_shape(functools.partial(metric.init, problem_of(env, plan)))
     return plan
+
+
+def plan_for(
+    env: Environment,
+    num_rounds: int | None,
+    num_tasks: int | None,
+    memo: dict[Hashable, object] | None = None,
+) -> Plan:
+    """The part of a plan that the environment settles: the horizon and its traits."""
+    own_tasks = env.num_tasks or (None if isinstance(env.space, JointSimplex) else 1)
+    num_rounds = _horizon("num_rounds", num_rounds, env.num_rounds)
+    num_tasks = _horizon("num_tasks", num_tasks, own_tasks)
+    as_count("num_rounds * num_tasks", num_rounds * num_tasks)
+    env.check_horizon(num_rounds=num_rounds, num_tasks=num_tasks)
+    plan = Plan(num_rounds=num_rounds, num_tasks=num_tasks)
+    return _settle(env, plan, {} if memo is None else memo)
 
 
 def count_seeds(seeds: Any) -> int:

@@ -11,12 +11,15 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxll._core.checks import Numbers, Range, as_count, check_within
+from jaxll._core.claims import Claims, claims_of
 from jaxll._core.environment import Environment, as_environment
 from jaxll._core.learner import Learner
 from jaxll._core.leaves import freeze, thaw
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import Ball, JointPlay, JointSimplex, Predictions, Space
-from jaxll.testing._match import Match, Turn, problem_of
+from jaxll._game.plan import Plan
+from jaxll.testing._match import Turn
+from jaxll.testing._match import turns as play_turns
 from jaxll.testing._verdict import require, require_same_traces, run_checks
 
 _SEEDS = np.arange(16)
@@ -54,11 +57,18 @@ class _Runs:
     num_rounds: int
     num_tasks: int
 
+    @functools.cached_property
+    def plan(self) -> Plan:
+        try:
+            claims = claims_of(self.env)
+        except (ValueError, TypeError):  # the check that it belongs to reports it
+            claims = Claims.declared_by(self.env)
+        return Plan(num_rounds=self.num_rounds, num_tasks=self.num_tasks, **claims._asdict())
+
     def play(self, env: Environment, seed: Array | int = 0, salt: Array | int = 0) -> Turn:
         env = thaw(env)
-        problem = problem_of(env, self.num_rounds, self.num_tasks)
         player = _Wanderer(jnp.asarray(salt), env.space)
-        return Match(player, env, problem, jax.random.key(seed)).turns()
+        return play_turns(player, env, self.plan, jax.random.key(seed))
 
     @functools.cached_property
     def _play_all(self) -> Callable[..., Turn]:
@@ -92,11 +102,16 @@ def _require_close(message: str, values: np.ndarray, others: np.ndarray) -> None
 
 
 def _check_shapes(runs: _Runs) -> None:
-    jax.eval_shape(lambda: runs.play(runs.env))
+    incurred = jax.eval_shape(lambda: runs.play(runs.env)).outcome.incurred
+    require(incurred is None or incurred.ndim == 2, "`incurred` must be one number")
 
 
 def _check_jit(runs: _Runs) -> None:
     require_same_traces(runs.play, freeze(runs.env))
+
+
+def _check_draws(runs: _Runs) -> None:
+    claims_of(runs.env)
 
 
 def _check_vmap(runs: _Runs) -> None:
@@ -185,6 +200,7 @@ def _check_law(runs: _Runs) -> None:
 _CHECKS: dict[str, Callable[[_Runs], None]] = {
     "shapes": _check_shapes,
     "jit": _check_jit,
+    "draws": _check_draws,
     "vmap": _check_vmap,
     "range": _check_range,
     "oblivious": _check_oblivious,
@@ -203,11 +219,12 @@ def check_environment(
 ) -> None:
     """Check that an environment keeps to the protocol and to what it declares, in a few seconds.
 
-    The engine trusts `oblivious`, `stationary`, `Outcome.mean` and `law`, so a false one gives a
-    wrong number. Here 16 seeds face random plays, and the checks run in this order:
+    No run can tell whether losses average to `Outcome.mean`. Here 16 seeds face random plays, and
+    the checks run in this order:
 
     - `"shapes"`: outcomes fit its space, and its state keeps its structure and shapes.
     - `"jit"`: it traces with traced arrays, and to the same program each time.
+    - `"draws"`: no draw repeats unless `Round.again` asks for it.
     - `"vmap"`: a seed's losses do not depend on the other seeds of its batch.
     - `"range"`: losses, means and shown losses are finite and in their declared ranges.
     - `"oblivious"`: if it says so, other plays meet the same losses.

@@ -8,12 +8,17 @@ import jax
 import numpy as np
 
 from jaxll._core.checks import as_count
+from jaxll._core.claims import problem_for, read
+from jaxll._core.environment import Environment, as_environment
+from jaxll._core.inspection import has_users_code
 from jaxll._core.learner import Learner, as_learner
-from jaxll._core.leaves import freeze
+from jaxll._core.leaves import freeze, thaw
 from jaxll._core.spaces import Ball, JointSimplex, Predictions, Simplex, Space
+from jaxll._game.plan import plan_for, problem_of
+from jaxll._game.vetting import vet_learner
 from jaxll.envs._linear.supervised import PredictionsFromInputs
-from jaxll.testing._match import problem_of
-from jaxll.testing._trials import Plays, Trials, play_through
+from jaxll.learners._lifelong.fitting import fit_to_space
+from jaxll.testing._trials import Plays, Trials, TrialsOn, plan_of, play_through
 from jaxll.testing._verdict import require, require_same_traces, run_checks
 
 _TOLERANCE = 1e-3
@@ -59,6 +64,14 @@ def _check_shapes(trials: Trials) -> None:
 
 def _check_jit(trials: Trials) -> None:
     require_same_traces(play_through, freeze(trials.learner), trials.env("random"))
+
+
+def _check_draws(trials: Trials) -> None:
+    if not has_users_code(trials.learner):
+        return
+    env = thaw(trials.env("random"))
+    seen = read(env, trials.num_rounds, trials.num_tasks)
+    vet_learner(trials.learner, problem_of(env, plan_of(env)), seen.revealed, seen.outcome)
 
 
 def _check_vmap(trials: Trials) -> None:
@@ -114,7 +127,7 @@ def _steady_regret(run: Plays, loss: np.ndarray) -> float:
 
 
 def _check_long_run(trials: Trials) -> None:
-    for name in trials.tables:
+    for name in (name for name in trials.tables if name != "forked"):
         _require_feasible(trials.space, trials.batch[name], f"{name} losses")
     if "close" in trials.tables and trials.learner.feedback == "full":
         runs = trials.batch["close"], trials.alone("close", x64=True)
@@ -129,6 +142,7 @@ def _check_long_run(trials: Trials) -> None:
 _CHECKS: dict[str, Callable[[Trials], None]] = {
     "shapes": _check_shapes,
     "jit": _check_jit,
+    "draws": _check_draws,
     "vmap": _check_vmap,
     "plays": _check_plays,
     "look_ahead": _check_look_ahead,
@@ -174,7 +188,7 @@ def _set_up(learner: Learner, space: Space | None, rounds: int | None, tasks: in
         size = trials.num_rounds * trials.num_tasks * int(np.prod(candidate.loss_shape))
         as_count("num_rounds * num_tasks * the number of experts", size, maximum=_LARGEST_TABLE)
         try:
-            learner.check(problem_of(trials.env("random"), trials.num_rounds, trials.num_tasks))
+            learner.check(problem_for(trials.env("random"), None, None))
         except ValueError as error:
             refusal = error
         else:
@@ -182,8 +196,22 @@ def _set_up(learner: Learner, space: Space | None, rounds: int | None, tasks: in
     raise refusal
 
 
+def _set_up_on(learner: Learner, env: Environment, rounds: int | None, tasks: int | None) -> Trials:
+    is_lifelong = isinstance(env.space, JointSimplex) or (tasks or env.num_tasks or 1) > 1
+    if tasks is None:
+        tasks = min(env.num_tasks or 100, 100) if is_lifelong else 1
+    if rounds is None:
+        rounds = min(env.num_rounds or (40 if is_lifelong else 20_000), max(20_000 // tasks, 1))
+    plan, fitted = plan_for(env, rounds, tasks), fit_to_space(learner, env.space)
+    size = plan.num_rounds * plan.num_tasks * int(np.prod(env.space.play_shape))
+    as_count("num_rounds * num_tasks * the size of a play", size, maximum=_LARGEST_TABLE)
+    fitted.check(problem_of(env, plan))
+    return TrialsOn(fitted, env.space, plan.num_rounds, plan.num_tasks, env, plan)
+
+
 def check_learner(
     learner: Learner,
+    env: Environment | None = None,
     *,
     space: Space | None = None,
     num_rounds: int | None = None,
@@ -196,6 +224,7 @@ def check_learner(
 
     - `"shapes"`: plays fit the space, and its state keeps its structure and shapes.
     - `"jit"`: it traces with traced hyperparameters, and to the same program each time.
+    - `"draws"`: no draw repeats unless `Round.again` asks for it.
     - `"vmap"`: a batch over losses and hyperparameters plays as a single run does.
     - `"plays"`: plays are distributions, or finite and within a constrained ball.
     - `"look_ahead"`: a play does not depend on its own round's losses or on later ones.
@@ -215,6 +244,9 @@ def check_learner(
 
     Args:
         learner: any `Learner`.
+        env: an environment to play, for a learner that needs its context, hints or labels. Its
+            experts cannot be relabelled or removed, so `"symmetry"`, `"ties"`, `"one_expert"` and
+            the comparison of regrets are left out. It runs to its own horizon, or 20,000 rounds.
         space: by default 4 experts (or as many as `learner.prior` has), 3 representations of 4
             hypotheses, the 4-dimensional unit ball, or predictions from 4 inputs.
         num_rounds: by default 20,000, or 40 in each task for a lifelong learner.
@@ -227,5 +259,12 @@ def check_learner(
     >>> import jaxll
     >>> jaxll.testing.check_learner(jaxll.learners.Hedge(0.5))
     """
-    trials = _set_up(as_learner("learner", learner), space, num_rounds, num_tasks)
-    run_checks(learner, _CHECKS, trials, skip)
+    learner, skip = as_learner("learner", learner), [skip] if isinstance(skip, str) else [*skip]
+    if env is None:
+        return run_checks(learner, _CHECKS, _set_up(learner, space, num_rounds, num_tasks), skip)
+    if space is not None:
+        raise ValueError("give env or space, since an environment has a space of its own")
+    trials = _set_up_on(learner, as_environment("env", env), num_rounds, num_tasks)
+    # An adversary may rightly turn a rounding error into another run.
+    skip += ["symmetry", "ties"] + ["float32"] * (not plan_of(trials.env("random")).oblivious)
+    return run_checks(learner, _CHECKS, trials, skip)

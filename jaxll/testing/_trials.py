@@ -10,15 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.tree_util import KeyPath
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from jaxll._core.checks import Range
 from jaxll._core.environment import Environment
 from jaxll._core.learner import Learner
 from jaxll._core.leaves import freeze, thaw
 from jaxll._core.records import Outcome, Round
-from jaxll._core.spaces import Ball, Predictions, Space, space_of
-from jaxll.testing._match import Match, problem_of
+from jaxll._core.spaces import Ball, Play, Predictions, Space, space_of
+from jaxll._game.plan import Plan
+from jaxll.envs._wrappers import Wrapper
+from jaxll.testing._match import turns
 from jaxll.testing._relabel import Relabelled
 
 COMPARED_ROUNDS = 200
@@ -64,9 +66,31 @@ Plays = list[np.ndarray]
 """The plays of all tasks end to end: one array, or the meta and the within-task weights."""
 
 
-def play_through(learner: Learner, env: Recorded) -> list[Array]:
-    problem = problem_of(env, env.num_rounds, env.num_tasks)
-    plays = Match(thaw(learner), env, problem, jax.random.key(0)).turns().play
+class Forked(Wrapper):
+    """A user's environment, whose losses and labels change from the run's round `start` on."""
+
+    start: float
+    plan: Plan = eqx.field(static=True)
+
+    def step(self, state: PyTree, round: Round, play: Play) -> tuple[PyTree, Outcome]:
+        state, outcome = self.env.step(state, round, play)
+        is_forked = round.task * self.plan.num_rounds + round.index >= self.start
+
+        def changed(values: Array) -> Array:
+            return jnp.where(is_forked, jnp.zeros_like(values), values)
+
+        return state, jax.tree.map(changed, outcome)
+
+
+def plan_of(env: Recorded | Forked) -> Plan:
+    if isinstance(env, Forked):
+        return env.plan
+    sizes = {"num_rounds": env.num_rounds, "num_tasks": env.num_tasks}
+    return Plan(**sizes, oblivious=True, independent_tasks=True)  # type: ignore[arg-type]
+
+
+def play_through(learner: Learner, env: Recorded | Forked) -> list[Array]:
+    plays = turns(thaw(learner), thaw(env), plan_of(env), jax.random.key(0)).play
     return [lax.collapse(jnp.atleast_3d(part), 0, 2) for part in jax.tree.leaves(plays)]
 
 
@@ -121,7 +145,7 @@ class Trials:
         by_task = (self.num_tasks, self.num_rounds, *shape[1:])
         return {name: table.astype(np.float32).reshape(by_task) for name, table in tables.items()}
 
-    def env(self, name: str) -> Recorded:
+    def env(self, name: str) -> Recorded | Forked:
         return Recorded(self.tables[name], self.space)
 
     @functools.cached_property
@@ -174,3 +198,40 @@ class Trials:
         with jax.enable_x64(False):
             run = _play_one(_map_arrays(shrink, self.learner), Recorded(losses, space))
         return space, jax.device_get(run)
+
+
+@dataclasses.dataclass
+class TrialsOn(Trials):
+    """The runs on a user's environment, whose experts cannot be relabelled or removed."""
+
+    given: Environment
+    plan: Plan
+
+    @property
+    def has_labels(self) -> bool:
+        return False
+
+    @functools.cached_property
+    def tables(self) -> dict[str, np.ndarray]:
+        """In place of losses, the round from which they are changed."""
+        return {"random": np.array(np.inf), "forked": np.array(float(self.fork))}
+
+    def env(self, name: str) -> Forked:
+        return freeze(Forked(self.given, float(self.tables[name]), self.plan))
+
+    @functools.cached_property
+    def batch(self) -> dict[str, Plays]:
+        with jax.enable_x64(False):
+            learner, env = freeze(self.learner), self.env("random")
+
+            def play_one(learner: Learner, start: Array) -> list[Array]:
+                return play_through(learner, dataclasses.replace(env, start=start))
+
+            twice = jax.tree.map(lambda leaf: jnp.stack([leaf, leaf]), learner)
+            plays = jax.jit(jax.vmap(play_one))(twice, np.stack([*self.tables.values()]))
+        lanes = enumerate(self.tables)
+        return {name: [np.asarray(part[lane]) for part in plays] for lane, name in lanes}
+
+    def alone(self, name: str, *, x64: bool) -> Plays:
+        with jax.enable_x64(x64):
+            return jax.device_get(_play_one(freeze(self.learner), self.env(name)))

@@ -53,6 +53,11 @@ class CountsInPython(Sound):
         return jax.nn.softmax(regret / next(TRACES))
 
 
+class DrawsOnceForAll(Sound):
+    def weights(self, regret, round):
+        return jax.nn.softmax(jax.vmap(lambda own: own + round.uniform())(regret))
+
+
 class NormalisesTheWholeBatch(Sound):
     def weights(self, regret, round):
         def on_host(regret):
@@ -157,10 +162,11 @@ class PerturbsItsLeader(Sound):
 @pytest.mark.parametrize(
     ("check", "learner", "evidence"),
     [
-        ("shapes", PlaysAColumn(), r"a play must have the shape \[4\]"),
+        ("shapes", PlaysAColumn(), r"play is an array of shape \[4\]"),
         ("shapes", LosesItsStateWithATask(), "state must keep its structure"),
-        ("jit", BranchesOnItsRate(), "TracerBoolConversionError"),
+        ("jit", BranchesOnItsRate(), "a Python `if`"),
         ("jit", CountsInPython(), "two traces differ"),
+        ("draws", DrawsOnceForAll(), "the same draw throughout a vmap"),
         ("vmap", NormalisesTheWholeBatch(), "in a batch, play 0 changes"),
         ("plays", DoesNotNormalise(), "play 0 is not a distribution"),
         ("plays", GoesNegative(), "is not a distribution"),
@@ -222,3 +228,60 @@ def test_only_the_named_check_is_skipped():
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         check_learner(Sound(), **options)
+
+
+class Hours(jaxll.Environment):
+    """Shows one of three hours, in which the expert of that number is best."""
+
+    space = jaxll.Simplex(3)
+    oblivious = True
+
+    def reveal(self, state, round):
+        return round.replace(context={"hour": round.integer(3)})
+
+    def step(self, state, round, play):
+        excess = 0.2 * (jnp.arange(3) != round.context["hour"])
+        return state, jaxll.Outcome(loss=0.8 * round.uniform((3,)) + excess)
+
+
+class ByHour(Sound):
+    def init(self, problem, key):
+        return jnp.zeros((3, problem.num_experts))
+
+    def play(self, state, round):
+        return state, self.weights(state[round.context["hour"]], round)
+
+    def update(self, state, feedback):
+        return state.at[feedback.round.context["hour"]].add(feedback.regret)
+
+
+def by_hour(fault):
+    return type(fault.__name__, (ByHour,), {"weights": fault.weights})()
+
+
+def test_a_contextual_learner_is_checked_on_its_environment():
+    with pytest.raises(AssertionError, match="'shapes'"):
+        check_learner(ByHour())
+    check_learner(ByHour(), Hours(), num_rounds=300)
+
+
+@pytest.mark.parametrize(
+    ("check", "fault"),
+    [
+        ("draws", DrawsOnceForAll),
+        ("plays", DoesNotNormalise),
+        ("float32", Cancels),
+        ("long_run", Underflows),
+    ],
+)
+def test_the_checks_catch_their_faults_there_too(check, fault):
+    with pytest.raises(AssertionError, match=f"{fault.__name__} fails the check '{check}'"):
+        check_learner(by_hour(fault), env=Hours(), skip=_CHECKS.keys() - {check})
+
+
+def test_built_ins_pass_on_sleepers_short_tasks_and_an_adversary():
+    losses = np.random.default_rng(0).random((3, 12, 2, 2))
+    table = jaxll.envs.Table(losses, awake=losses > 0.1, task_lengths=[12, 3, 7])
+    check_learner(jaxll.learners.every_round(), table)
+    adversary = jaxll.envs.Adversary("punish_leader", num_experts=3)
+    check_learner(jaxll.learners.AdaHedge(), adversary, num_rounds=50)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int32, PRNGKeyArray, PyTree
 
 from jaxll._core.checks import as_choice, as_count
+from jaxll._core.copies import for_each_copy
 from jaxll._core.learner import Learner, as_learner
 from jaxll._core.numerics import normalise
 from jaxll._core.records import Feedback, Problem, Round
@@ -119,10 +120,10 @@ class SkippingLifelong(Learner):
         keys = split_key(key, len(representations))[slots]
         inner = within_problem(problem)
         if copies is None:
-            copies = jax.vmap(lambda key: self.within.init(inner, key))(keys)
+            copies = for_each_copy(lambda key: self.within.init(inner, key), keys)
         else:
-            copies = jax.vmap(lambda copy, key: self.within.end_task(copy, inner, key))(
-                copies, keys
+            copies = for_each_copy(
+                lambda copy, key: self.within.end_task(copy, inner, key), copies, keys
             )
         weights = unless_invalid(meta.weights, weights)
         rows = jnp.zeros((self.num_active, problem.space.loss_shape[1]))
@@ -135,7 +136,7 @@ class SkippingLifelong(Learner):
         def play_one(copy: PyTree, representation: Array) -> tuple[PyTree, Array]:
             return self.within.play(copy, within_round(round, representation))
 
-        copies, rows = jax.vmap(play_one)(state.copies, state.slots)
+        copies, rows = for_each_copy(play_one, state.copies, state.slots)
         play = JointPlay(state.weights, place(rows, state.slots, len(state.weights)))
         return state._replace(copies=copies, rows=rows), play
 
@@ -145,7 +146,7 @@ class SkippingLifelong(Learner):
             return self.within.update(copy, full_feedback(play, loss, round, feedback.label))
 
         losses = jnp.stack([row_of(feedback.loss, slot) for slot in state.slots])
-        copies = jax.vmap(update_one)(state.copies, state.slots, state.rows, losses)
+        copies = for_each_copy(update_one, state.copies, state.slots, state.rows, losses)
         return state._replace(copies=copies, sums=self._levels()[1].update(state.sums, feedback))
 
     def end_task(self, state: _State, problem: Problem, key: PRNGKeyArray) -> _State:
