@@ -19,6 +19,7 @@ _MODULES = {
         "meta-vs-rounds": "Meta regret is proportional to n (Theorem 2, corrected)",
         "within-vs-rounds": "Within-task regret levels off under the Bernstein condition",
         "adversarial-meta": "Adversarial meta regret grows as the root of K (Theorem 3)",
+        "inside-tasks": "Inside a task: updating the meta level every round, or only at its end",
         "meta-vs-tasks": "Meta regret levels off in K",
     },
     "single_task": {

@@ -161,6 +161,46 @@ def within_vs_rounds(quick: bool) -> Figure:
     )
 
 
+def inside_tasks(quick: bool) -> Figure:
+    count, n, seeds = 6, 400, 32 if quick else 256
+    every_round = learners.every_round(learners.algorithm5().within)
+    rivals = {"Algorithm 5": learners.algorithm5(), "updated every round": every_round}
+    rounds = np.arange(8, count * n + 1, 8)
+    options: dict[str, Any] = {"save_by": "round", "save_at": rounds, "num_rounds": n}
+    record = {"leader": lambda step: step.play.meta[0]}
+    result = run(rivals, _gap_instance(count), seeds=seeds, record=record, **options)
+
+    def mark_tasks(ax: "Axes") -> None:
+        for end in range(n, count * n, n):
+            ax.axvline(end, color="0.85", lw=0.6, zorder=0)
+
+    fields = {
+        "leader": "weight on g*",
+        _META: "meta pseudo-regret",
+        "within_pseudo_regret": "within-task pseudo-regret",
+    }
+    panels = [
+        Panel(
+            title=f"{count} tasks of {n} rounds",
+            x=rounds,
+            x_label="rounds, over all tasks",
+            y_label=label,
+            curves={name: result.mean(field).select(learner=name) for name in rivals},
+            decorate=mark_tasks,
+        )
+        for field, label in fields.items()
+    ]
+    numbers = {
+        f"{name}: meta regret after {when}": result.select(learner=name, save_at=end)
+        .mean(_META)
+        .final
+        for name in rivals
+        for when, end in (("one task", n), (f"{count} tasks", count * n))
+    }
+    setting = f"{_GAP_SETTING}; {seeds} seeds. Both have Squint within tasks. Lines end the tasks."
+    return Figure(setting=setting, panels=panels, numbers=numbers)
+
+
 def adversarial_meta(quick: bool) -> Figure:
     count, n = (2000 if quick else 10_000), 20
     tasks = np.unique(2 * log_spaced(5, count // 2, 25))

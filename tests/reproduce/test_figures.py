@@ -184,3 +184,14 @@ def test_one_run_above_its_own_bound_shows_in_the_ratio():
         baselines={"c": 100 * regret},
     )
     assert made.numbers[RATIO] == 1.5
+
+
+def test_inside_the_first_task_only_the_every_round_learner_moves():
+    weight, regret, _ = figure("inside-tasks").panels
+    first = weight.x <= 400
+    # Uniform weights over 8 representations, of which 7 are worse by 0.05.
+    np.testing.assert_allclose(curve(weight, "Algorithm 5")[first], 1 / 8, rtol=1e-6)
+    waiting = 0.05 * 7 / 8 * weight.x[first]
+    np.testing.assert_allclose(curve(regret, "Algorithm 5")[first], waiting, rtol=1e-4)
+    assert curve(weight, "updated")[first][-1] > 1.5 / 8
+    assert curve(regret, "updated")[-1] < curve(regret, "Algorithm 5")[-1]
