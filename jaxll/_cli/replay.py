@@ -46,11 +46,16 @@ PlotFile = Annotated[
     Path | None, typer.Option(help="Draw the forecasts' weights and losses to this png or pdf.")
 ]
 Delay = Annotated[
-    int | None, typer.Option(help="Rows before a block whose targets are not yet known; 0.")
+    int | None, typer.Option(help="Steps before a block whose targets are not yet known; 0.")
 ]
-Block = Annotated[int | None, typer.Option(help="Rows that are forecast at once; 1.")]
+Block = Annotated[
+    int | None, typer.Option(help="Steps that are forecast at once, such as 24 hours; 1.")
+]
 State = Annotated[
     Path | None, typer.Option(help="Go on from this file, or start it, and add the new rows to it.")
+]
+SameCode = Annotated[
+    bool, typer.Option("--same-code", help="Vouch that your edited learner computes as before.")
 ]
 
 
@@ -69,6 +74,7 @@ def replay(
     delay: Delay = None,
     block: Block = None,
     state: State = None,
+    same_code: SameCode = False,
     save_forecast: ForecastFile = None,
     save_plot: PlotFile = None,
     overwrite: Overwrite = False,
@@ -92,6 +98,8 @@ def replay(
         raise ValueError("replay takes one --learner; run it once for each")
     if save_plot and series is not None:
         raise ValueError("--save-plot draws one series; drop it, or keep one series in the file")
+    if same_code and state is None:
+        raise ValueError("--same-code is about a saved state, so it needs --state")
     if record and target is not None:
         raise ValueError("--record is for a table of losses; drop it, or --target")
     name = learner[0] if learner else None
@@ -104,7 +112,7 @@ def replay(
         method |= {"gradient": gradient, "loss_range": loss_range, "rescale": rescale, "clip": clip}
         timing = {"delay": delay or 0, "block": 1 if block is None else block}
         name = name or "ada-hedge"
-        outcome = _combine(file, reading, name, state, method, timing)
+        outcome = _combine(file, reading, name, state, same_code, method, timing)
         report = outcome.report | {"learner": name, "loss": method["loss"]}
         if save_forecast:
             _save(outcome.forecasts(), save_forecast)
@@ -153,6 +161,7 @@ def _combine(
     reading: dict[str, Any],
     name: str,
     state: Path | None,
+    same_code: bool,
     method: dict[str, Any],
     timing: dict[str, Any],
 ) -> "Outcome":
@@ -163,7 +172,7 @@ def _combine(
     if state is None:
         return replay_forecasts.backtest(learner, file, reading, method, timing)
     with reserved(state.parent, [state.name], option="--state"):
-        return replay_forecasts.go_on(learner, file, state, reading, method, timing)
+        return replay_forecasts.go_on(learner, file, state, reading, method, timing, same_code)
 
 
 def certify(

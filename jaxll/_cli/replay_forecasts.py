@@ -10,7 +10,7 @@ from jaxll._core.learner import Learner
 from jaxll.data import Combination, Combiner, combine, read_forecasts
 from jaxll.data import _reports as reports
 from jaxll.data._forecasts import wide_sheet
-from jaxll.data._tables.blanks import means_asleep
+from jaxll.data._tables.wide import asleep_notes, means_asleep
 
 
 class Outcome(NamedTuple):
@@ -66,6 +66,7 @@ def go_on(
     reading: dict[str, Any],
     method: dict[str, Any],
     timing: dict[str, Any],
+    same_code: bool,
 ) -> Outcome:
     """Add the file's rows to the state. The report covers every row that the state has."""
     reading = dict(reading)
@@ -76,11 +77,12 @@ def go_on(
         learner, target=reading["target"], experts=experts, index=reading["index"], **method
     )
     if state.exists():
-        combiner._resume(state)
-    new = combiner._learn(wide_sheet(file, **reading), asleep=asleep)
+        combiner._resume(state, same_code=same_code)
+    # The backtest plays every row, so it makes the checks that `update` would.
+    new, combiner._history = combiner._extended(wide_sheet(file, **reading), asleep=asleep)
     combined, rows = combiner.backtest(**timing), combiner._history.positions(new)
     combiner.save(state)
-    keys = reports.row_keys(new.keys, None, len(rows))
+    keys = reports.row_keys(new.keys(slice(None)), None, len(rows))
     report = reports.forecast_report(combined, keys, rows)
-    report["notes"] = new.notes + combined.notes
+    report["notes"] = new.notes + asleep_notes(new.values) + combined.notes
     return Outcome(report, keys, [combined], rows)

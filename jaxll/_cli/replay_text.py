@@ -38,7 +38,7 @@ def _headline(report: Report) -> list[str]:
 def _mean_loss(report: Report) -> str:
     return (
         f"mean {report['loss']} loss of the combined forecast {report['mean_loss']:.6g} "
-        f"(delay {report['delay']}, block {report['block']})"
+        f"({'cutoffs, ' * report['cutoffs']}delay {report['delay']}, block {report['block']})"
     )
 
 

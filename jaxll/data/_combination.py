@@ -6,17 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxll.data._forecasts import Forecasts
 from jaxll.data._hindsight import best_convex
 from jaxll.data._paired import paired_test
-from jaxll.data._scoring import filled
+from jaxll.data._scoring import Loss, filled
+from jaxll.data._timing import has_cutoffs
 
 BENCHMARKS = ("combined", "uniform", "best expert", "best convex")
-
-
-def timing_note(delay: int, block: int) -> str:
-    issued = "each row is forecast" if block == 1 else f"rows are forecast {block:,} at a time,"
-    but = f" but the last {delay:,}" if delay else ""
-    return f"timing: {issued} knowing all earlier targets{but} (delay={delay}, block={block})"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -52,8 +48,8 @@ class Combination:
     delay: int = 0
     block: int = 1
     notes: tuple[str, ...]
-    _table: Any = None  # the `Forecasts` of this series
-    _loss: Any = None
+    _table: Forecasts = None  # type: ignore[assignment]  # this series alone
+    _loss: Loss = None  # type: ignore[assignment]
 
     def __repr__(self) -> str:
         summary = f"Combination(mean_loss={self.mean_loss:g}, regret={self.regret[-1]:g})"
@@ -73,24 +69,41 @@ class Combination:
         `best_expert`'s name and the `convex_weights`.
         """
         rounds, attrs = self._round_losses()
-        rows = {}
+        rows, span = {}, self._span()
         for name, losses in rounds.items():
             counted = ~np.isnan(losses)
             own, other = self.losses[counted], losses[counted]
             rows[name] = {
                 "mean_loss": other.mean() if len(other) else np.nan,
                 "rounds": len(other),
-                **paired_test(own, other, span=self.block + self.delay)._asdict(),
+                **paired_test(own, other, span=span)._asdict(),
             }
         table = pd.DataFrame.from_dict(rows, orient="index")
         table.attrs = attrs | {"delay": self.delay, "block": self.block}
-        return table.rename_axis(columns=f"delay={self.delay}, block={self.block}")
+        by_cutoff = "cutoffs, " * has_cutoffs(self._table._times)
+        return table.rename_axis(columns=f"{by_cutoff}delay={self.delay}, block={self.block}")
+
+    @property
+    def _timing(self) -> str:
+        by_cutoff = "cutoffs, " * has_cutoffs(self._table._times)
+        return f"{by_cutoff}delay {self.delay}, block {self.block}"
+
+    def _span(self) -> int:
+        """Count the rows that may share their luck, as one was forecast before another's target."""
+        span, times = self.block + self.delay, self._table._times
+        if times is None or times.cutoffs is None:
+            return span
+        moments = np.sort(times.moments)
+        unknown = moments.searchsorted(times.moments, "right") - moments.searchsorted(
+            times.cutoffs, "right"
+        )
+        return max(span, int(unknown.max()))
 
     def _moments(self) -> pd.Index:
         """The rows' dates if they are known, and otherwise their labels or numbers."""
-        dates, labels = self._table._dates, self.labels
-        if dates is not None and (dates[1:] > dates[:-1]).all():
-            return pd.DatetimeIndex(dates, name="date")
+        times, labels = self._table._times, self.labels
+        if times is not None and times.is_dated and (np.diff(times.moments) > 0).all():
+            return pd.DatetimeIndex(times.moments.astype("M8[us]"), name="date")
         return pd.RangeIndex(1, len(self.forecast) + 1) if labels is None else labels
 
     def _round_losses(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:

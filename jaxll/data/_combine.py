@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxll._core.learner import Learner
+from jaxll.data._backtest import backtest
 from jaxll.data._forecasts import Forecasts
 from jaxll.data._method import Method
 from jaxll.data._scoring import Loss
@@ -27,7 +28,8 @@ def combine(
 ) -> Any:
     """Forecast each row with the learner's weighted mean of the experts' forecasts, in float64.
 
-    No weight depends on a later row. A row without a target gets a forecast and teaches nothing.
+    No weight depends on a later row, or on a target after the row's `cutoff` if the table has one.
+    A row without a target gets a forecast and teaches nothing.
 
     For a forecast x of y, the losses are "square" (x - y)^2, "absolute" |x - y|, "percentage"
     |x - y| / |y| and "pinball" (1[y < x] - quantile) (x - y).
@@ -43,8 +45,9 @@ def combine(
         loss: the name of the loss.
         quantile: for the pinball loss; 0.5 by default.
         gradient: whether to use the gradient trick.
-        delay: as in `learners.Delayed`: the rows before a block whose targets are not yet known.
-        block: the rows that are forecast at once, counted from each series' first.
+        delay: the steps of the clock before a block whose targets are not yet known.
+        block: the steps that are forecast at once, counted from each series' first row. A step is
+            a row, but a row that is missing from regular times counts too.
         loss_range: the range of what the learner is shown. Without one, a learner that needs a
             range is shown each round's losses over the largest so far.
         rescale: show any learner its losses on [0, 1] in that way, which an explicit rate notices.
@@ -66,7 +69,9 @@ def combine(
         )
     if np.isnan(forecasts.target).all():
         raise ValueError(f"{forecasts._place(0, -1)}: no row has a target to learn from")
-    method = Method.checked(
-        learner, Loss.named(loss, quantile), gradient, loss_range, rescale, clip
+    named = Loss.named(loss, quantile)
+    method = Method.checked(learner, named, gradient, loss_range, rescale, clip, key)
+    combined = backtest(method, forecasts, method.timing(delay, block))
+    return (
+        combined[None] if forecasts.series is None else {n: combined[n] for n in forecasts.series}
     )
-    return method.run(forecasts, delay=delay, block=block, key=key)

@@ -8,21 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxll.data._tables.blanks import Blanks, asleep_note, means_asleep
-from jaxll.data._tables.columns import (
-    Names,
-    expert_names,
-    order_rows,
-    read_values,
-    refuse_doubtful,
-    refuse_interval_ends,
-    split_columns,
-)
-from jaxll.data._tables.keys import read_series, refuse_split_series
-from jaxll.data._tables.labels import doubtful_experts
-from jaxll.data._tables.pivot import one_column_each
-from jaxll.data._tables.sheet import Sheet
+from jaxll.data._tables.keys import lookalikes, read_series
+from jaxll.data._tables.long import one_column_each
+from jaxll.data._tables.sheet import Sheet, listed
 from jaxll.data._tables.sources import open_source, source_name
+from jaxll.data._tables.times import Times
+from jaxll.data._tables.wide import Blanks, Names, asleep_notes, means_asleep, read_wide
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -45,9 +36,21 @@ class Forecasts:
     series: Mapping[Hashable, slice] | None = None
     notes: tuple[str, ...] = ()
     _keys: pd.DataFrame | None = None  # every column that labels the rounds
-    _dates: np.ndarray | None = None
+    _times: Times | None = None
     # Names a cell for an error message; the last column is the target.
     _place: Callable[[int, int], str] = "row {}, column {}".format
+
+    def __post_init__(self) -> None:
+        forecasts, target = self.forecasts, self.target
+        if isinstance(forecasts, pd.DataFrame) or isinstance(target, pd.Series):
+            from jaxll._core.labelled import check_aligned, check_forwards  # which import JAX
+
+            check_aligned({"forecasts": forecasts, "target": target})
+            check_forwards("target", target)
+            if sorted(map(str, getattr(forecasts, "columns", ()))) == sorted(self.names):
+                forecasts = forecasts.rename(columns=str)[[*self.names]]  # type: ignore[attr-defined]
+        object.__setattr__(self, "forecasts", np.asarray(forecasts, float))
+        object.__setattr__(self, "target", np.asarray(target, float))
 
     def __repr__(self) -> str:
         series = f", series={len(self.series)}" if self.series else ""
@@ -55,7 +58,7 @@ class Forecasts:
 
 
 def read_forecasts(
-    source: Any,
+    source: object,
     *,
     target: str,
     series: str | None = None,
@@ -91,79 +94,64 @@ def read_forecasts(
     options: dict[str, Any] = {"sheet": sheet, "header": header, "decimal": decimal, "na": na}
     roles: dict[str, Any] = {"columns": columns, "target": target, "series": series, "index": index}
     found = wide_sheet(source, **roles, **options, encoding=encoding)
-    column = found.find(target)
-    observed = found.numbers(column, allow_blanks=True)
-    grouping = [] if series is None else [found.find(series)]
+    column, grouping = found.find(target), found.find_all(series)
     groups, group_names = read_series(found, *grouping) if grouping else (None, [])
-    wide = split_columns(found, experts=experts, index=index, taken=[column, *grouping])
-    names = expert_names(found, wide.experts)
-    values = read_values(found, wide.experts, asleep=asleep)
-    rows = order_rows(found, wide, keep_order=keep_order, series=groups)
-    if experts is None:
-        refuse_doubtful(found, doubtful_experts(found, wide.experts, values, observed))
-        refuse_interval_ends(found, wide.experts)
-
-    notes = found.notes + wide.notes + rows.notes
-    if asleep and (count := int(np.isnan(values).sum())):
-        notes += (asleep_note(count, values.size),)
-    notes += _cutoff_note(found, wide.labels)
-    keys, parts = rows.keys, None
+    wide = read_wide(
+        found, experts=experts, index=index, asleep=asleep, target=column, series=grouping
+    )
+    rows, parts = wide.rows(keep_order=keep_order, series=groups), None
     if groups is not None:
         ends = np.cumsum(np.bincount(groups)).tolist()
         parts = dict(zip(group_names, map(slice, [0, *ends], ends), strict=False))
-        refuse_split_series(found, parts, rows.labels)
-        own = found.cells[grouping[0]].iloc[rows.order].reset_index(drop=True)
-        keys = pd.concat([own.rename(found.names[grouping[0]] or "series"), keys], axis="columns")
+        _refuse_split_series(found.source, parts, rows.labels)
     # This keeps the lines, and frees the cells.
     places = dataclasses.replace(found, cells=found.cells[[]].iloc[rows.order])
     return Forecasts(
-        forecasts=values[rows.order],
-        target=observed[rows.order],
-        names=names,
+        forecasts=wide.values[rows.order],
+        target=wide.target[rows.order],
+        names=wide.names,
         labels=rows.labels,
         series=parts,
-        notes=notes,
-        _keys=keys,
-        _dates=rows.dates,
-        _place=functools.partial(_place, places, [*wide.experts, column]),
+        notes=wide.notes + rows.notes + (asleep_notes(wide.values) if asleep else ()),
+        _keys=wide.keys(rows.order, grouping),
+        _times=rows.times,
+        _place=functools.partial(_place, places, [*wide.roles.experts, column]),
     )
 
 
 def wide_sheet(
-    source: Any,
+    source: object,
     *,
-    columns: Mapping[str, str] | None,
     target: str,
-    series: str | None,
-    index: Names,
+    columns: Mapping[str, str] | None = None,
+    series: str | None = None,
+    index: Names = None,
     **options: Any,
 ) -> Sheet:
-    """The source's table, with a column for each forecaster."""
-    found = open_sheet(source, **options)
+    """Open the source's table, with a column for each forecaster."""
+    codes = [*listed(series), *listed((columns or {}).get("expert"))]
+    found = open_source(source, **options, codes=codes)
+    if isinstance(found, np.ndarray):  # its columns are known by their numbers
+        name = source_name(source)
+        if found.ndim != 2 or not found.size:
+            raise ValueError(f"{name}: the shape must be [rounds, columns], not {[*found.shape]}")
+        names, cells = [""] * found.shape[1], pd.DataFrame(found)
+        found = Sheet(source=name, names=names, cells=cells, has_header=False, unit="row")
     if not columns:
         return found
     return one_column_each(found, columns, target=target, series=series, index=index)
 
 
-def open_sheet(source: Any, **options: Any) -> Sheet:
-    """The source's table. An array's columns are known by their numbers."""
-    found = source if isinstance(source, Sheet) else open_source(source, **options)
-    if isinstance(found, Sheet):
-        return found
-    name = source_name(source)
-    if found.ndim != 2 or not found.size:
-        raise ValueError(f"{name}: the shape must be [rounds, columns], not {list(found.shape)}")
-    names, cells = [""] * found.shape[1], pd.DataFrame(found)
-    return Sheet(source=name, names=names, cells=cells, has_header=False, unit="row")
-
-
-def _cutoff_note(sheet: Sheet, labels: list[int]) -> tuple[str, ...]:
-    """statsforecast's `cutoff` is the last date known, and stays put over a forecast's horizon."""
-    for column in set(sheet.matching("cutoff")) & set(labels):
-        cutoffs = sheet.cells[column].head(10_000)
-        if (rows := int((cutoffs != cutoffs.iloc[0]).argmax())) > 1:
-            return (f"{rows} rows share a cutoff, so an honest backtest needs block={rows}",)
-    return ()
+def _refuse_split_series(
+    source: str, parts: dict[Hashable, slice], labels: pd.Index | None
+) -> None:
+    """Codes may differ in letter case alone, but then they are expected to share a date."""
+    for one, other in lookalikes(parts):
+        if labels is None or not labels[parts[one]].isin(labels[parts[other]]).any():
+            raise ValueError(
+                f"{source}: {one!r} and {other!r} count as two series; "
+                "spell them alike, or make them differ more"
+            )
 
 
 def _place(sheet: Sheet, columns: list[int], row: int, position: int) -> str:

@@ -1,207 +1,215 @@
-"""The rows that a `Combiner` has seen, known by their dates, with the experts known by name."""
+"""The rows that a `Combiner` has seen. What has been learned or issued is never rewritten."""
 
 import dataclasses
-import re
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
 
 from jaxll.data._forecasts import Forecasts
-from jaxll.data._tables.blanks import asleep_note
-from jaxll.data._tables.cells import is_date, text_of
-from jaxll.data._tables.columns import (
-    Names,
-    expert_names,
-    read_values,
-    refuse_doubtful,
-    refuse_interval_ends,
-    split_columns,
-)
-from jaxll.data._tables.keys import iso_dates
-from jaxll.data._tables.labels import doubtful_experts
-from jaxll.data._tables.order import leading_dates, read_clock, time_order
-from jaxll.data._tables.sheet import Sheet
+from jaxll.data._stamps import Stamps, check_order
+from jaxll.data._tables import labels
+from jaxll.data._tables.sheet import Sheet, name_key
+from jaxll.data._tables.times import cutoff_column, read_time
+from jaxll.data._tables.wide import Wide, read_wide
+from jaxll.data._timing import count_below, first_unknown
 
 # A target that went through a text file may have lost its last digits.
 _SAME = 1e-9
-_REPEAT_ADVICE = "a Combiner takes one series, with one row for each moment"
-
-
-class Excerpt(NamedTuple):
-    """New rows as they were given."""
-
-    sheet: Sheet
-    names: tuple[str, ...]
-    forecasts: Float[np.ndarray, "rows experts"]
-    target: Float[np.ndarray, " rows"]
-    labels: list[int]
-    clocks: list[int]
-    notes: tuple[str, ...]
-
-    @property
-    def keys(self) -> pd.DataFrame:
-        """The columns that label the rows."""
-        names = [self.sheet.names[j] or "index" for j in self.labels]
-        return self.sheet.cells[self.labels].reset_index(drop=True).set_axis(names, axis="columns")
+_RECENT = 128  # rows, whose stamps are parsed again beside the new ones
+_PROBATION = 12  # rows, in which a new expert may yet prove to be a code
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class History:
-    """`stamps[t]` has row t's text in each of the columns `clocks`; or its number, if none."""
+    """`widths[t]` experts had joined by row t. `order` has the rows as their targets came."""
 
     names: tuple[str, ...] = ()
-    clocks: tuple[str, ...] = ()
-    stamps: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 1), str))
+    stamps: Stamps = dataclasses.field(default_factory=Stamps)
+    is_timed: bool = True  # False for the stamps of an old file that cannot be parsed
     forecasts: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 0)))
     target: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
+    widths: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, int))
+    order: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, int))
+
+    @property
+    def num_past(self) -> int:
+        """The rows up to the last that has a target. Later ones may still be forecast again."""
+        return int(self.order.max(initial=-1)) + 1
 
     def read(
-        self, sheet: Sheet, target: int | None, *, experts: Names, index: Names, asleep: bool = True
-    ) -> Excerpt:
-        """Of the columns named by `experts` and `index`, an excerpt need not have all."""
-        experts, index = (_present(sheet, names) for names in (experts, index))
-        stored = [name for name in self.clocks if sheet.matching(name)]
+        self,
+        sheet: Sheet,
+        target: int | None,
+        *,
+        experts: list[str] | None,
+        index: list[str] | None,
+        asleep: bool = True,
+    ) -> Wide:
+        """Read new rows. They may leave out a listed expert or label that earlier rows had."""
+        stored = [name for name in self.stamps.clocks if sheet.matching(name)]
+        index = [
+            name
+            for name in index or ()
+            if sheet.matching(name) or (target is not None and not self.names)
+        ]
         # A header in other letters is the same expert, as it would be the same target.
         spelt = {
             sheet.names[found[0]]: name
             for name in self.names
             if len(found := sheet.matching(name)) == 1
         } | {name: name for name in self.names}
-        columns = split_columns(
+        if experts is not None:
+            seen = {*map(name_key, self.names)}
+            experts = [
+                name for name in experts if sheet.matching(name) or name_key(name) not in seen
+            ]
+        new = read_wide(
             sheet,
             experts=experts,
-            index=list(dict.fromkeys([*stored, *(index or ())])),
-            taken=[] if target is None else [target],
+            index=stored + index,
+            asleep=asleep,
+            target=target,
             known={*spelt},
         )
-        values = read_values(sheet, columns.experts, asleep=asleep)
-        observed = np.full(len(values), np.nan)
-        if target is not None:
-            observed = sheet.numbers(target, allow_blanks=True)
-        if experts is None:
-            truth = np.where(np.isnan(observed), np.nanmedian(values, axis=1), observed)
-            doubtful = doubtful_experts(sheet, columns.experts, values, truth)
-            refuse_doubtful(sheet, [j for j in doubtful if sheet.names[j] not in spelt])
-            refuse_interval_ends(sheet, columns.experts)
-        clocks = [*map(sheet.find, stored)] if self.clocks else [*dict.fromkeys(columns.clocks)]
-        names = tuple(spelt.get(name, name) for name in expert_names(sheet, columns.experts))
-        notes = sheet.notes + columns.notes
-        if count := int(np.isnan(values).sum()):
-            notes += (asleep_note(count, values.size),)
-        return Excerpt(
-            sheet, names, values, observed, [*dict.fromkeys(columns.labels)], clocks, notes
-        )
+        return dataclasses.replace(new, names=tuple(spelt.get(name, name) for name in new.names))
 
-    def positions(self, new: Excerpt) -> Int[np.ndarray, " rows"]:
-        """Where each new row already stands, or -1."""
-        if not len(self.target) or len(new.clocks) != len(self.clocks):
-            return np.full(len(new.target), -1)
-        stamps = _stamps(new)
-        for old, now in zip(self.stamps[-1].tolist(), stamps[0].tolist(), strict=True):
-            if (is_date(old) or is_date(now)) and _spelling(old) != _spelling(now):
-                raise ValueError(
-                    f"{new.sheet.source}: the rows so far have dates such as {old!r}, but these "
-                    f"such as {now!r}; write them alike, or a row could be counted twice"
-                )
-        return _identities(self.stamps).get_indexer(_identities(stamps))
+    def stamps_of(self, new: Wide) -> Stamps:
+        """Stamp new rows by the columns that stamped the old."""
+        if self.stamps.clocks:
+            clocks = [j for name in self.stamps.clocks for j in new.sheet.matching(name)]
+            new = dataclasses.replace(new, roles=new.roles._replace(clocks=clocks))
+        return Stamps.of(new)
 
-    def extended(self, new: Excerpt) -> Self:
-        """With the rows not seen before, and with the targets that were missing."""
-        sheet, stamps = new.sheet, _stamps(new)
-        clocks = tuple(sheet.names[j] for j in new.clocks)
-        if len(self.target) and len(clocks) != len(self.clocks):
+    def positions(self, new: Wide) -> np.ndarray:
+        return self.stamps.find(self.stamps_of(new), new.sheet.source)
+
+    def extended(self, new: Wide) -> Self:
+        """Add the rows not seen before, and the targets that were missing."""
+        sheet, stamps, count = new.sheet, self.stamps_of(new), len(self.target)
+        if count and len(stamps.clocks) != len(self.stamps.clocks):
             raise ValueError(
-                f"{sheet.source}: the rows so far are known by {_listed(self.clocks)}, "
-                f"but these by {_listed(clocks)}"
+                f"{sheet.source}: the rows so far are known by {_listed(self.stamps.clocks)}, "
+                f"but these by {_listed(stamps.clocks)}"
             )
-        _check_order(sheet.source, clocks, stamps, sheet.cells.index, sheet.unit)
-        names, forecasts, given = self._aligned(new)
-        at = self.positions(new)
+        at = self.stamps.find(stamps, sheet.source)
+        unseen, is_open = at < 0, at >= self.num_past
+        joined = self.stamps.extended(stamps, unseen)
+        self._check_order(stamps, 0, sheet, [*sheet.cells.index])
+        start = max(count - _RECENT, 0)
+        lines = [*["of the state"] * (count - start), *sheet.cells.index[unseen]]
+        self._check_order(joined, start, sheet, lines)
+        names, forecasts, given = self.aligned(new)
         self._check_past(new, at, given)
-        target = self.target.copy()
-        waiting = np.flatnonzero(at >= 0)
-        waiting = waiting[np.isnan(target[at[waiting]])]
-        target[at[waiting]] = new.target[waiting]
-        # An expert whose column has gone since keeps the forecast that it gave.
-        has_column = np.isin(names, new.names)
-        forecasts[at[waiting]] = np.where(has_column, given[waiting], forecasts[at[waiting]])
-        unseen = at < 0
-        stamps = np.concatenate([self.stamps.reshape(-1, stamps.shape[1]), stamps[unseen]])
-        lines = pd.Index([*["of the state"] * len(target), *sheet.cells.index[unseen]])
-        _check_order(sheet.source, clocks, stamps, lines, sheet.unit)
+
+        # A blank in a row that comes again takes nothing back.
+        forecasts[at[is_open]] = np.where(
+            np.isnan(given[is_open]), forecasts[at[is_open]], given[is_open]
+        )
+        # A new expert joins at the first row that it forecasts, and leaves earlier ones alone.
+        joins = at[is_open & ~np.isnan(given[:, len(self.names) :]).all(axis=1)].min(initial=count)
+        at[unseen] = np.arange(count, count + unseen.sum())
+        target = np.concatenate([self.target, np.full(unseen.sum(), np.nan)])
+        arrives = np.isnan(target[at]) & ~np.isnan(new.target)
+        target[at[arrives]] = new.target[arrives]
+        # A late target is learned after the stored rows, whose forecasts were made without it.
+        turn = np.select([is_open, ~unseen], [0, 1], 2)[arrives]
         return dataclasses.replace(
             self,
             names=names,
-            clocks=self.clocks or clocks,
-            stamps=stamps,
+            stamps=joined,
             forecasts=np.concatenate([forecasts, given[unseen]]),
-            target=np.concatenate([target, new.target[unseen]]),
+            target=target,
+            widths=np.append(self.widths[:joins], np.full(len(target) - joins, len(names))),
+            order=np.append(self.order, at[arrives][np.argsort(turn, kind="stable")]),
         )
 
-    def asking(self, new: Excerpt) -> tuple[Forecasts, Int[np.ndarray, " rows"]]:
-        """The table with the new rows in it, less their targets, and where they stand.
+    def refuse_codes(self, new: Wide) -> None:
+        """Judge the newest experts on all their rows, since one day's are too few for a pattern."""
+        start = int(np.searchsorted(self.widths, self.widths[-1]))
+        rows, first = slice(start, self.num_past), self.widths[start - 1] if start else 0
+        if not 4 <= self.num_past - start < _PROBATION + len(new.target):
+            return
+        columns = dict(zip(new.names, new.roles.experts, strict=True))
+        typed = dict(zip(new.names, labels.are_integers(new.sheet, new.roles.experts), strict=True))
+        values = self.forecasts[rows]
+        is_integer = np.array([typed.get(name, False) for name in self.names]) & ~(
+            values % 1 > 0
+        ).any(0)
+        doubtful = labels.doubtful_experts(values, is_integer, self.target[rows])
+        found = [self.names[j] for j in doubtful if j >= first and labels.are_patterned(values)[j]]
+        labels.refuse_doubtful(new.sheet, [columns[name] for name in found if name in columns])
 
-        Rows that were learned from stand before the first of them, so as not to know their targets.
-        """
-        names, forecasts, given = self._aligned(new)
-        at, count = self.positions(new), len(self.target)
-        is_learned = ~np.isnan(np.append(self.target, np.nan)[at])
-        if not self.clocks:  # a row number says little, so the forecasts must agree too
-            old, again = forecasts[at[is_learned]], given[is_learned]
-            is_learned[is_learned] = np.isclose(old, again, _SAME, 0, equal_nan=True).all(axis=1)
-        before = np.where(is_learned, at[is_learned].min(initial=count), count)
-        order = np.argsort(np.concatenate([np.arange(count), before - 0.5]), kind="stable")
+    def before_cutoffs(self, new: Wide) -> np.ndarray | int:
+        """Count, for each new row, the stored rows up to its cutoff; all, if it has none."""
+        column, count = cutoff_column(new.sheet, new.roles.clocks), len(self.target)
+        if column is None or new.roles.clocks == [column] or not (count and self.is_timed):
+            return count
+        for start in (max(count - _RECENT, 0), 0):
+            _, leader, times, _ = check_order(past := self.stamps.sheet(start))
+            if leader is None or times is None:
+                break
+            time = read_time(past, leader)
+            cutoffs = read_time(new.sheet, column, time.reading)
+            has_zone = self.stamps.has_zone or time.offsets is not None
+            if cutoffs.kind != time.kind or (
+                self.stamps.has_zone is not None and has_zone == (cutoffs.offsets is None)
+            ):
+                break
+            if not start or cutoffs.values.min() > times.moments[0]:
+                return start + count_below(times.moments, first_unknown(times, cutoffs.values))
+        raise ValueError(
+            f"{new.sheet.source}: {new.sheet.title(column)} cannot be compared with the times of "
+            "the rows so far; write them alike"
+        )
 
-        def place(row: int, column: int) -> str:
-            if order[row] < count:
-                return self._place(order[row], column if column < len(self.names) else -1)
-            line = new.sheet.cells.index[order[row] - count]
-            return f"{new.sheet.source}, {new.sheet.unit} {line}, column {names[column]!r}"
-
+    def table(self, *, with_times: bool = False) -> Forecasts:
+        """Parsing every stamp takes ever longer, so a day's work goes without the times."""
         table = Forecasts(
-            forecasts=np.concatenate([forecasts, given])[order],
-            target=np.concatenate([self.target, np.full(len(given), np.nan)])[order],
-            names=names,
-            _place=place,
+            forecasts=self.forecasts, target=self.target, names=self.names, _place=self.place
         )
-        return table, np.argsort(order)[count:]
-
-    def table(self, *, with_dates: bool = False) -> Forecasts:
-        table = Forecasts(
-            forecasts=self.forecasts, target=self.target, names=self.names, _place=self._place
-        )
-        if not (with_dates and self.clocks):
+        stamps = self.stamps
+        if not (with_times and stamps.clocks):
             return table
-        sheet = _sheet("the state", self.clocks, self.stamps)
-        date = leading_dates([read_clock(sheet, j) for j in range(len(self.clocks))])
-        column = date.column if date else 0
-        return dataclasses.replace(
-            table,
-            labels=pd.Index(self.stamps[:, column], name=self.clocks[column] or None),
-            _dates=None if date is None or date.dates is None else date.dates[date.rank],
-        )
+        _, leader, times, _ = check_order(stamps.sheet()) if self.is_timed else (0, 0, None, 0)
+        if times is not None and stamps.has_zone:
+            times = times._replace(offsets=stamps.offsets)
+        shown = pd.Index(stamps.texts[:, leader or 0], name=stamps.clocks[leader or 0] or None)
+        return dataclasses.replace(table, labels=shown, _times=times)
 
-    def _place(self, row: int, column: int) -> str:
-        cell = "the target" if column < 0 else f"column {self.names[column]!r}"
-        return f"the row {' '.join(self.stamps[row])}, {cell}"
+    def place(self, row: int, column: int) -> str:
+        cell = f"column {self.names[column]!r}" if 0 <= column < len(self.names) else "the target"
+        return f"the row {' '.join(self.stamps.texts[row])}, {cell}"
 
-    def _aligned(self, new: Excerpt) -> tuple[tuple[str, ...], np.ndarray, np.ndarray]:
-        """All the experts, and the old and the new forecasts with a column for each."""
+    def aligned(self, new: Wide) -> tuple[tuple[str, ...], np.ndarray, np.ndarray]:
+        """Return all the experts, and the old and the new forecasts with a column for each."""
         names = tuple(dict.fromkeys(self.names + new.names))
         old, given = (
             np.full((len(rows), len(names)), np.nan) for rows in (self.target, new.target)
         )
         old[:, : len(self.names)] = self.forecasts
-        given[:, pd.Index(names).get_indexer(pd.Index(new.names))] = new.forecasts
+        given[:, [*map(names.index, new.names)]] = new.values
         return names, old, given
 
-    def _check_past(self, new: Excerpt, at: np.ndarray, given: np.ndarray) -> None:
+    def are_past(self, at: np.ndarray, given: np.ndarray) -> np.ndarray:
+        """Whether each row to be forecast, which stands `at` a position, is one of the past."""
+        is_past = (at >= 0) & (at < self.num_past)
+        if not self.stamps.clocks:  # a row number says little, so the forecasts must agree too
+            old, again = self.forecasts[at[is_past]], given[is_past, : len(self.names)]
+            is_past[is_past] = np.isclose(old, again, _SAME, 0, equal_nan=True).all(axis=1)
+        return is_past
+
+    def _check_order(self, stamps: Stamps, start: int, source: Sheet, lines: list[object]) -> None:
+        if self.is_timed:
+            sheet = stamps.sheet(start, source.source)
+            cells = sheet.cells.set_axis(pd.Index(lines))
+            check_order(dataclasses.replace(sheet, cells=cells, unit=source.unit))
+
+    def _check_past(self, new: Wide, at: np.ndarray, given: np.ndarray) -> None:
         rows = np.flatnonzero(at >= 0)
         old, again = self.target[at[rows], None], new.target[rows, None]
         advice = "a past target cannot change; to correct it, start a new state from all the rows"
-        if not self.clocks:
+        if not self.stamps.clocks:
             # A row number says little, so the forecasts must agree too.
             old = np.hstack([old, np.where(np.isnan(old), np.nan, self.forecasts[at[rows]])])
             again = np.hstack([again, given[rows, : len(self.names)]])
@@ -209,58 +217,9 @@ class History:
         if (differs := abs(old - again) > _SAME * abs(old)).any():
             row, column = np.argwhere(differs)[0]
             raise ValueError(
-                f"{self._place(at[rows[row]], column - 1)} was {old[row, column]:.12g}, "
+                f"{self.place(at[rows[row]], column - 1)} was {old[row, column]:.12g}, "
                 f"and is now {again[row, column]:.12g}; {advice}"
             )
-
-
-def _present(sheet: Sheet, names: Names) -> list[str] | None:
-    if names is None:
-        return None
-    return [name for name in ([names] if isinstance(names, str) else names) if sheet.matching(name)]
-
-
-def _stamps(new: Excerpt) -> np.ndarray:
-    """`[rows, clocks]` of text, which is the same however a moment was typed or stored."""
-    sheet, columns = new.sheet, []
-    for column in new.clocks or range(sheet.num_index_columns):
-        clock, cells = read_clock(sheet, column), sheet.cells[column]
-        if clock.dates is not None:
-            columns.append(np.datetime_as_string(clock.dates, unit="auto")[clock.rank])
-        else:
-            columns.append([text_of(cell).removesuffix(".0") for cell in cells.tolist()])
-    if new.clocks:
-        return np.array(columns, str).T
-    numbers = [*map(" ".join, zip(*columns, strict=True))] or range(len(new.target))
-    return np.array([*map(str, numbers)])[:, None]
-
-
-def _spelling(stamp: str) -> str:
-    """The same for all dates in one format. Only ISO dates are stored as moments."""
-    if iso_dates(pd.Index([stamp])) is not None:
-        return "ISO"
-    # A whole date may lose its century, whereas "week 99" just goes on counting.
-    digits = r"\d\d?" if len(re.findall(r"\w+", stamp)) > 2 else r"\d+"
-    return re.sub(digits, "0", re.sub(r"[^\W\d]+\.?", "a", stamp))
-
-
-def _identities(stamps: np.ndarray) -> pd.Index:
-    return pd.Index([*map("\n".join, stamps.tolist())], dtype=object)
-
-
-def _sheet(source: str, clocks: tuple[str, ...], stamps: np.ndarray) -> Sheet:
-    return Sheet(
-        source=source, names=[*clocks] or ["index"], cells=pd.DataFrame(stamps, dtype=object)
-    )
-
-
-def _check_order(
-    source: str, clocks: tuple[str, ...], stamps: np.ndarray, lines: pd.Index, unit: str
-) -> None:
-    sheet = _sheet(source, clocks, stamps)
-    sheet = dataclasses.replace(sheet, cells=sheet.cells.set_axis(lines), unit=unit)
-    read = [read_clock(sheet, column) for column in sheet.cells]
-    time_order(sheet, read, series=None, advice=_REPEAT_ADVICE, may_sort=False)
 
 
 def _listed(clocks: tuple[str, ...]) -> str:

@@ -1,29 +1,24 @@
 """Tables of losses, wide or long, checked against their range."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from jaxll.data._ranges import checked_range, fit_range
-from jaxll.data._tables.blanks import ASLEEP_ADVICE, Blanks, asleep_note, means_asleep
-from jaxll.data._tables.columns import (
-    Names,
-    expert_names,
-    order_rows,
-    read_values,
-    refuse_doubtful,
-    split_columns,
-)
-from jaxll.data._tables.labels import doubtful_experts
-from jaxll.data._tables.long import long_columns, read_long
-from jaxll.data._tables.sheet import Sheet
+from jaxll.data._tables.long import long_columns, read_long, refuse_unused_numbers
+from jaxll.data._tables.sheet import ASLEEP_ADVICE, Sheet
 from jaxll.data._tables.sources import open_source, source_name
+from jaxll.data._tables.wide import Blanks, Names, asleep_notes, means_asleep, read_wide
 
 if TYPE_CHECKING:
     from jaxll.envs import Table
+
+# Brings losses into range in place, given what names a cell, and says what it did.
+Fit = Callable[[np.ndarray, Callable[..., str]], tuple[str, ...]]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -72,7 +67,7 @@ class Losses:
 
 
 def read_losses(
-    source: Any,
+    source: object,
     *,
     loss_range: tuple[float, float] = (0.0, 1.0),
     rescale: bool = False,
@@ -122,50 +117,48 @@ def read_losses(
     if rescale and clip:
         raise ValueError("set either rescale or clip, not both")
 
-    def fit(values: np.ndarray, place: Callable[..., str]) -> dict[str, Any]:
-        notes = fit_range(values, place, low, high, rescale=rescale, clip=clip)
-        return {"loss_range": (0.0, 1.0) if rescale else (low, high), "notes": notes}
-
+    named = dict(columns or {})
+    codes = [name for role, name in named.items() if role not in ("round", "loss")]
     found = open_source(
-        source, sheet=sheet, header=header, decimal=decimal, encoding=encoding, na=na
+        source, sheet=sheet, header=header, decimal=decimal, encoding=encoding, na=na, codes=codes
     )
+    fit = functools.partial(fit_range, low=low, high=high, rescale=rescale, clip=clip)
     if isinstance(found, np.ndarray):
         if experts or index or columns:
             raise ValueError("experts, index and columns need a table with named columns")
-        return _from_array(found, source_name(source), asleep, fit)
-    roles = None if experts and not columns else long_columns(found, columns)
-    if roles is not None:
-        if experts or index or keep_order:
-            raise ValueError(
-                f"{found.source}: experts, index and keep_order do not apply to a long table"
-            )
-        return _from_long(found, roles, asleep, fit)
-    wide = split_columns(found, experts=experts, index=index)
-    names = expert_names(found, wide.experts)
-    values = read_values(found, wide.experts, asleep=asleep)
-    rows = order_rows(found, wide, keep_order=keep_order, needs_dates=True)
-    if experts is None:
-        refuse_doubtful(found, doubtful_experts(found, wide.experts, values, None))
-    fitted = fit(values, lambda row, expert: found.place(row, wide.experts[expert]))
-    notes = found.notes + wide.notes + rows.notes
-    return _finish(
-        values[rows.order], notes, fitted, names=names, labels=rows.labels, _keys=rows.keys
-    )
+        table = _from_array(found, source_name(source), asleep, fit)
+    elif roles := None if experts and not columns else long_columns(found, columns):
+        if experts or keep_order:
+            raise ValueError(f"{found.source}: experts and keep_order do not apply to a long table")
+        if "loss" not in named or index:
+            refuse_unused_numbers(found, roles, index)
+        table = _from_long(found, roles, asleep, fit)
+    else:
+        wide = read_wide(found, experts=experts, index=index, asleep=asleep)
+        rows = wide.rows(keep_order=keep_order, are_losses=True)
+        notes = fit(wide.values, lambda row, j: found.place(row, wide.roles.experts[j]))
+        table = Losses(
+            losses=wide.values[rows.order],
+            names=wide.names,
+            labels=rows.labels,
+            notes=wide.notes + rows.notes + notes,
+            _keys=wide.keys(rows.order),
+        )
+    return _with_sleepers(table, (0.0, 1.0) if rescale else (low, high))
 
 
-def _finish(
-    values: np.ndarray, notes: tuple[str, ...], fitted: dict[str, Any], **names: Any
-) -> Losses:
-    notes += fitted["notes"]
-    sleeping = np.isnan(values)
-    if count := int(sleeping.sum()):
-        values[sleeping] = fitted["loss_range"][0]
-        notes += (asleep_note(count, values.size),)
-    awake = ~sleeping if count else None
-    return Losses(losses=values, awake=awake, loss_range=fitted["loss_range"], notes=notes, **names)
+def _with_sleepers(table: Losses, loss_range: tuple[float, float]) -> Losses:
+    """Turn each NaN into a sleeper with the lowest loss."""
+    losses = table.losses
+    if table.task_lengths is not None:
+        losses[np.arange(losses.shape[1]) >= table.task_lengths[:, None]] = loss_range[0]
+    if notes := asleep_notes(losses):
+        table = dataclasses.replace(table, awake=~np.isnan(losses), notes=table.notes + notes)
+        losses[np.isnan(losses)] = loss_range[0]
+    return dataclasses.replace(table, loss_range=loss_range)
 
 
-def _from_array(values: np.ndarray, name: str, asleep: bool, fit: Callable[..., Any]) -> Losses:
+def _from_array(values: np.ndarray, name: str, asleep: bool, fit: Fit) -> Losses:
     if values.ndim not in (2, 4) or not values.size:
         raise ValueError(
             f"{name}: the shape must be [rounds, experts] or "
@@ -187,40 +180,35 @@ def _from_array(values: np.ndarray, name: str, asleep: bool, fit: Callable[..., 
     def numbered(word: str, axis: int) -> tuple[str, ...]:
         return tuple(f"{word} {i + 1}" for i in range(values.shape[axis]))
 
+    notes = fit(values, place)
     if values.ndim == 2:
-        return _finish(values, (), fit(values, place), names=numbered("expert", 1))
-    return _finish(
-        values,
-        (),
-        fit(values, place),
+        return Losses(losses=values, names=numbered("expert", 1), notes=notes)
+    return Losses(
+        losses=values,
         hypotheses=numbered("hypothesis", 3),
         names=numbered("representation", 2),
         tasks=numbered("task", 0),
+        notes=notes,
     )
 
 
-def _from_long(
-    sheet: Sheet, roles: dict[str, int], asleep: bool, fit: Callable[..., Any]
-) -> Losses:
-    long = read_long(sheet, roles, asleep=asleep)
-    column = long.losses.copy()
-    fitted = fit(column, lambda row: sheet.place(row, roles["loss"]))
-    values = np.full(long.shape, np.nan)
-    values.flat[long.positions] = column
+def _from_long(sheet: Sheet, roles: dict[str, int], asleep: bool, fit: Fit) -> Losses:
+    losses = sheet.numbers(roles["loss"], allow_blanks=asleep, advice=ASLEEP_ADVICE).copy()
+    fitted = fit(losses, lambda row: sheet.place(row, roles["loss"]))
+    long = read_long(sheet, roles, losses, asleep=asleep)
     notes = sheet.notes + long.notes
-    if values.ndim == 2:
-        return _finish(values, notes, fitted, names=long.hypotheses, labels=long.rounds)
-    longest = long.shape[1]
-    values[np.arange(longest) >= long.lengths[:, None]] = fitted["loss_range"][0]
-    is_ragged = long.lengths.min() < longest
-    if is_ragged:
-        notes += (f"tasks have {long.lengths.min()} to {longest} rounds",)
-    return _finish(
-        values,
-        notes,
-        fitted,
+    if long.losses.ndim == 2:
+        return Losses(
+            losses=long.losses, names=long.hypotheses, labels=long.rounds, notes=notes + fitted
+        )
+    shortest, longest = long.lengths.min(), long.lengths.max()
+    if shortest < longest:
+        notes += (f"tasks have {shortest} to {longest} rounds",)
+    return Losses(
+        losses=long.losses,
         hypotheses=long.hypotheses,
         names=long.representations,
         tasks=long.tasks,
-        task_lengths=long.lengths if is_ragged else None,
+        task_lengths=long.lengths if shortest < longest else None,
+        notes=notes + fitted,
     )

@@ -1,7 +1,5 @@
 """Refuse the numbers in a table of forecasts that no arithmetic could learn from."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from jaxll.data._batches import Batch
@@ -21,14 +19,11 @@ _OUT_OF_REACH = (
 )
 
 
-def check_magnitudes(batch: Batch, place: Callable[[int, int], str], loss: Loss) -> None:
-    """`place` names the table's cell, with column -1 for the target."""
-
+def check_magnitudes(batch: Batch, loss: Loss) -> None:
     def refuse(is_bad: np.ndarray, values: np.ndarray, problem: str) -> None:
         if is_bad.any():
-            lane, row, *column = first = np.unravel_index(is_bad.argmax(), is_bad.shape)
-            where = place(batch.rows[lane].start + int(row), int(column[0]) if column else -1)
-            raise ValueError(f"{where}: {problem.format(values[first])}")
+            first = np.unravel_index(is_bad.argmax(), is_bad.shape)
+            raise ValueError(f"{batch.place(*first)}: {problem.format(values[first])}")
 
     if loss.name == "percentage":
         refuse(

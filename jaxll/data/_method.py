@@ -1,22 +1,38 @@
-"""A learner with the options of `combine`, checked once and then run on any table."""
+"""A learner with the options of `combine`, checked once and then played on batches of events."""
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Self
 
 import jax
 import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from jaxll._core.checks import Range
+from jaxll._core.final_state import FinalState
 from jaxll._core.learner import Learner, as_learner
+from jaxll._core.metric import Step
 from jaxll._core.spaces import Predictions, Simplex
-from jaxll.data._backtest import Backtest
-from jaxll.data._contest import UNBOUNDED, Rules
-from jaxll.data._forecasts import Forecasts
-from jaxll.data._ranges import checked_range
+from jaxll._engine.replay import replay
+from jaxll._engine.simulate import simulate
+from jaxll.data._batches import Batch
+from jaxll.data._forecast_env import UNBOUNDED, ForecastEnv, OnKnownTargets, Rules
+from jaxll.data._magnitudes import check_magnitudes
+from jaxll.data._ranges import checked_range, fit_range
 from jaxll.data._scoring import Loss
+from jaxll.data._timing import Timing
 from jaxll.learners._forecasting.delayed import Delayed
 from jaxll.learners._lifelong.lifelong import Lifelong
+
+Weights = Float[np.ndarray, "series rounds experts"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Progress:
+    """Where a series stands after some events: the learner, and the scale of its losses."""
+
+    state: FinalState | None = None
+    largest: float = 0.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +42,8 @@ class Method:
     learner: Learner
     rules: Rules
     clip: bool
+    key: PRNGKeyArray | int
+    own_timing: Timing | None  # that of a `Delayed`, which has been taken off the learner
 
     @classmethod
     def checked(
@@ -33,13 +51,17 @@ class Method:
         learner: Learner,
         loss: Loss,
         gradient: bool,
-        loss_range: Range | None = None,
-        rescale: bool = False,
-        clip: bool = False,
-    ) -> "Method":
+        loss_range: Range | None,
+        rescale: bool,
+        clip: bool,
+        key: PRNGKeyArray | int,
+    ) -> Self:
         learner = (
             learner.within if isinstance(learner, Lifelong) else as_learner("learner", learner)
         )
+        timing = None
+        if isinstance(learner, Delayed):
+            learner, timing = learner.learner, Timing(learner.delay, learner.block)
         is_linear = Simplex not in learner.spaces and Predictions in learner.spaces
         if is_linear and (loss.name != "square" or gradient or loss_range or rescale):
             raise ValueError(
@@ -56,25 +78,18 @@ class Method:
             loss_range=UNBOUNDED if loss_range is None else checked_range(loss_range),
             rescale=bool(rescale),
         )
-        return cls(learner, rules, bool(clip))
+        return cls(learner, rules, bool(clip), key, timing)
 
-    def run(self, table: Forecasts, *, delay: int = 0, block: int = 1, key: Any = 0) -> Any:
-        timing = Delayed(self.learner, delay=delay, block=block)
-        if isinstance(self.learner, Delayed):
-            if (timing.delay, timing.block) != (0, 1):
-                raise ValueError("give delay and block once: to Delayed, or beside the table")
-            timing = self.learner
-        method = dataclasses.replace(self, learner=timing.learner)._fitted(table)
-        backtest = Backtest(
-            table, method.learner, method.rules, self.clip, timing.delay, timing.block, key
-        )
-        combined = backtest.run(by_horizon=method.reads_horizon(len(table.names)))
-        return combined[None] if table.series is None else {n: combined[n] for n in table.series}
+    def timing(self, delay: int = 0, block: int = 1) -> Timing:
+        timing = Timing.checked(delay, block)
+        if self.own_timing and timing != Timing():
+            raise ValueError("give delay and block once: to Delayed, or beside the table")
+        return self.own_timing or timing
 
-    def _fitted(self, table: Forecasts) -> "Method":
-        """With the table's sleepers, and with rescaling if the learner needs a range."""
-        rules = dataclasses.replace(self.rules, sleeping=bool(np.isnan(table.forecasts).any()))
-        size = len(table.names), len(table.target)
+    def fitted(self, forecasts: Float[np.ndarray, "rows experts"]) -> Self:
+        """Allow for the table's sleepers, and rescale if the learner needs a range."""
+        rules = dataclasses.replace(self.rules, sleeping=bool(np.isnan(forecasts).any()))
+        size = forecasts.shape[1], max(len(forecasts), 1)
         try:
             self.learner.check(rules.problem(*size))
         except ValueError as error:
@@ -95,3 +110,86 @@ class Method:
         except TypeError:
             return True
         return False
+
+    def play(self, events: Batch, num_targets: int | None = None) -> Weights:
+        """Return the weights in each event of each series, from the learner's start."""
+        check_magnitudes(events, self.rules.loss)
+        learner, arrays = OnKnownTargets(self.learner, num_targets), _arrays(events)
+
+        def play(forecasts: ArrayLike, target: ArrayLike, is_known: ArrayLike) -> Array:
+            env = ForecastEnv(forecasts, target, is_known, np.zeros(()), self.rules)
+            return replay(learner, env, key=self.key).weights
+
+        def play_alone(series: int) -> Array:
+            """Outside `vmap` a run names its fault."""
+            try:
+                return play(*(array[series] for array in arrays))
+            except ValueError as error:
+                if events.table.series is None:
+                    raise
+                raise ValueError(f"series {events.names[series]!r}: {error}") from error
+
+        with jax.enable_x64(True):
+            is_alone = len(events.target) == 1
+            weights = np.array(play_alone(0)[None] if is_alone else jax.vmap(play)(*arrays))
+            for series, rows in enumerate(events.rows):
+                played = weights[series, : len(events.table.target[rows])]
+                if not np.isfinite(played.sum()):
+                    play_alone(series)
+                    where = events.place(series, int(np.isfinite(played).all(axis=1).argmin()))
+                    raise ValueError(f"{where}: the learner's weights are not finite")
+        return self._tidied(weights, events)
+
+    def go_on(self, events: Batch, start: Progress) -> tuple[Weights, Progress]:
+        """Play one series from `start`. Its clock also counts the padding of `events`."""
+        check_magnitudes(events, self.rules.loss)
+        forecasts, target, is_known = (array[0] for array in _arrays(events))
+        with jax.enable_x64(True):
+            result = simulate(
+                OnKnownTargets(self.learner, None),
+                ForecastEnv(forecasts, target, is_known, np.array(start.largest), self.rules),
+                key=self.key,
+                save_at=range(1, len(target) + 1),
+                record=["weights", "final_state", {"largest": _largest}],
+                state=start.state,
+            )
+            weights, largest = np.array(result.weights), np.array(result.metrics["largest"])
+        return self._tidied(weights, events), Progress(result.final_state, float(largest[0, -1]))
+
+    def range_notes(self, events: Batch, weights: Weights) -> list[tuple[str, ...]]:
+        """Refuse a loss outside the user's range, or count each series' clipped ones."""
+        rules, notes = self.rules, [()] * len(events.rows)
+        if rules.loss_range == UNBOUNDED:
+            return notes
+        errors = rules.loss.errors(events.forecasts, events.target[..., None])
+        counted = ~np.isnan(errors)
+        errors[~counted] = 0
+        shown = (
+            rules.loss.linearised(errors, counted, weights)
+            if rules.gradient
+            else rules.loss(errors)
+        )
+        for series in np.flatnonzero(counted.any(axis=(1, 2))):
+            own = np.where(counted[series], shown[series], np.nan)
+            place = functools.partial(events.place, series)
+            notes[series] = fit_range(own, place, *rules.loss_range, clip=self.clip)
+        return notes
+
+    def _tidied(self, weights: Weights, events: Batch) -> Weights:
+        if not self.rules.is_linear:
+            weights /= np.einsum("stm->st", weights)[..., None]  # or a prior's rounding would show
+        elif self.rules.sleeping:
+            # A sleeper's forecast was the plain mean of the others, so they share its weight.
+            awake = ~np.isnan(events.forecasts)
+            spare = weights.sum(-1, keepdims=True, where=~awake) / awake.sum(-1, keepdims=True)
+            weights = np.where(awake, weights + spare, 0)
+        return weights
+
+
+def _arrays(events: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    is_known = ~np.isnan(events.target)
+    return events.forecasts, np.where(is_known, events.target, 0), is_known
+
+
+def _largest(step: Step) -> Array:
+    return step.outcome.label.largest

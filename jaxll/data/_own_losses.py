@@ -20,8 +20,7 @@ def own_losses(
         raise ValueError(f"{table._place(0, -1)}: no row has a target")
     if loss_range is None and clip:
         raise ValueError("clip needs a loss range to clip to")
-    whole = Batch([None], [slice(0, None)], table.forecasts[None], table.target[None])
-    check_magnitudes(whole, table._place, loss)
+    check_magnitudes(Batch.of(table, [None], [known], (1, len(known))), loss)
     losses = loss(loss.errors(table.forecasts[known], table.target[known, None]))
     low, high = checked_range(loss_range or (0.0, np.nanmax(losses) or 1.0))
     notes = list(table.notes)

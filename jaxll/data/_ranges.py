@@ -39,8 +39,9 @@ def fit_range(
         return ()
     outside = (values < low) | (values > high)
     if clip:
+        count = np.count_nonzero(~np.isnan(values))
         np.clip(values, low, high, out=values)
-        return (f"clipped {outside.sum():,} of {values.size:,} losses to [{low:g}, {high:g}]",)
+        return (f"clipped {outside.sum():,} of {count:,} losses to [{low:g}, {high:g}]",)
     fixes = "clip" if rescale is None else "rescale or clip"
     first = np.unravel_index(outside.argmax(), values.shape)
     raise ValueError(

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxll.data._losses import Losses
+from jaxll.data._timing import has_cutoffs
 
 if TYPE_CHECKING:
     from jaxll._engine.replay import Replay
@@ -99,7 +100,11 @@ def series_report(combined: Mapping[Hashable, "Combination"], keys: pd.DataFrame
 
 
 def _timing(combined: "Combination") -> Report:
-    return {"delay": combined.delay, "block": combined.block}
+    return {
+        "cutoffs": has_cutoffs(combined._table._times),
+        "delay": combined.delay,
+        "block": combined.block,
+    }
 
 
 def _of_experts(

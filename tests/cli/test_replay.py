@@ -206,3 +206,9 @@ def test_a_failure_is_one_line_of_stderr(jaxll, line, message):
     status, out, err = jaxll(line)
     assert (status, out, err.count("\n")) == (1, "", 1)
     assert message in err
+
+
+def test_the_expert_role_is_spelt_as_the_help_spells_it(jaxll):
+    WIDE.melt(var_name="model", value_name="score", ignore_index=False).to_csv("scores.csv")
+    line = "replay scores.csv --columns expert=model --columns loss=score --learner hedge(2) --json"
+    assert json.loads(jaxll(line)[1])["experts"] == NAMES

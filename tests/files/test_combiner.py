@@ -1,13 +1,19 @@
 """`Combiner` in daily use, against the backtest."""
 
+import contextlib
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
 
+import jaxll
 from jaxll.data import Combiner, combine, read_forecasts
-from jaxll.learners import BOA, Hedge, MLPoly
+from jaxll.data._method import Method
+from jaxll.learners import BOA, AdaHedge, Exp3, Hedge, MLPoly, Ridge, Squint
+from tests.files import released_combiners as released
 
 FIXTURE = Path(__file__).parent / "fixtures" / "combiner-v1.npz"
 
@@ -141,3 +147,139 @@ def test_a_stored_state_goes_on():
     assert (combiner.names, combiner.rounds) == (("a", "b", "c"), 12)
     combiner.update(FRAME[12:20])
     np.testing.assert_allclose(combiner.predict(DAYS[5]), backtest(MLPoly()).forecast[20:])
+
+
+@pytest.mark.parametrize("name", released.JOBS)
+def test_a_state_of_0_2_0_opens_whole_and_goes_on_as_it_would_have(name, tmp_path):
+    (learner, frame, _), expected = released.JOBS[name], np.load(released.FOLDER / "expected.npz")
+    is_own = name == "own-learner"
+    with pytest.warns(match="nothing to compare") if is_own else contextlib.nullcontext():
+        Combiner.load(released.FOLDER / f"{name}.npz", learner).save(tmp_path / "state.npz")
+    combiner = Combiner.load(tmp_path / "state.npz", learner)
+    np.testing.assert_allclose(combiner.backtest().forecast, expected[f"{name} backtest"], 1e-10)
+    combiner.update(frame[10:18])
+    np.testing.assert_allclose(combiner.predict(frame[18:]), expected[f"{name} next"], 1e-10)
+
+
+def test_an_empty_state_of_0_2_0_goes_on():
+    combiner = Combiner.load(released.FOLDER / "empty.npz", MLPoly())
+    combiner.update(FRAME[:4])
+    assert combiner.rounds == 4
+
+
+def daily(count):
+    rng = np.random.default_rng(0)
+    y = 50 + rng.normal(size=count)
+    frame = pd.DataFrame({"date": pd.date_range("2025-01-06", periods=count), "y": y})
+    return frame.assign(a=y + rng.normal(size=count), b=y + rng.normal(0.3, 1, count))
+
+
+@pytest.mark.parametrize(
+    ("learner", "options"),
+    [(Squint(), {"gradient": True}), (Ridge(), {}), (Exp3(rate=0.5), {"key": jax.random.key(3)})],
+    ids=["rescaled", "linear", "bandit"],
+)
+def test_a_day_plays_few_rows_and_gives_the_whole_backtests_numbers(
+    learner, options, tmp_path, monkeypatch
+):
+    frame, path, played, go_on = daily(600), tmp_path / "state.npz", [], Method.go_on
+    frame.loc[[7, 500], "y"] = np.nan
+    whole = combine(learner, read_forecasts(frame, target="y"), **options).forecast
+    combiner = Combiner(learner, target="y", **options)
+    combiner.update(frame[:575])
+    monkeypatch.setattr(Method, "go_on", lambda *a: played.append(len(a[1].rows[0])) or go_on(*a))
+    for day in range(575, 578):  # the snapshot moves on the second
+        combiner.save(path)
+        combiner = Combiner.load(path, learner)
+        combiner.update(frame[day : day + 1])
+        issued = [combiner.predict(frame[t : t + 1])[0] for t in (day, day + 1)]
+        np.testing.assert_allclose(issued, whole[day : day + 2], rtol=1e-12)
+    assert max(played) < 200
+    np.testing.assert_allclose(combiner.predict(frame[9:10]), whole[9], rtol=1e-12)
+
+
+def test_what_was_issued_stays_when_an_expert_joins_or_a_target_comes_late():
+    frame, combiner = daily(30), Combiner(AdaHedge(), target="y")
+    combiner.update(frame[:20].assign(y=frame.y.drop([5, 19])))
+
+    def past():
+        return [combiner.backtest(block=block).forecast[:20].tolist() for block in (1, 4)]
+
+    before = past()
+    combiner.update(frame[3:].assign(c=frame.y[20:] + 0.1))
+    np.testing.assert_allclose(past(), before, rtol=1e-13)
+    assert (combiner.rounds, combiner.names) == (30, ("a", "b", "c"))
+    for row in (5, 12):
+        again = frame[row : row + 1].assign(c=1.5)
+        assert combiner.predict(again)[0] == pytest.approx(before[0][row], rel=1e-13)
+
+
+def test_a_late_target_counts_from_then_on():
+    frame, combiner = daily(12), Combiner(Hedge(0.3), target="y")
+    combiner.update(frame[:11].assign(y=frame.y.drop(5)))
+    combiner.update(frame[5:6])
+    weights = np.exp(-0.3 * (frame[["a", "b"]].sub(frame.y, axis=0)[:11] ** 2).sum())
+    right = np.average(frame.loc[11, ["a", "b"]], weights=weights)
+    assert combiner.predict(frame[11:])[0] == pytest.approx(right, rel=1e-12)
+
+
+@pytest.mark.parametrize(("code", "days"), [(4711, 1), (53, 4), (7, 4)])
+def test_a_code_that_comes_one_row_a_day_is_refused(code, days):
+    frame, combiner = daily(8).assign(store=code), Combiner(MLPoly(), target="y")
+    with pytest.raises(ValueError, match="'store' could be a label"):
+        for day in range(days):
+            combiner.update(frame[day : day + 1])
+
+
+def test_a_misspelt_name_is_refused_and_a_blank_takes_nothing_back():
+    frame = daily(12)
+    for options in ({"experts": ["aa", "b"]}, {"index": "dtae"}):
+        with pytest.raises(ValueError, match="no column is named"):
+            Combiner(MLPoly(), target="y", **options).update(frame)
+    combiner = Combiner(MLPoly(), target="y", experts=["a", "b"])
+    combiner.update(frame.assign(y=frame.y[:11]))
+    issued = combiner.backtest().forecast[-1]
+    combiner.update(frame[11:].assign(a=np.nan))
+    assert combiner.backtest().forecast[-1] == issued
+
+
+def test_rows_sent_again_in_another_zone_count_once_and_without_one_are_refused():
+    frame = daily(6).assign(date=pd.date_range("2025-01-06", periods=6, freq="h", tz="Asia/Tokyo"))
+    combiner = Combiner(MLPoly(), target="y")
+    combiner.update(frame)
+    combiner.update(frame.assign(date=frame.date.dt.tz_convert("UTC").astype(str)))
+    for call in (combiner.update, combiner.predict):
+        with pytest.raises(ValueError, match="time zone"):
+            call(frame.assign(date=frame.date.dt.tz_localize(None)))
+    assert combiner.rounds == 6
+
+
+def test_rows_to_be_forecast_keep_their_own_order():
+    frame, combiner = daily(12).set_index("date"), Combiner(MLPoly(), target="y")
+    combiner.update(frame[:8])
+    assert combiner.predict(frame[:7:-1]).tolist() == combiner.predict(frame[8:]).tolist()[::-1]
+
+
+def test_a_learner_that_differs_only_late_is_refused_unless_vouched_for(tmp_path):
+    def learner(late):
+        class Mine(jaxll.Learner):
+            def init(self, problem, key):
+                return jnp.zeros(problem.num_experts)
+
+            def play(self, state, round):
+                return state, jax.nn.softmax(-jnp.where(round.index < 100, 0.1, late) * state)
+
+            def update(self, state, feedback):
+                return state + feedback.loss
+
+        return Mine()
+
+    frame, combiner = daily(201), Combiner(learner(0.1), target="y")
+    combiner.update(frame[:200])
+    combiner.save(path := tmp_path / "state.npz")
+    same = Combiner.load(path, learner(0.1))
+    assert same.predict(frame[200:]) == combiner.predict(frame[200:])
+    with pytest.raises(ValueError, match=r"different learner.*same_code"):
+        Combiner.load(path, learner(0.0))
+    vouched = Combiner.load(path, learner(0.0), same_code=True)
+    assert vouched.predict(frame[200:])[0] == pytest.approx(frame.loc[200, ["a", "b"]].mean())

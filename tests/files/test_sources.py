@@ -211,3 +211,14 @@ def test_limits_on_cells_and_columns(write, monkeypatch):
     for source in (write("0,0\n" * 3), FRAME, LOSSES):
         with pytest.raises(ValueError, match="6 cells are past the limit of 5"):
             read_losses(source)
+
+
+def test_a_workbook_whose_styles_openpyxl_cannot_read_gives_one_line(workbook):
+    path = workbook(Data=LOSSES.tolist())
+    with zipfile.ZipFile(path) as archive:
+        parts = {name: archive.read(name).decode() for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, text in parts.items():
+            archive.writestr(name, re.sub("<fill>.*?</fill>", "<fill/>", text, count=1))
+    with pytest.raises(ValueError, match=r"^[^\n]*XLSX: cannot be read as xlsx[^\n]*$"):
+        read_losses(path)

@@ -1,4 +1,4 @@
-"""What one cell holds: a number as people spell them, a date, a missing value, or text."""
+"""What one cell holds: a number as people spell them, a missing value, or text."""
 
 import math
 import re
@@ -19,11 +19,6 @@ _TRUTH = {"true": 1.0, "false": 0.0}
 _PLAIN = re.compile(r"-?\d+([.,]\d+)?")
 _INFINITE = re.compile(r"[+-]?inf(inity)?")
 _ERROR = re.compile(r"#[A-Z/0]+[!?]")
-_DATE = re.compile(
-    r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}|\d{4}[-/ ]?[-/qwm]\d|\d{1,2}:\d\d|\d{1,2}/\d{4}"
-    r"|(\d{1,2}\.?[- ])?[^\W\d]{3,9}\.?[- ]\d{1,4}",
-    re.IGNORECASE,
-)
 _WITH_UNIT = re.compile(
     r"-?([^\w\s]{1,2}|[A-Z]{3}(?= \d+[.,]))\s?-?\d[\d.,]*|-?[\d.,]*[.,]\d+\s?\D{1,8}"
     r"|-?\d+(\s[A-Z]{3}|\s?[^\w\s.)])"
@@ -52,11 +47,6 @@ def is_missing(cell: object) -> bool:
 def is_error(cell: object) -> bool:
     """Whether the cell is a spreadsheet's error, such as #DIV/0!."""
     return _ERROR.fullmatch(text_of(cell)) is not None
-
-
-def is_date(cell: object) -> bool:
-    """Whether the cell starts like a date or a time. Labels are never parsed, so any order does."""
-    return _DATE.match(text_of(cell)) is not None
 
 
 def starts_with_digit(cell: object) -> bool:

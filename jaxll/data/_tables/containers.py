@@ -3,11 +3,10 @@
 import contextlib
 import importlib.util
 import zipfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from jaxll.data._tables.sheet import same_name
+from jaxll.data._tables.sheet import name_key
 
 
 @contextlib.contextmanager
@@ -15,10 +14,9 @@ def as_format(name: str, kind: str) -> Iterator[None]:
     """Name the file in whatever a format's library says about damage."""
     try:
         yield
-    except (
-        *(ValueError, KeyError, EOFError, OSError),
-        *(SyntaxError, zipfile.BadZipFile, zlib.error),  # broken XML is a SyntaxError
-    ) as error:
+    except MemoryError:
+        raise
+    except Exception as error:  # openpyxl alone raises TypeError, IndexError and SyntaxError
         raise ValueError(f"{name}: cannot be read as {kind}: {error}") from None
 
 
@@ -33,7 +31,7 @@ def unpacked_size(path: Path, name: str, kind: str) -> int:
 
 
 def choose(options: list[str], wanted: str | None, name: str, kind: str) -> str:
-    found = [own for own in options if wanted is None or same_name(own) == same_name(wanted)]
+    found = [own for own in options if wanted is None or name_key(own) == name_key(wanted)]
     if len(found) == 1:
         return found[0]
     if not options:

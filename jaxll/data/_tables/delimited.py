@@ -6,7 +6,7 @@ import csv
 import io
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -18,12 +18,13 @@ from jaxll._archive.text import decode_text
 from jaxll.data._tables import limits
 from jaxll.data._tables.cells import decimal_mark, is_value
 from jaxll.data._tables.layout import HEAD_CELLS, HEAD_ROWS, Layout, find_layout
-from jaxll.data._tables.sheet import Sheet, same_name
+from jaxll.data._tables.sheet import Sheet, name_key
 
 _HEAD_CHARACTERS = 2**25
 _SEPARATORS = "\t;|, "
 _MISCOUNTED = re.compile(r'\r(?!\n)| "')
-_SPELT_HEADER = re.compile(r"expert|hypothesis|representation|task|date|datum|month")
+_CODE_HEADERS = ("expert", "hypothesis", "representation", "task")
+_TIME_HEADERS = ("date", "datum", "month")
 _ZERO_PADDED = re.compile(r"0\d+")
 _ALTERED_NAME = re.compile(r"0\d+|\d+[.,]\d+|\d{16,}")
 
@@ -35,30 +36,31 @@ def read_delimited(
     header: int | None,
     decimal: str | None,
     encoding: str | None,
+    codes: Collection[str],
 ) -> Sheet:
-    """Study the start of the file, then let pandas read all of it in one pass."""
+    """Study the start of the file, then let pandas read all of it in one pass.
+
+    `codes` has the headers of columns that hold names, even where these look like numbers.
+    """
+    raw = content.read_bytes() if isinstance(content, Path) else content
     try:
-        content, num_lines, has_quotes = _as_utf8(content, encoding)
+        clean = decode_text(raw, encoding).encode()
     except LookupError:
         raise ValueError(f"encoding {encoding!r} is unknown; an example is 'cp1251'") from None
     except UnicodeError:
         raise ValueError(
             f"{source}: cannot be read as {encoding}; save it as UTF-8, or set encoding"
         ) from None
-    if content == b"":
+    if not clean:
         raise ValueError(f"{source}: the file is empty")
+    # pandas reads a path on several cores, so a file that is UTF-8 already is read where it lies.
+    content = content if clean == raw.removeprefix(codecs.BOM_UTF8) else clean
+    num_lines, has_quotes = clean.count(b"\n") or clean.count(b"\r"), b'"' in clean
+    del raw, clean
     try:
-        return _read(content, source, header, decimal, num_lines, has_quotes)
+        return _read(content, source, header, decimal, codes, num_lines, has_quotes)
     except csv.Error as error:
         raise ValueError(f"{source}: cannot be read as a table: {error}") from None
-
-
-def _as_utf8(content: Path | bytes, encoding: str | None) -> tuple[Path | bytes, int, bool]:
-    """The content, its number of lines, and whether it has quotes. A path is kept if it serves."""
-    raw = content.read_bytes() if isinstance(content, Path) else content
-    clean = raw if encoding is None and raw.isascii() else decode_text(raw, encoding).encode()
-    is_same = clean and clean == raw.removeprefix(codecs.BOM_UTF8)
-    return content if is_same else clean, clean.count(b"\n") or clean.count(b"\r"), b'"' in clean
 
 
 def _open(content: Path | bytes, newline: str | None = None) -> TextIO:
@@ -71,6 +73,7 @@ def _read(
     source: str,
     header: int | None,
     decimal: str | None,
+    codes: Collection[str],
     num_lines: int,
     has_quotes: bool,
 ) -> Sheet:
@@ -91,19 +94,38 @@ def _read(
     )
     # Without a known mark, 1.234 must reach the code that refuses it, and not be read by pandas.
     is_unsure = decimal is None and separator == ";"
+    coded = [j for j, name in enumerate(layout.names) if _is_code(name, j, codes)]
     cells = _read_body(
         content,
         above=head[: lines[layout.start] - 1],
         sep=separator,
         decimal=decimal or ("," if is_unsure else "."),
         names=range(width),
-        dtype=dict.fromkeys(_spelt_columns(layout, body), str) or None,
+        dtype=dict.fromkeys([*coded, *_spelt_columns(layout, body)], str) or None,
     )
     limits.check_cells(cells.size, source)  # in case line endings are mixed
     cells.index += lines[layout.start]
     if has_quotes:
         cells.index += _lines_inside_cells(cells, separator, layout)
-    return layout.sheet(cells, decimal)
+    sheet = layout.sheet(cells, decimal)
+    for column in (j for j, name in enumerate(sheet.names) if _is_code(name, j, codes)):
+        sheet.cells[column] = _as_written(sheet.cells[column])
+    return sheet
+
+
+def _is_code(name: str, column: int, codes: Collection[str]) -> bool:
+    return (name_key(name) or str(column + 1)) in (*_CODE_HEADERS, *map(name_key, codes))
+
+
+def _as_written(cells: pd.Series) -> pd.Series:
+    """Make numbers of codes only if nothing is lost: 7 and 12, but not 007, or 3.1 and 3.10."""
+    if not is_value(cells.iloc[0]):
+        return cells
+    codes, texts = pd.factorize(cells)
+    numbers = pd.to_numeric(texts, errors="coerce")
+    if [*map(str, numbers.tolist())] != [*texts] or numbers.hasnans or (codes < 0).any():
+        return cells
+    return pd.Series(numbers.to_numpy()[codes], cells.index)
 
 
 def _head(stream: TextIO) -> list[str]:
@@ -168,10 +190,9 @@ def _faulty_line(content: Path | bytes, skipped: int, separator: str, width: int
 
 
 def _spelt_columns(layout: Layout, body: list[list[str]]) -> Iterator[int]:
-    """Columns of names or dates that pandas would change by reading numbers: 007, 3.10, 01.10."""
+    """Yield the labels that pandas would change by reading numbers, such as 007 or 01.10."""
     for j in layout.numeric:
-        is_name = _SPELT_HEADER.fullmatch(same_name(layout.names[j]))
-        spelling = _ALTERED_NAME if is_name else _ZERO_PADDED
+        spelling = _ALTERED_NAME if name_key(layout.names[j]) in _TIME_HEADERS else _ZERO_PADDED
         if any(spelling.fullmatch(row[j]) for row in body if j < len(row)):
             yield j
 
@@ -218,4 +239,6 @@ def _separator(head: list[str]) -> str:
 
     sample = [line[:2000] for line in head[:HEAD_ROWS][-20:] + head[:20]]
     present = [mark for mark in _SEPARATORS if any(mark in line for line in sample)]
+    if present[:-1] and any(re.search(r'[\t;|,]"\w', line) for line in sample):
+        present = [mark for mark in present if mark != " "]  # its spaces are within quoted cells
     return max(present, key=count_numbers, default=",")

@@ -7,18 +7,15 @@ import pandas as pd
 
 from jaxll.data._tables.cells import (
     has_unit,
-    is_date,
     is_error,
     is_missing,
     is_value,
-    starts_with_digit,
     text_of,
 )
-from jaxll.data._tables.sheet import Sheet, same_name
+from jaxll.data._tables.dates import is_date, time_of_day
+from jaxll.data._tables.sheet import Sheet, name_key
 
-_ALWAYS_LABEL = re.compile(
-    r"date|date ?time|time ?stamp|datum|fecha|index|round|cutoff|unnamed: 0|#"
-)
+_ALWAYS_LABEL = re.compile(r"date|date ?time|time ?stamp|datum|fecha|round|cutoff|unnamed: 0|#")
 # These also name experts (columns A to T, a forecast from last week), so the values must agree.
 _OFTEN_LABEL = re.compile(
     r"(t|n|k|idx|no\.?|nr|row|ds|step|trial|iter|iteration|epoch|period|task|second|minute|hour|day"
@@ -30,20 +27,23 @@ _ENOUGH_FOR_FRACTIONS = 10  # in fewer rows, forecasts often rise or fall throug
 
 
 def is_label_name(name: str) -> bool:
-    return any(pattern.fullmatch(same_name(name)) for pattern in (_ALWAYS_LABEL, _OFTEN_LABEL))
+    return any(pattern.fullmatch(name_key(name)) for pattern in (_ALWAYS_LABEL, _OFTEN_LABEL))
 
 
 def tells_time(sheet: Sheet, column: int) -> bool:
     """Whether a column of labels may say when a row is, and not what it belongs to."""
-    name, first = same_name(sheet.names[column]), sheet.cells[column].iloc[0]
-    if sheet.holds_times(column) or (starts_with_digit(first) and is_date(first)):
+    name, first = name_key(sheet.names[column]), sheet.cells[column].iloc[0]
+    if sheet.holds_times(column) or is_date(first) or time_of_day(text_of(first)):
         return True
     return is_label_name(name) and name.split()[-1] != "id" and name != "unnamed: 0"
 
 
-def labels_rows(sheet: Sheet, column: int, *, is_excerpt: bool) -> bool:
-    """An excerpt may be too short for a counter to have passed 1."""
-    cells, name = sheet.cells[column], same_name(sheet.names[column])
+def labels_rows(sheet: Sheet, column: int, *, is_excerpt: bool) -> bool | None:
+    """Whether the column is a label and not an expert; None if it could be either.
+
+    An excerpt, such as one day's rows, may be too short for a counter to have passed 1.
+    """
+    cells, name = sheet.cells[column], name_key(sheet.names[column])
     if _ALWAYS_LABEL.fullmatch(name) or column < sheet.num_index_columns:
         return True
     if sheet.has_header and column == 0 and not name:
@@ -55,7 +55,11 @@ def labels_rows(sheet: Sheet, column: int, *, is_excerpt: bool) -> bool:
         filled = [cell for cell in spellings if not (is_missing(cell) or text_of(cell) in sheet.na)]
         if filled and not any(map(is_value, filled)):
             return True
-    is_named = _OFTEN_LABEL.fullmatch(name) is not None
+    is_letter = len(name) == 1 and name.isalpha()
+    # K after J is one of a run of lettered experts.
+    is_named = _OFTEN_LABEL.fullmatch(name) and not (
+        is_letter and sheet.matching(chr(ord(name) - 1))
+    )
     if not (is_named or column == 0):
         return False
     values = pd.to_numeric(cells, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
@@ -64,16 +68,53 @@ def labels_rows(sheet: Sheet, column: int, *, is_excerpt: bool) -> bool:
         return False
     whole, steps = bool(np.all(values % 1 == 0)), np.diff(values)
     rises = len(values) > 2 and bool(np.all(steps > 0))
-    if is_named:
-        counts = whole and (is_excerpt or values.max() > 1 or values.tolist() == [0, 1])
-        return counts or (rises and (column == 0 or len(values) > 9))
-    if not (whole and rises) or len(sheet.names) < 2:
-        return False
-    if len(values) > 9 and values[0] in (0, 1) and np.all(steps == 1):
+    if not is_named:
+        if not (whole and rises) or len(sheet.names) < 2:
+            return False
+        is_row_number = len(values) > 9 and values[0] in (0, 1) and np.all(steps == 1)
+        return bool(is_row_number or _other_numbers(sheet, column).abs().max() <= 1)
+    if rises and (column == 0 or len(values) > 9):
         return True
-    others = [j for j in sheet.cells if j != column and not sheet.holds_times(j)]
-    rest = pd.to_numeric(sheet.cells.head(1000)[others].to_numpy(object).ravel(), errors="coerce")
-    return bool(pd.Series(rest).astype(float).abs().max() <= 1)
+    if not (whole and (is_excerpt or values.max() > 1 or values.tolist() == [0, 1])):
+        return (whole or None) if name == "index" else False
+    if name == "index" or _counts(values):
+        return True
+    # Whole numbers in no order: codes, if they are unlike the rest, or else perhaps an expert.
+    rest = _other_numbers(sheet, column)
+    if rest.min() <= np.median(values) <= rest.max():
+        return False if is_letter else None
+    return None if is_letter else True
+
+
+def _counts(values: np.ndarray) -> bool:
+    """Whether they never turn back, mostly take one step, or fill an even grid in some order."""
+    steps = np.diff(values)
+    steps = steps[steps != 0]
+    if (steps > 0).all() or (steps < 0).all():
+        return True
+    if np.unique(steps, return_counts=True)[1].max() > 0.6 * len(steps):
+        return True
+    grid, counts = np.unique(values, return_counts=True)
+    return bool(np.ptp(counts) == 0 and np.ptp(np.diff(grid)) == 0)
+
+
+def _other_numbers(sheet: Sheet, column: int) -> pd.Series:
+    """Return the first rows' numbers in the columns that nothing marks as labels."""
+    others = [
+        j
+        for j, name in enumerate(sheet.names)
+        if j != column and not (sheet.holds_times(j) or (len(name) > 1 and is_label_name(name)))
+    ]
+    cells = sheet.cells.head(1000)[others].to_numpy(object).ravel()
+    return pd.Series(pd.to_numeric(cells, errors="coerce")).astype(float)
+
+
+def refuse_doubtful(sheet: Sheet, doubtful: list[int]) -> None:
+    if doubtful:
+        raise ValueError(
+            f"{sheet.source}: {', '.join(map(sheet.title, doubtful[:10]))} could be a label, such "
+            "as a code or a counter; name each label with index, or list the experts with experts"
+        )
 
 
 def refuse_numbers_with_units(sheet: Sheet, column: int, *, is_excerpt: bool) -> None:
@@ -87,16 +128,21 @@ def refuse_numbers_with_units(sheet: Sheet, column: int, *, is_excerpt: bool) ->
         sheet.numbers(column, allow_blanks=True)
 
 
+def are_integers(sheet: Sheet, columns: list[int]) -> np.ndarray:
+    return np.array([dtype.kind in "iu" for dtype in sheet.cells.dtypes])[columns]
+
+
 def doubtful_experts(
-    sheet: Sheet, columns: list[int], values: np.ndarray, target: np.ndarray | None
-) -> list[int]:
-    """The columns that look like a code, a counter or a time: patterned, and unlike the rest."""
-    rows = slice(max(100, _CELLS_STUDIED // len(columns)))
+    values: np.ndarray, is_integer: np.ndarray, target: np.ndarray | None
+) -> np.ndarray:
+    """Find the columns that look like a code or a counter: patterned, and unlike the rest."""
+    rows = slice(max(100, _CELLS_STUDIED // values.shape[1]))
     table = pd.DataFrame(values[rows])  # whose sums pass over blanks
     if len(table) < 4:
-        return []
-    is_integer = np.array([dtype.kind in "iu" for dtype in sheet.cells.dtypes])[columns]
-    is_patterned = _is_patterned(values[rows])
+        # No pattern shows yet, but a whole number far above all the fractional ones stands out.
+        far = 20 * (1 + table.loc[:, ~is_integer].abs().max().max())
+        return np.flatnonzero(is_integer & (table.abs().min() > far) & (target is not None))
+    is_patterned = are_patterned(values[rows])
     if len(table) < _ENOUGH_FOR_FRACTIONS:
         is_patterned &= is_integer
     if target is None:
@@ -114,10 +160,10 @@ def doubtful_experts(
         is_crude = ~is_integer & ~takes_three_values & is_near
         is_odd = (is_patterned & ~is_crude) | (is_integer & (truth % 1 > 0).any())
         is_doubtful = is_odd & ~follows & (truth.nunique() > 1)
-    return [columns[position] for position in np.flatnonzero(is_doubtful)]
+    return np.flatnonzero(is_doubtful)
 
 
-def _is_patterned(values: np.ndarray) -> np.ndarray:
+def are_patterned(values: np.ndarray) -> np.ndarray:
     """The columns that never turn back, or count in one step and start again."""
     steps = np.diff(values, axis=0)
     is_usual = np.isclose(steps, steps.max(0), atol=0) | np.isclose(steps, steps.min(0), atol=0)

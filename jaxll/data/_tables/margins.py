@@ -1,16 +1,19 @@
 """What people leave around a table's data: empty rows and columns, footnotes and totals."""
 
 import dataclasses
+import re
 from itertools import islice, takewhile
 
 import numpy as np
 import pandas as pd
 
-from jaxll.data._tables.cells import is_date, is_number, is_value, starts_with_digit, text_of
+from jaxll.data._tables.cells import is_number, is_value, starts_with_digit, text_of
+from jaxll.data._tables.dates import is_date
 from jaxll.data._tables.labels import is_label_name
 from jaxll.data._tables.sheet import Sheet
 
 _LONGEST_FOOTER = 30
+_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 
 
 def without_margins(sheet: Sheet) -> Sheet:
@@ -26,7 +29,8 @@ def without_margins(sheet: Sheet) -> Sheet:
         floats = cells.select_dtypes(float)
         is_whole = ((floats.round() == floats) & (floats.abs() < 2**53)).all()
         cells = cells.astype(dict.fromkeys(floats.columns[is_whole], "int64"))
-    is_footer = (_is_footer(cells, -count, sheet.names) for count in range(1, len(cells)))
+    clocks = _first_times(cells, sheet.names)
+    is_footer = (_is_footer(cells, -count, clocks) for count in range(1, len(cells)))
     footers = len([*takewhile(bool, islice(is_footer, _LONGEST_FOOTER + 1))])
     if 0 < footers <= _LONGEST_FOOTER:
         for line, row in cells.iloc[-footers:].iterrows():
@@ -55,21 +59,36 @@ def _is_blank(cells: pd.Series) -> np.ndarray:
     return blank
 
 
-def _is_footer(cells: pd.DataFrame, position: int, names: list[str]) -> bool:
-    """Whether the row has words where the rows at the top have a date or a count."""
+def _first_times(cells: pd.DataFrame, names: list[str]) -> dict[int, str]:
+    """Return the top cell of each column that has dates, or that counts the rounds."""
+    top, clocks = cells.head(5).to_numpy(object), {}
+    for column, name in enumerate(names if len(top) else ()):
+        texts = [text_of(cell) for cell in top[:, column] if column == 0 or cell is top[0, column]]
+        steps = np.diff([int(text) for text in texts if text.isdecimal()])
+        counts = len(steps) > 1 and steps.min() == steps.max() > 0
+        is_named = is_label_name(name) and (len(name) > 1 or column == 0)  # not expert K
+        is_count = is_value(texts[0]) and (counts or is_named)
+        if is_count or (not is_value(texts[0]) and is_date(texts[0])):
+            clocks[column] = texts[0]
+    return clocks
+
+
+def _is_footer(cells: pd.DataFrame, position: int, clocks: dict[int, str]) -> bool:
+    """A footer starts with words. It has no time where other rows do, or nothing but text."""
     row = [text_of(cell) for cell in cells.iloc[position]]
-    filled = [j for j, cell in enumerate(row) if cell]
-    text, top = row[filled[0]], [text_of(cell) for cell in cells[filled[0]].head(3)]
-    if is_number(text) or starts_with_digit(text):
+    filled = [cell for cell in row if cell]
+    if is_number(filled[0]) or starts_with_digit(filled[0]):
         return False
-    if text.startswith(("# ", "```")) or text.casefold().startswith(("total", "grand total")):
+    is_total = _TOTAL.fullmatch(filled[0]) is not None
+    for column, top in clocks.items():
+        if is_total and row[column].isdecimal():  # a row of totals may sum the rounds too
+            above = pd.to_numeric(cells[column].iloc[:position], errors="coerce")
+            if above.max() < float(row[column]) == above.sum():
+                continue
+        # Below 2025-01-31, `Printed 2025-02-01` is no time.
+        if starts_with_digit(row[column]) if starts_with_digit(top) else is_date(row[column]):
+            return False
+    if clocks or is_total or filled[0].startswith(("# ", "```")):
         return True
-    if is_date(top[0]):
-        return starts_with_digit(top[0]) or not is_date(text)
-    is_count = len(top) == 3 and all(map(str.isdecimal, top)) and _counts(*map(int, top))
-    is_note = len(filled) == 1 and len(row) > 1 and " " in text
-    return is_value(top[0]) and (is_count or is_note or is_label_name(names[filled[0]]))
-
-
-def _counts(first: int, second: int, third: int) -> bool:
-    return second - first == third - second > 0
+    # One word alone is more likely a bad cell, or the label of a blank row.
+    return len(filled) == 1 and len(row) > 1 and " " in filled[0]

@@ -3,6 +3,8 @@
 import dataclasses
 import difflib
 import functools
+import unicodedata
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -17,10 +19,18 @@ from jaxll.data._tables.cells import (
     to_number,
 )
 
+ASLEEP_ADVICE = "; set blanks to 'asleep' if the expert gave no answer"
 
-def same_name(name: str) -> str:
-    """The form in which column names are compared."""
-    return " ".join(name.casefold().replace("_", " ").split())
+
+def name_key(name: str) -> str:
+    """Return the one form in which headers, sheets, tasks and experts are compared."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+
+
+def listed(names: str | Sequence[str] | None) -> list[str]:
+    """Accept one name where a list of them is expected."""
+    several = () if names is None else [names] if isinstance(names, str | int) else names
+    return [*map(str, several)]
 
 
 def without_codes(values: np.ndarray, na: frozenset[str], decimal: str | None) -> np.ndarray:
@@ -58,12 +68,12 @@ class Sheet:
     def _by_name(self) -> dict[str, list[int]]:
         columns: dict[str, list[int]] = {}
         for column, name in enumerate(self.names):
-            columns.setdefault(same_name(name), []).append(column)
+            columns.setdefault(name_key(name), []).append(column)
         return columns
 
     def matching(self, name: str) -> list[int]:
         """The columns with this header; letter case only breaks a tie."""
-        alike = self._by_name.get(same_name(name), [])
+        alike = self._by_name.get(name_key(name), [])
         return [j for j in alike if self.names[j] == name] or alike
 
     def find(self, name: object) -> int:
@@ -86,6 +96,9 @@ class Sheet:
             f"{self.source}: no column is named {name!r}; the closest are "
             + ", ".join(map(repr, closest))
         )
+
+    def find_all(self, names: str | Sequence[str] | None) -> list[int]:
+        return [*dict.fromkeys(map(self.find, listed(names)))]
 
     def numbers(self, column: int, *, allow_blanks: bool = False, advice: str = "") -> np.ndarray:
         """A column as finite floats, with NaN for blanks where these are allowed."""

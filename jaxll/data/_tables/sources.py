@@ -3,9 +3,8 @@
 import dataclasses
 import gzip
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,31 +19,40 @@ from jaxll.data._tables.workbook import read_workbook
 _UNREAD = {".xls", ".xlsb", ".ods", ".numbers", ".json", ".pkl", ".mat", ".rds", ".h5", ".zip"}
 
 
-def source_name(source: Any) -> str:
+def source_name(source: object) -> str:
     if isinstance(source, str | os.PathLike):
         return str(source)
     return "the DataFrame" if isinstance(source, pd.DataFrame) else "the array"
 
 
 def open_source(
-    source: Any,
+    source: object,
     *,
     sheet: str | None = None,
     header: int | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
     na: Sequence[str | float] = (),
+    codes: Collection[str] = (),
 ) -> Sheet | np.ndarray:
-    """The table in `source`, or its array of real numbers if it has no named columns."""
+    """The table in `source`, or its array of real numbers if it has no named columns.
+
+    `codes` has the headers of columns that hold names, even where these look like numbers.
+    """
     blanks = frozenset(map(text_of, [na] if isinstance(na, str | int | float) else na))
-    found = _open(source, sheet, header, decimal, encoding)
+    found = _open(source, sheet, header, decimal, encoding, codes)
     if isinstance(found, Sheet):
         return dataclasses.replace(found, na=blanks)
     return without_codes(found, blanks, decimal) if blanks else found
 
 
 def _open(
-    source: Any, sheet: str | None, header: int | None, decimal: str | None, encoding: str | None
+    source: object,
+    sheet: str | None,
+    header: int | None,
+    decimal: str | None,
+    encoding: str | None,
+    codes: Collection[str],
 ) -> Sheet | np.ndarray:
     name = source_name(source)
     if decimal not in (None, ".", ","):
@@ -57,7 +65,7 @@ def _open(
         with as_format(name, "a table"):
             array = np.asarray(source)
         if np.ma.is_masked(source) and array.dtype.kind in "biuf":
-            array = np.where(source.mask, np.nan, array)
+            array = np.where(np.ma.getmaskarray(source), np.nan, array)
         return _from_array(array, name, decimal)
     path = Path(source).expanduser()
     suffix = path.suffix.lower()
@@ -82,7 +90,9 @@ def _open(
         ):
             content = file.read(limits.MAX_BYTES + 1)
         limits.check_bytes(len(content), name)
-    return read_delimited(content, source=name, header=header, decimal=decimal, encoding=encoding)
+    return read_delimited(
+        content, source=name, header=header, decimal=decimal, encoding=encoding, codes=codes
+    )
 
 
 def _from_frame(frame: pd.DataFrame, name: str, decimal: str | None) -> Sheet:

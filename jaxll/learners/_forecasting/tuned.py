@@ -147,7 +147,8 @@ class Tuned(Learner):
 
     def play(self, state: _State, round: Round) -> tuple[_State, Any]:
         def play_one(one: Learner, own: Any) -> tuple[Any, Any]:
-            own, play = one.play(own, round)
+            # The candidates share their draws, so that only their parameters differ.
+            own, play = one.play(own, round.again())
             return own, among_awake(state.space, play, round)
 
         candidates, plays = self._each(play_one, state.candidates)
@@ -166,7 +167,9 @@ class Tuned(Learner):
             if self.scale_free:
                 loss = (told.loss - told.loss.min()) * per_unit
                 told = full_feedback(play, loss, told.round, told.label)
-            return one.update(own, told), loss_of(state.space, play, feedback)
+            return one.update(own, told.replace(round=told.round.again())), loss_of(
+                state.space, play, feedback
+            )
 
         candidates, losses = self._each(update_one, state.candidates, state.plays)
         round = _for_chooser(feedback.round)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jaxll._core.checks import Range
 from jaxll._core.environment import Environment
@@ -60,6 +60,7 @@ class _Row(Scorer):
     errors: Float[Array, " experts"]
     awake: Bool[Array, " experts"]
     unit: Float[Array, ""]
+    largest: Float[Array, ""]  # the environment's state after this round
     rules: Rules = eqx.field(static=True)
 
     def incurred(self, weights: Float[Array, " experts"]) -> Float[Array, ""]:
@@ -80,26 +81,27 @@ class _Row(Scorer):
         )
 
 
-class Contest(Environment):
+class ForecastEnv(Environment):
     """The loss is each forecast's own, and the learner incurs that of the combined forecast.
 
     Its state is the most that a learner could have been shown so far.
     """
 
-    forecasts: Float[Any, "rounds experts"]
+    forecasts: Float[ArrayLike, "rounds experts"]
     # The engine takes a traced array of nothing but NaN for a bad argument, hence the mask.
-    target: Float[Any, " rounds"]
-    is_known: Bool[Any, " rounds"]
+    target: Float[ArrayLike, " rounds"]
+    is_known: Bool[ArrayLike, " rounds"]
+    largest: Float[ArrayLike, ""]  # the state to start from
     rules: Rules = eqx.field(static=True)
     loss_range = UNBOUNDED
 
     @property
     def space(self) -> Space:
-        return self.rules.space(self.forecasts.shape[1])
+        return self.rules.space(jnp.shape(self.forecasts)[1])
 
     @property
     def num_rounds(self) -> int:
-        return len(self.forecasts)
+        return jnp.shape(self.forecasts)[0]
 
     @property
     def shown_range(self) -> Range:
@@ -114,7 +116,7 @@ class Contest(Environment):
         return not self.rules.gradient
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Float[Array, ""]:
-        return jnp.zeros(())
+        return jnp.asarray(self.largest, float)
 
     def reveal(self, state: Array, round: Round) -> Round:
         forecasts = jnp.asarray(self.forecasts)[round.index]
@@ -136,7 +138,7 @@ class Contest(Environment):
             widest = abs(loss.slope(errors)).max() * jnp.ptp(errors)
             state = jnp.maximum(state, widest if rules.gradient else loss(errors).max())
             unit = jnp.where(state > 0, state, 1)  # type: ignore[assignment]
-        row = _Row(target, errors, awake, jnp.asarray(unit), rules)
+        row = _Row(target, errors, awake, jnp.asarray(unit), state, rules)
         incurred = row.incurred(play)
         return state, Outcome(
             loss=jnp.where(awake, loss(errors), incurred),
@@ -147,8 +149,8 @@ class Contest(Environment):
 
 
 class _State(NamedTuple):
-    played: Any
-    learned: Any  # the state to go back to
+    played: PyTree
+    learned: PyTree  # the state to go back to
     rounds: Int[Array, ""]
 
 

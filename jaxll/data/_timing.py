@@ -1,0 +1,150 @@
+"""Which targets each forecast may use, and the order of events that keeps to it.
+
+The learner meets a row twice: it is asked for the row's weights, and later it learns from the
+row's target. A row that is asked just before it is learned is one event, as in a plain game.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from jaxll._core.checks import as_count
+from jaxll.data._tables.dates import DAY
+from jaxll.data._tables.times import Times
+
+_WEEKDAYS = np.arange(7) < 5
+
+
+class Schedule(NamedTuple):
+    rows: np.ndarray  # [events]
+    learns: np.ndarray  # [events]; an event that does not learn only asks
+    asked_at: np.ndarray  # [rows], the event that gives each row its weights
+
+    @classmethod
+    def of(cls, order: np.ndarray, known: np.ndarray) -> Self:
+        """The rows are learned in `order`, and row t is asked after `known[t]` of them."""
+        position = np.full(len(known), -1)
+        position[order] = np.arange(len(order))
+        apart = np.flatnonzero(position != known)
+        # The sort is stable, so a row that is asked comes before the next that is learned.
+        events = np.argsort(np.concatenate([known[apart], np.arange(len(order))]), kind="stable")
+        rows, learns = np.concatenate([apart, order])[events], events >= len(apart)
+        asked_at = np.empty(len(known), int)
+        for chosen in (learns, ~learns):
+            asked_at[rows[chosen]] = np.flatnonzero(chosen)
+        return cls(rows, learns, asked_at)
+
+
+def count_below(values: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """For each limit, count the values before the first that reaches it."""
+    return np.searchsorted(np.maximum.accumulate(values), limits)
+
+
+def first_unknown(times: Times, cutoffs: np.ndarray) -> np.ndarray:
+    """Return the earliest moment whose target is still unknown at each cutoff."""
+    if times.hours is not None and times.is_dated:
+        # The hours stand apart, so a date counts only if the cutoff is that date, or a later one.
+        return np.where(cutoffs % DAY, cutoffs // DAY * DAY, cutoffs + 1)
+    return cutoffs + 1 if cutoffs.dtype.kind in "iu" else np.nextafter(cutoffs, np.inf)
+
+
+class Timing(NamedTuple):
+    delay: int = 0
+    block: int = 1
+
+    @classmethod
+    def checked(cls, delay: int, block: int) -> Self:
+        delay = as_count("delay", delay, minimum=0, maximum=10**9)
+        return cls(delay, as_count("block", block, maximum=10**9))
+
+    def note(self, times: Times | None) -> str:
+        delay, block = self
+        issued = "each row is forecast" if block == 1 else f"rows are forecast {block:,} at a time,"
+        which = "targets up to its cutoff" if has_cutoffs(times) else "earlier targets"
+        but = f" but the last {delay:,}" if delay else ""
+        return f"timing: {issued} knowing all {which}{but} (delay={delay}, block={block})"
+
+    def schedule(self, order: np.ndarray, count: int, times: Times | None) -> Schedule:
+        """Schedule one series of `count` rows, whose targets come in `order`."""
+        known = count_below(order, self.limits(count, times))
+        if times is not None and times.cutoffs is not None:
+            unknown = first_unknown(times, times.cutoffs)
+            if times.hours is None:  # an earlier window may hold this row's own target
+                unknown = np.minimum(unknown, times.moments)
+            known = np.minimum(known, count_below(times.moments[order], unknown))
+        return Schedule.of(order, known)
+
+    def limits(self, count: int, times: Times | None) -> np.ndarray:
+        """For each row, return the first row whose target it may not use, cutoffs aside."""
+        if self == Timing():
+            return np.arange(count)
+        ticks, has_holidays = (
+            (np.arange(count), False) if times is None else _ticks(times, self.block)
+        )
+        if ticks is None:
+            if self.block > 1 and not has_cutoffs(times):
+                raise ValueError(
+                    "the rows' times have no regular step, so blocks cannot follow the clock; add "
+                    "a cutoff column, or set keep_order to count rows"
+                )
+            ticks = np.arange(count)
+        starts = ticks // self.block * self.block
+        if has_holidays:  # a horizon of two working days passes over a holiday
+            return np.maximum(count_below(ticks, starts) - self.delay, 0)
+        return count_below(ticks, starts - self.delay)
+
+
+def has_cutoffs(times: Times | None) -> bool:
+    return times is not None and times.cutoffs is not None
+
+
+def _ticks(times: Times, block: int) -> tuple[np.ndarray | None, bool]:
+    """Count the clock's steps from the first row to each; None if it has no regular step.
+
+    The clock has only the hours and the weekdays that the table has, so nights and weekends are
+    no gaps in a table of trading hours. Also return whether it leaves out weekdays in that way.
+    """
+    wall = times.moments if times.offsets is None else times.moments + times.offsets
+    steps, rows = np.diff(wall), np.arange(len(wall))
+    if times.hours is None and (steps == steps[:1]).all():
+        return rows, False
+    positions, has_holidays = wall, False
+    if times.is_dated:
+        days, has_holidays = _day_numbers((wall // DAY).astype("datetime64[D]"))
+        seen, slot = np.unique(
+            wall % DAY if times.hours is None else times.hours, return_inverse=True
+        )
+        positions, per_day = days * len(seen) + slot, len(seen)
+        # A block that does not fit the table's day, as 24 does not fit 23 hours, counts all hours.
+        fits = days[-1] > 1 if block == 1 else not (block % per_day and per_day % block)
+        if times.hours is None and not fits:
+            positions = days * DAY + wall % DAY
+    steps = np.diff(positions)
+    forward = steps[steps > 0]
+    if not len(forward) or (np.diff(times.moments) < 0).any():
+        return None, False
+    ticks = (positions - positions[0]) / forward.min()
+    # 202412 to 202501 is no gap, so numbers that leave out most steps are no clock.
+    is_dense = times.is_dated or ticks[-1] < 2 * len(ticks)
+    if is_dense and np.allclose(ticks, ticks.round(), 0, 1e-6):
+        ticks = ticks.round().astype(int)
+        if np.mean(np.diff(ticks) == 1) >= 0.5:
+            return np.maximum.accumulate(ticks), has_holidays  # an hour comes twice in autumn
+    is_even_in_utc = np.ptp(np.diff(times.moments)) == 0
+    return rows if is_even_in_utc else None, False
+
+
+def _day_numbers(days: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Number the days in their own step: months, if they are months apart, or working days."""
+    gaps = np.diff(np.unique(days)).astype(int)
+    months = days.astype("datetime64[M]").astype(int)
+    if len(gaps) and gaps.min() >= 25 and (gaps % 7).any() and len({*months}) > len(gaps):
+        numbers, has_holidays = months, False
+    else:
+        is_open = np.bincount((days.astype(int) + 3) % 7, minlength=7) > 0  # 1970 began on Thursday
+        if gaps.sum() < 14:  # too short to tell a closed weekday from a missing one
+            is_open = _WEEKDAYS | is_open[5:].any()
+        numbers = np.busday_count(days[0], days, weekmask=is_open.tolist())
+        has_holidays = bool(numbers[-1] < gaps.sum() and (gaps == 1).any())
+    numbers = numbers - numbers[0]
+    return numbers // max(np.gcd.reduce(numbers), 1), has_holidays
