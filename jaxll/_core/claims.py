@@ -21,10 +21,12 @@ from jaxll._core.checks import is_traced
 from jaxll._core.dataflow import Flow
 from jaxll._core.environment import Environment
 from jaxll._core.inspection import (
+    KEY,
     STREAM,
     Traced,
     blank_stream,
     check_draws,
+    check_loops,
     has_users_code,
     repeats,
     sources_of,
@@ -98,8 +100,10 @@ def read(env: Environment, num_rounds: int | None, num_tasks: int | None) -> Rea
     )
     drawing = {"stream": blank_stream(), "task": _COUNT}
     start = trace(functools.partial(_start), state=init.shapes, **drawing)
-    flow = Flow()
-    started = start.follow(flow, stream=(STREAM,))
+    begun = init.follow(flow := Flow(), key=(KEY,))
+    check_loops(f"{name}.init", used_draws(flow, begun, KEY))
+    started = start.follow(flow := Flow(), state=(KEY,), stream=(STREAM,))
+    check_loops(f"{name}.start_task", used_draws(flow, started, KEY))
     check_draws(f"{name}.start_task", flow, used_draws(flow, started))
 
     play = jax.eval_shape(functools.partial(_uniform_play, env.space))
@@ -111,6 +115,7 @@ def read(env: Environment, num_rounds: int | None, num_tasks: int | None) -> Rea
         if not repeats(flow, draws):
             break
     check_draws(name, flow, draws)
+    check_loops(name, used_draws(flow, (ended, revealed, outcome), KEY))
     charged = sources_of(outcome.loss)
     if charged & flow.draws.keys() and not charged & {_ROUND, _PLAY, _TASK}:
         raise ValueError(
@@ -173,7 +178,7 @@ def _uniform_play(space: Space) -> Play:
 
 def _follow_rounds(one_round: Traced) -> tuple[Flow, PyTree]:
     """A round's results, with the sources that reach them through any number of earlier rounds."""
-    carried = [frozenset[Hashable]()] * len(jax.tree.leaves(one_round.inputs["state"]))
+    carried = [frozenset[Hashable]([KEY])] * len(jax.tree.leaves(one_round.inputs["state"]))
     sources = {"stream": (STREAM, _TASK), "task": (_TASK,), "index": (_ROUND,), "play": (_PLAY,)}
     while True:
         flow = Flow()

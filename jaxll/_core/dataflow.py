@@ -90,6 +90,8 @@ class Flow:
             self._note_draw(equation, operands, context)
             drawn = self._join(self.draws[context.path].form, operands)
             return [Value(drawn.number, drawn.sources | {context.path})]
+        if name in ("random_wrap", "random_unwrap"):
+            return operands  # a key and its words draw alike
         if name == "scan":
             shared, carried = params["num_consts"], params["num_carry"]
             rows = [self._join("row", [operand]) for operand in operands[shared + carried :]]

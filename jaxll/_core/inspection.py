@@ -16,8 +16,8 @@ from jaxll._core.leaves import is_ours, parts_of
 from jaxll._core.purity import trace_purely
 from jaxll._core.streams import Stream
 
-STREAM = "stream"
-"""The source of a round's random numbers. A key that the user keeps follows JAX's own rules."""
+STREAM, KEY = "stream", "key"
+"""The sources of a round's random numbers, and of the key that `init` is given and may keep."""
 
 
 def has_users_code(whole: object) -> bool:
@@ -80,10 +80,10 @@ def sources_of(tree: PyTree) -> frozenset[Hashable]:
     return frozenset().union(*(value.sources for value in values_in(tree)))
 
 
-def used_draws(flow: Flow, results: PyTree) -> dict[Path, Draw]:
-    """The draws from a round's own numbers that reach the results."""
+def used_draws(flow: Flow, results: PyTree, source: str = STREAM) -> dict[Path, Draw]:
+    """The draws from that source that reach the results."""
     used = sources_of(results)
-    return {p: draw for p, draw in flow.draws.items() if p in used and STREAM in draw.sources}
+    return {p: draw for p, draw in flow.draws.items() if p in used and source in draw.sources}
 
 
 def repeats(flow: Flow, draws: dict[Path, Draw]) -> list[tuple[Draw, Draw]]:
@@ -95,15 +95,20 @@ def repeats(flow: Flow, draws: dict[Path, Draw]) -> list[tuple[Draw, Draw]]:
     return [(draws[one], draws[two]) for one, two in pairs if (one, two) not in flow.alternatives]
 
 
-def check_draws(name: str, flow: Flow, draws: dict[Path, Draw]) -> None:
-    """Refuse a draw that repeats, unless `Round.again` asked for it."""
+def check_loops(name: str, draws: dict[Path, Draw]) -> None:
+    """All that is asked of a kept key, since in JAX its second use is the way to repeat a draw."""
     for draw in draws.values():
         if draw.repeats_in:
             raise ValueError(
                 f"{name} makes the same draw throughout a {draw.repeats_in}, whose body is traced "
-                "once. Draw from round.fork(i), with i counting its turns; or draw a whole array "
-                f"before it{line_of(draw)}"
+                "once. Draw from round.fork(i), with i counting its turns, or from a split key; or "
+                f"draw a whole array before it{line_of(draw)}"
             )
+
+
+def check_draws(name: str, flow: Flow, draws: dict[Path, Draw]) -> None:
+    """Refuse a draw that repeats, unless `Round.again` asked for it."""
+    check_loops(name, draws)
     for one, other in repeats(flow, draws):
         raise ValueError(
             f"{name} uses the same random numbers twice. Split round.key before each use, and give "

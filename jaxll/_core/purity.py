@@ -4,6 +4,7 @@ import contextlib
 import gc
 import pickle
 import random
+import sys
 import time
 import types
 from collections.abc import Callable, Iterator
@@ -77,7 +78,11 @@ def _held_by(part: object, names: set[str]) -> list[object]:
     if isinstance(part, types.ModuleType):
         return [] if is_library(part.__name__) else [vars(part).get(name) for name in names]
     if isinstance(part, type):
-        return [] if is_library(part.__module__) else [*vars(part).values(), *part.__bases__]
+        # A class that is made by a call of `type` takes its metaclass's module.
+        is_theirs = is_library(part.__module__) and hasattr(
+            sys.modules.get(part.__module__), part.__name__
+        )
+        return [] if is_theirs else [*vars(part).values(), *part.__bases__]
     is_data = isinstance(part, list | tuple | dict) and len(part) > _MOST_OBJECTS // 10
     is_opaque = isinstance(part, jax.Array | types.FrameType) or is_data
     return [] if is_opaque else [getattr(part, "__wrapped__", None), *gc.get_referents(part)]

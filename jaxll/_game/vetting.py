@@ -11,10 +11,12 @@ from jaxll._core.blame import UntraceableError, author
 from jaxll._core.checks import is_traced
 from jaxll._core.dataflow import Flow
 from jaxll._core.inspection import (
+    KEY,
     STREAM,
     Traced,
     blank_stream,
     check_draws,
+    check_loops,
     has_users_code,
     line_of,
     used_draws,
@@ -76,7 +78,10 @@ def _vet(learner: Learner, problem: Problem, revealed: Round, outcome: Outcome) 
         clock=(jax.ShapeDtypeStruct((), jnp.int32),) * 2,
         seen=(revealed, outcome),
     )
-    played, later, _ = traced.follow(flow := Flow(), seed=(STREAM,))
+    played, later, _ = traced.follow(flow := Flow(), start=(KEY,), seed=(STREAM,))
+    if sum(isinstance(part, Learner) for part in parts_of(learner)) == 1:
+        # A wrapper may rightly start all its copies from one key.
+        check_loops(name, used_draws(flow, (played, later), KEY))
     in_play = used_draws(flow, played)
     in_update = {p: draw for p, draw in used_draws(flow, later).items() if p not in in_play}
     check_draws(f"{name}.play", flow, in_play)

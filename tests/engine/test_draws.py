@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from jax import lax
 from jax import random as jr
+from scipy import stats
 
 import jaxll
 from jaxll import envs, learners
@@ -156,6 +157,8 @@ MISTAKES = {
     "global": (HOST, lambda round: np.random.rand(2) < 1e-9),  # noqa: NPY002
     "unseeded": (HOST, lambda round: np.random.default_rng().random(2) < 0.5),
     "python": (HOST, lambda round: jnp.full(2, random.random() < 1e-9)),
+    "scipy": (HOST, lambda round: stats.bernoulli.rvs(1e-9, size=2)),
+    "key as words": (TWICE, lambda round: from_key(round) + jr.normal(jr.key_data(round.key))),
     "iterator": (HOST, lambda round: jnp.full(2, next(COUNTER))),
 }
 CAUSES = ["vmap", "key twice", "generator"]
@@ -200,6 +203,26 @@ def test_the_error_quotes_the_line_that_drew():
 def test_losses_from_a_key_that_never_changes_are_refused():
     with pytest.raises(ValueError, match="a key that never changes"):
         share_lost("simulate", Coins(uniform, lambda round: jr.uniform(jr.key(0), (2,))))
+
+
+def test_a_kept_key_must_not_be_shared_by_a_vmap_either():
+    def shared(key):
+        return jax.vmap(lambda _: jr.uniform(key))(TWO)
+
+    class Keeping(Coins):
+        def init(self, problem, key):
+            return key
+
+        def step(self, key, round, play):
+            return jr.split(key)[0], jaxll.Outcome(loss=shared(key))
+
+    class Starting(Drawing):
+        def init(self, problem, key):
+            return shared(key)
+
+    for sides in (Reader(), Keeping(uniform, None)), (Starting(uniform), envs.Table(LOSSES)):
+        with pytest.raises(ValueError, match="throughout a vmap"):
+            make_plan(*sides, num_rounds=4)
 
 
 def test_update_may_repeat_a_draw_of_play_but_not_make_another_of_it():
