@@ -96,6 +96,16 @@ def test_a_file_takes_its_intervals_over_instances(folder, capsys, no_figures):
     np.testing.assert_allclose(pd.read_csv("out/differences.csv").p_value, paired.p_value)
 
 
+@pytest.mark.parametrize("noise", ["none", "bernoulli"])
+def test_one_seed_gives_an_interval_over_instances_only_without_noise(folder, no_figures, noise):
+    (folder / "study.toml").write_text(
+        'seeds = 1\nnum_rounds = 20\nlearner = "hedge(1)"\nover = "gap"\n'
+        f'env = "sca(num_experts=2, noise={noise})"\nsweep.env.gap = [0.1, 0.2, 0.3]\n'
+    )
+    assert main(["run", "study.toml", "--out", "out"]) == 0
+    assert np.isfinite(pd.read_csv("out/summary.csv").high[0]) == (noise == "none")
+
+
 def test_metrics_and_a_back_end_from_the_file_and_from_options(folder, capsys, no_figures):
     (folder / "losses.csv").write_text("a,b\n0,1\n1,0\n0,0.5\n")
     (folder / "study.toml").write_text(

@@ -179,6 +179,14 @@ def test_a_learner_keeps_its_colour():
     assert colours(right)["a"] == usual["a"] and colours(right)["new"] not in usual.values()
 
 
+@pytest.mark.parametrize("kept", ["c", ["c", "b"]])
+def test_a_saved_selection_keeps_its_colours(tmp_path, kept):
+    result = grid("a", "b", "c").select(gap=0.1, tau=2)
+    result.select(learner=kept).save(tmp_path / "part.npz")
+    first = plot.regret(jaxll.load(tmp_path / "part.npz")).lines[0]
+    assert first.get_color() == colours(plot.regret(result))["c"]
+
+
 def test_panels_of_other_things_take_no_colour_from_the_learners():
     result, panels = study().select(gap=0.1), Figure().subplots(1, 4)
     plot.split(one_learner(), ax=panels[0])

@@ -229,6 +229,17 @@ def test_only_a_run_without_draws_is_exact(tmp_path):
     assert highs == [3, np.inf]
 
 
+@pytest.mark.parametrize("entry", [jaxll.simulate, jaxll.run])
+@pytest.mark.parametrize("seeds", [1, 4])
+def test_an_exact_metric_of_a_random_run_has_its_value(entry, seeds):
+    record = {"rounds": jaxll.metrics.Cumulative(lambda step: 1.0)}
+    env = envs.Bernoulli([0.4, 0.5])
+    result = entry(Hedge(1.0), env, key=0, seeds=seeds, num_rounds=6, record=record)
+    for found in (result.mean("rounds").final, result.quantile(0.9, "rounds").final):
+        assert found.low == found.high == 6
+    assert result.mean().final.low < result.mean().final.high
+
+
 @pytest.mark.parametrize("unit", [1e-12, 1, 1e12])
 def test_rounding_is_not_significant(unit):
     rows = np.float32([3.5, 3.500001, 3.51])[:, None, None] * np.float32(unit)
