@@ -53,7 +53,7 @@ def write_report(result: "Result", folder: Path) -> None:
         deliver(text, folder / name)
     pyplot = headless_pyplot()
     for name, draw in _figures(result, differences):
-        figure = draw().figure
+        figure: Any = draw().figure
         for kind in _IMAGE_TYPES:
             save_figure(figure, folder / f"{name}.{kind}")
         pyplot.close(figure)

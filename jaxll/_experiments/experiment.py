@@ -32,8 +32,8 @@ MAX_POINTS = 100_000
 
 _HORIZONS = ("num_rounds", "num_tasks")
 _RUN_KEYS = (
-    *("key", "seeds", *_HORIZONS, "save_at", "sweep", "checkpoint", "record", "switches"),
-    *("precision", "confidence", "block_size", "max_memory", "backend"),
+    *("key", "seeds", *_HORIZONS, "save_at", "save_by", "sweep", "checkpoint", "record"),
+    *("switches", "precision", "confidence", "block_size", "max_memory", "backend"),
 )
 _KEYS = ("version", "learner", "learners", "env", "envs", "over", *_RUN_KEYS)
 _RANGES: dict[str, Any] = {"linspace": np.linspace, "geomspace": np.geomspace}

@@ -8,14 +8,7 @@ import numpy as np
 
 from jaxll._archive.files import PathLike
 from jaxll._results.captions import Captions, Renaming
-from jaxll._results.labels import (
-    Axes,
-    find_axis,
-    find_labels,
-    label_columns,
-    narrowed,
-    narrowed_ranks,
-)
+from jaxll._results.labels import Axes, find_axis, find_labels, label_columns
 from jaxll._results.pivot import AxisNames, pivot_of, pivoted
 from jaxll._results.tables import TextTable, deliver, each, interval_texts, number_text
 from jaxll._results.text import csv_table
@@ -67,28 +60,26 @@ class Estimate:
     save_at: np.ndarray | None = None
     by_task: bool = False
     _are_saves_paired: bool = True
-    _learner_ranks: Mapping[Any, int] = dataclasses.field(default_factory=dict)
 
     @property
     def final(self) -> "Estimate":
         """The same at the last save, without that axis."""
         if self.save_at is None:
             return self
-        last: dict[str, Any] = {name: array[..., -1][()] for name, array in self._arrays().items()}
+        last = {name: array[..., -1][()] for name, array in self._arrays().items()}
         return dataclasses.replace(self, save_at=None, **last)
 
     def select(self, labels: Mapping[str, Any] | None = None, /, **named: Any) -> "Estimate":
         """A part, by the labels of `axes`, as in `Result.select`. The intervals do not change."""
-        axes, arrays, ranks = dict(self.axes), self._arrays(), self._learner_ranks
+        axes, arrays = self.axes, self._arrays()
         if self.save_at is not None and self.save_at.ndim > 1:
             arrays["save_at"] = np.broadcast_to(self.save_at, self.value.shape)
         for written, wanted in {**(labels or {}), **named}.items():
             name = find_axis(written, axes)
             index, position = find_labels(name, axes[name], wanted), list(axes).index(name)
             arrays = {key: np.take(array, index, position) for key, array in arrays.items()}
-            axes, ranks = narrowed(axes, name, index), narrowed_ranks(ranks, axes, name, index)
-        changes: dict[str, Any] = {"axes": axes, "_learner_ranks": ranks, **arrays}
-        return dataclasses.replace(self, **changes)
+            axes = axes.narrowed(name, index)
+        return dataclasses.replace(self, axes=axes, **arrays)
 
     def to_pandas(self) -> "pd.DataFrame":
         """One row for each entry: its labels, `save_at`, `value`, `low`, `high` and the rest."""
@@ -135,7 +126,7 @@ class Estimate:
     def _has_intervals(self) -> bool:
         return self.num_seeds > 1 or (self.over is not None and bool(np.isfinite(self.low).any()))
 
-    def _arrays(self) -> dict[str, np.ndarray]:
+    def _arrays(self) -> dict[str, Any]:
         return {name: array for name in _ARRAYS if (array := getattr(self, name)) is not None}
 
     def _table(

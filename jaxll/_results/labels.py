@@ -47,7 +47,14 @@ class Axes(dict[str, tuple[Any, ...]]):
 
     def narrowed(self, name: str, index: int | list[int]) -> "Axes":
         """Index one axis. A single position drops it."""
-        return Axes(narrowed(self, name, index), narrowed_ranks(self.ranks, self, name, index))
+        kept, ranks = tuple(self[name][at] for at in np.atleast_1d(index)), self.ranks
+        if name == "learner":
+            ranks = {label: ranks[label] for label in kept if label in ranks}
+        axes = Axes({**self, name: kept}, ranks)
+        return axes.without(name) if isinstance(index, int) else axes
+
+    def without(self, name: str) -> "Axes":
+        return Axes({other: self[other] for other in self if other != name}, self.ranks)
 
 
 def plain_label(label: Any) -> Any:
@@ -133,25 +140,6 @@ def find_labels(axis: str, labels: Sequence[Any], wanted: Any) -> int | list[int
     if len(set(positions)) < len(positions):
         raise ValueError(f"the selection of {axis} repeats a label")
     return positions
-
-
-def narrowed(
-    axes: Mapping[str, tuple[Any, ...]], name: str, index: int | list[int]
-) -> dict[str, tuple[Any, ...]]:
-    """The axes after indexing one of them."""
-    if isinstance(index, int):
-        return {other: labels for other, labels in axes.items() if other != name}
-    return {**axes, name: tuple(axes[name][position] for position in index)}
-
-
-def narrowed_ranks(
-    ranks: Mapping[Any, int], axes: Mapping[str, tuple[Any, ...]], name: str, index: int | list[int]
-) -> Mapping[Any, int]:
-    """The ranks of the learners that remain after indexing an axis."""
-    if name != "learner":
-        return ranks
-    labels = (axes[name][position] for position in np.atleast_1d(index))
-    return {label: ranks[label] for label in labels if label in ranks}
 
 
 def label_array(labels: Sequence[Any]) -> np.ndarray:

@@ -1,7 +1,7 @@
 """One metric of a result, laid out for statistics."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -25,7 +25,6 @@ class Samples:
     is_exact: Bool[np.ndarray, "*cells 1"]
     axes: Axes
     by_task: bool
-    learner_ranks: Mapping[Any, int]
     over: str | None
     """The axis of the instances. Without one, there is one instance."""
 
@@ -55,7 +54,6 @@ class Samples:
             "axes": self.axes,
             "save_at": save_at,
             "by_task": self.by_task,
-            "_learner_ranks": self.learner_ranks,
         }
         return Estimate(name=name, confidence=confidence, **shared | parts)
 
@@ -73,8 +71,7 @@ class Samples:
     def at(self, axis: str, position: int) -> Self:
         """Keep one label of an axis, and drop the axis."""
         where = (slice(None),) * list(self.axes).index(axis) + (position,)
-        others = {name: labels for name, labels in self.axes.items() if name != axis}
-        return self.map(lambda array: array[where], others)
+        return self.map(lambda array: array[where], self.axes.without(axis))
 
     @property
     def final(self) -> Self:
@@ -110,8 +107,8 @@ def samples_of(result: LabelledArrays, field: str, over: str | None = None) -> S
         values, regret = values[..., None, :, :], regret[..., None, :, :]
     else:
         over = find_axis(over, axes)
-        position = list(axes).index(over)
-        if len(axes.pop(over)) < 2:
+        position, axes = list(axes).index(over), axes.without(over)
+        if values.shape[position] < 2:
             raise ValueError(f"an interval over {over} needs at least two of its values")
         if np.ptp(save_at, axis=position).any():
             raise ValueError(f"the values of {over} differ in their save_at, so they have no mean")
@@ -122,8 +119,7 @@ def samples_of(result: LabelledArrays, field: str, over: str | None = None) -> S
         regret=regret,
         save_at=save_at,
         is_exact=is_exact,
-        axes=axes | inner,
+        axes=Axes(axes | inner, axes.ranks),
         by_task=result.by_task,
-        learner_ranks=result._learner_ranks,
         over=over,
     )

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import math
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from jaxll._results.captions import Pair
 from jaxll._results.differences import compare
 from jaxll._results.estimate import Estimate
 from jaxll._results.intervals import Numbers, as_confidence
-from jaxll._results.labels import cell_text, find_axis, find_label, is_number
+from jaxll._results.labels import Axes, cell_text, find_axis, find_label, is_number
 from jaxll._results.samples import samples_of
 
 
@@ -47,6 +46,7 @@ class Statistics(LabelledArrays):
         check_within("q", levels, (0, 1))
         ordered = np.sort(np.moveaxis(samples.values[..., 0, :, :], -2, 0), axis=0)
         count, tail = len(ordered), (1 - confidence) / 2
+        added = {"quantile": tuple(levels.tolist())} if levels.ndim else {}
 
         def ranked(rank: np.ndarray) -> Numbers:
             """Order statistics, counted from 1; infinite beyond the sample, if it is random."""
@@ -64,9 +64,7 @@ class Statistics(LabelledArrays):
             # The count of samples below a quantile is binomial, whatever their distribution.
             low=ranked(binom.ppf(tail, count, levels)),
             high=ranked(binom.ppf(1 - tail, count, levels) + 1),
-            axes={"quantile": tuple(levels.tolist()), **samples.axes}
-            if levels.ndim
-            else samples.axes,
+            axes=Axes({**added, **samples.axes}, samples.axes.ranks),
         )
 
     def differences(
@@ -108,16 +106,13 @@ class Statistics(LabelledArrays):
             axis = find_axis(axis or ("learner" if "learner" in axes else next(iter(axes))), axes)
             labels, indices = axes[axis], _pairs_of(axis, axes[axis], baseline)
             pairs = [(samples.at(axis, a), samples.at(axis, b)) for a, b in indices]
-            axes = {
-                "pair": tuple(Pair(labels[a], labels[b]) for a, b in indices),
-                **pairs[0][0].axes,
-            }
+            named = tuple(Pair(labels[a], labels[b]) for a, b in indices)
+            axes = Axes({"pair": named, **axes.without(axis)}, axes.ranks)
         else:
             raise ValueError(
                 "differences need a dict of learners, a sweep, or a Result as baseline"
             )
-        cells = tuple(map(len, axes.values()))
-        family = math.prod(cells) if correction else 1
+        cells, family = axes.shape, axes.size if correction else 1
         parts = [compare(a, b, confidence, family) | {"save_at": a.save_at} for a, b in pairs]
         return samples.estimate(
             f"{field} difference",
@@ -145,13 +140,13 @@ class Statistics(LabelledArrays):
         not say that the curve is straight. A log slope of a mean that is not positive is refused.
         """
         samples, confidence = samples_of(self, field, over), as_confidence(confidence)
-        axes, values, points = dict(samples.axes), samples.values, samples.save_at
+        axes, values, points = samples.axes, samples.values, samples.save_at
         against, is_exact = find_axis(against, [*axes, "save_at"]), samples.is_exact
         if against != "save_at":
             if not all(map(is_number, axes[against])):
                 raise ValueError(f"a slope against {against} needs its labels to be numbers")
-            position = list(axes).index(against)
-            points, values = np.array(axes.pop(against)), np.moveaxis(values[..., -1], position, -1)
+            position, points = list(axes).index(against), np.array(axes[against])
+            axes, values = axes.without(against), np.moveaxis(values[..., -1], position, -1)
             is_exact = np.asarray(is_exact.all(position))
         means = values.mean((-3, -2), dtype=np.float64)
         points = np.broadcast_to(points, means.shape)

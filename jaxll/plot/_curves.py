@@ -9,6 +9,7 @@ import numpy as np
 from jaxll._engine.replay import Replay
 from jaxll._results.captions import Captions, Renaming
 from jaxll._results.estimate import Estimate
+from jaxll._results.labels import Axes as LabelledAxes
 from jaxll._results.result import Result
 from jaxll._results.samples import samples_of
 from jaxll._results.statistics import quantiles_of
@@ -120,10 +121,12 @@ def split(
             f"split shows one learner, but there are {count} cells; "
             f"select() one along {', '.join(total.axes)}"
         )
-    arrays: dict[str, Any] = {
+    arrays = {
         key: np.stack([one._arrays()[key].ravel() for one in estimates]) for key in total._arrays()
     }
-    whole = dataclasses.replace(total, name=field, axes={"part": tuple(parts)}, **arrays)
+    whole = dataclasses.replace(
+        total, name=field, axes=LabelledAxes({"part": tuple(parts)}), **arrays
+    )
     return regret(whole, labels=labels, bounds=bounds, log_x=log_x, log_y=log_y, ax=ax)
 
 

@@ -48,11 +48,11 @@ def series_of(
     estimate: Estimate, captions: Captions, *, name: Hashable = None, without: str | None = None
 ) -> Iterator[Series]:
     """Yield one for each cell of the axes other than `without`. `name` is the whole estimate's."""
-    axes = {axis: labels for axis, labels in estimate.axes.items() if axis != without}
-    ranks = estimate._learner_ranks
+    axes = estimate.axes if without is None else estimate.axes.without(without)
+    ranks = estimate.axes.ranks
     others = [len(labels) for axis, labels in axes.items() if axis != "learner"]
     variants = list(np.ndindex(*others))
-    for index in np.ndindex(*map(len, axes.values())):
+    for index in np.ndindex(*axes.shape):
         place = dict(zip(axes, index, strict=True))
         labels = {axis: axes[axis][at] for axis, at in place.items()}
         caption = joined(

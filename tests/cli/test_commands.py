@@ -199,9 +199,9 @@ def test_a_study_grows_through_a_checkpoint_or_a_merge(folder, capsys, no_figure
     assert main(["merge", "blocks", "--out", "so-far"]) == 0
     assert "4 of the 16 runs in blocks are unfinished" in capsys.readouterr().err
     (folder / "study.toml").write_text(EXPERIMENT.replace("20", "30"))
-    assert "num_rounds is 20, not 30" in failure(
-        capsys, "run study.toml --out x --checkpoint blocks"
-    )
+    assert main(["run", "study.toml", "--out", "longer", "--checkpoint", "blocks"]) == 0
+    assert "num_rounds is 20, not 30" in capsys.readouterr().err
+    assert jaxll.load("longer/result.npz").save_at[-1] == 30
 
 
 def test_shards_merge_to_the_whole(capsys, no_figures):

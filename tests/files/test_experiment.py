@@ -69,7 +69,7 @@ def test_files_as_editors_save_them(tmp_path, encoding, newline):
 
 
 def test_keys_are_arguments_of_run():
-    not_in_files = {"learner", "env", "state", "shard", "devices", "progress"}
+    not_in_files = {"learner", "env", "state", "shard", "same_code", "devices", "progress"}
     assert set(experiment._RUN_KEYS) == set(inspect.signature(jaxll.run).parameters) - not_in_files
 
 
