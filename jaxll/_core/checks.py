@@ -23,6 +23,11 @@ def is_traced(*values: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
 
+def is_stepped() -> bool:
+    """Whether runs are to step in Python, as they do under `jax.disable_jit`."""
+    return jax.config.jax_disable_jit  # type: ignore[attr-defined]
+
+
 def as_count(name: str, value: Any, *, minimum: int = 1, maximum: int = 2**31 - 1) -> int:
     """A whole number known before compilation. `1e6` is accepted, `2.5` and `True` are not."""
     if is_traced(value):

@@ -138,7 +138,7 @@ def read(env: Environment, num_rounds: int | None, num_tasks: int | None) -> Rea
             independent_tasks=claims.independent_tasks
             and (restarts or not _remembers(start, one_round)),
         )
-    return Reading(claims, *one_round.shapes[1:], mean_moves)
+    return Reading(claims, one_round.shapes[1], one_round.shapes[2], mean_moves)
 
 
 def _init(
@@ -232,7 +232,8 @@ def _plays_as_its_base(env: Environment) -> bool:
     base = next(kind for kind in type(env).__mro__ if kind.__module__.startswith("jaxll."))
 
     def both(env: Environment, key: PRNGKeyArray, index: Array, **drawing: PyTree) -> list[PyTree]:
-        env, twin, runs = thaw(env), object.__new__(base), []
+        twin: Environment = object.__new__(base)
+        env, runs = thaw(env), []
         vars(twin).update({f.name: getattr(env, f.name) for f in dataclasses.fields(base)})
         for one in (env, twin):
             state = _start(one, _init(one, key, num_rounds=None, num_tasks=None), **drawing)

@@ -69,8 +69,7 @@ class Flow:
         return read(jaxpr.outvars)
 
     def _constant(self, constant: object) -> Value:
-        is_small = isinstance(constant, int | float | np.generic | np.ndarray)
-        if is_small and np.size(constant) <= 64:
+        if isinstance(constant, int | float | np.generic | np.ndarray) and np.size(constant) <= 64:
             return self.value(("constant", str(np.asarray(constant).tolist())))
         return self.value(("object", id(constant)))
 

@@ -1,11 +1,10 @@
 """The pure entry point."""
 
-import jax
 from jaxtyping import PRNGKeyArray, PyTree
 from numpy.typing import ArrayLike
 
 from jaxll._backends.lane import Common, Own
-from jaxll._core.checks import is_traced
+from jaxll._core.checks import is_stepped, is_traced
 from jaxll._core.environment import Environment
 from jaxll._core.learner import Learner
 from jaxll._core.streams import as_key
@@ -91,7 +90,7 @@ def simulate(
         plan, clock, earlier = resume(state, common.sides, plan, common.key, own.seeds)
         common, own = common._replace(clock=clock), own._replace(state=earlier)
     played, exact = play_seeds(plan, common, own), []
-    if state is None and not is_traced(played) and not jax.config.jax_disable_jit:
+    if state is None and not is_traced(played) and not is_stepped():
         exact = fixed_metrics(prepare(plan, common, own)[1])
     return Result._from_arrays(
         played.metrics,

@@ -43,7 +43,7 @@ class Runs(NamedTuple):
         earlier = None
         if self.clock is not None:
             state = jax.tree.map(lambda leaf: jnp.asarray(leaf)[row], self.states)
-            earlier = FinalState(state, *map(jnp.asarray, self.clock), {})
+            earlier = FinalState(state, jnp.asarray(self.clock[0]), jnp.asarray(self.clock[1]), {})
         sides = jax.tree.map(jnp.asarray, freeze(self.sides))
         return Game.of(sides, self.plan, self.key, np.uint32(self.seeds[row]), earlier)
 
@@ -110,9 +110,9 @@ def _show_play(message: str, runs: Runs, row: int, fault: Fault) -> None:
     state, step, kind = round_at(fault.task, fault.round)
     if kind not in (Kind.PLAY, Kind.META_PLAY):
         return
-    last_good, task, index = None, fault.task, fault.round
+    last_good, task, index = None, int(fault.task), int(fault.round)
     if task and not index:
-        task, index = task - 1, runs.game(row).task(task - 1).length
+        task, index = task - 1, int(runs.game(row).task(task - 1).length)
     if index:
         last_good = round_at(np.int32(task), np.int32(index - 1))[0]
     raise PlayError.of(message, step.space, step.play, step.round.awake, state, last_good)
@@ -133,7 +133,7 @@ def _step_through(runs: Runs, row: int) -> Played:
     recorder, metrics, last_good = None, [], None
 
     for number in itertools.count():
-        task, margin = game.task(number), 0.0
+        task, margin = game.task(number), jnp.zeros(())
         env = game.start_env(first_env if plan.independent_tasks else env, task)
         for index in range(int(task.length)):
             tick = jnp.asarray(task.start + index, jnp.int32)

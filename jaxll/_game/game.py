@@ -153,8 +153,8 @@ class Game:
         """The margin after a round, and the round's fault. A task's last round settles it."""
         if not self.plan.watches_rounding:
             return jnp.asarray(margin), fault
-        margin = margin + rounding_margin(step.outcome, step.round.awake)
-        fault = first(fault, unless(~((margin < 0) & is_last), Kind.ROUNDING))
+        margin = jnp.asarray(margin) + rounding_margin(step.outcome, step.round.awake)
+        fault = first(fault, unless(~jnp.logical_and(margin < 0, is_last), Kind.ROUNDING))
         return jnp.where(is_last, 0, margin), fault
 
     def end_task(self, before: Progress, after: Progress, task: Task) -> Progress:

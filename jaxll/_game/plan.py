@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxll._core.blame import UntraceableError
-from jaxll._core.checks import as_choice, as_count, as_integers, is_traced
+from jaxll._core.checks import as_choice, as_count, as_integers, is_stepped, is_traced
 from jaxll._core.claims import Claims, Reading, read, users_environments
 from jaxll._core.environment import Environment, as_environment
 from jaxll._core.inspection import has_users_code
@@ -246,13 +246,12 @@ def _settle(env: Environment, plan: Plan, memo: dict[Hashable, object]) -> Plan:
     is_watched = is_wide and bool(users_environments(env)) and not isinstance(env.space, Ball)
     plan = dataclasses.replace(plan, watches_rounding=is_watched)
     # A run in Python traces an environment only where its draws or its state could depend on that.
-    is_stepped = jax.config.jax_disable_jit
-    if is_stepped and not has_reveal and plan.num_tasks == 1:
+    if is_stepped() and not has_reveal and plan.num_tasks == 1:
         return dataclasses.replace(plan, stationary=False)
     try:
         reading = _read(env, plan, memo)
     except UntraceableError as error:
-        if not is_stepped:
+        if not is_stepped():
             raise UntraceableError(*error.args) from None
         sleeping = has_reveal and _first_awake(freeze(env), plan) is not None
         return dataclasses.replace(
@@ -263,7 +262,7 @@ def _settle(env: Environment, plan: Plan, memo: dict[Hashable, object]) -> Plan:
 
 
 def _vet(learner: Learner, env: Environment, plan: Plan, memo: dict[Hashable, object]) -> None:
-    if not has_users_code(learner) or jax.config.jax_disable_jit:
+    if not has_users_code(learner) or is_stepped():
         return
     key = ("learner", _structure((learner, env)), plan.num_rounds, plan.num_tasks)
     if key not in memo:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from jaxll._core.blame import UntraceableError, author
-from jaxll._core.checks import is_traced
+from jaxll._core.checks import is_stepped, is_traced
 from jaxll._core.dataflow import Flow
 from jaxll._core.inspection import (
     KEY,
@@ -41,7 +41,7 @@ def vet_step(player: Player, revealed: Round, outcome: Outcome) -> None:
 
 def vet_learner(learner: Learner, problem: Problem, revealed: Round, outcome: Outcome) -> None:
     """Refuse code that cannot be traced, is not pure, or repeats a draw. Only shapes are read."""
-    if not has_users_code(learner) or jax.config.jax_disable_jit:
+    if not has_users_code(learner) or is_stepped():
         return
     try:
         _vet(learner, problem, revealed, outcome)

@@ -12,7 +12,7 @@ from jax import lax
 from jax.tree_util import KeyPath
 from jaxtyping import Array, Float, PyTree
 
-from jaxll._core.checks import Range
+from jaxll._core.checks import Range, Scalar
 from jaxll._core.environment import Environment
 from jaxll._core.learner import Learner
 from jaxll._core.leaves import freeze, thaw
@@ -69,7 +69,7 @@ Plays = list[np.ndarray]
 class Forked(Wrapper):
     """A user's environment, whose losses and labels change from the run's round `start` on."""
 
-    start: float
+    start: Scalar
     plan: Plan = eqx.field(static=True)
 
     def step(self, state: PyTree, round: Round, play: Play) -> tuple[PyTree, Outcome]:

@@ -176,3 +176,13 @@ class Misshapen(Counting):
 def test_errors_name_the_users_learner_and_not_our_wrapper(wrap, losses, mistake):
     with pytest.raises(ValueError, match=f"^{mistake.__name__}(.play must return|'s state must)"):
         jaxll.replay(wrap(mistake()), losses)
+
+
+def test_a_resumed_run_steps_and_shows_its_bad_play_from_its_own_state():
+    options = {"key": 0, "seeds": 2, "num_rounds": 3, "record": "final_state"}
+    env = envs.Bernoulli([0.3, 0.6])
+    first = jaxll.simulate(Counting(0.4), env, **options)
+    for is_stepped in (False, True):
+        with jax.disable_jit(is_stepped), pytest.raises(ValueError, match="in round 2 ") as info:
+            jaxll.simulate(Counting(0.4), env, state=first.final_state, **options)
+        np.testing.assert_array_equal(info.value.state, [5, 5])
