@@ -178,7 +178,10 @@ class Ball(Space):
         return Score(loss, incurred, jnp.concatenate([incurred[None], loss]))
 
     def best(self, total: Array) -> Array:
-        return total[0] + self.radius * jnp.linalg.norm(total[1:], dual_exponent(self.norm))
+        # The norm has no derivative at 0, where a convex loss always leaves it.
+        is_zero = (total[1:] == 0).all()
+        length = jnp.linalg.norm(jnp.where(is_zero, 1, total[1:]), dual_exponent(self.norm))
+        return total[0] + self.radius * jnp.where(is_zero, 0, length)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -187,7 +190,7 @@ class Predictions(Space):
 
     The loss need not be linear, so the environment reports the learner's own as
     `Outcome.incurred`, and the comparators' as `Outcome.loss`. Learners of linear tasks assume the
-    squared error unless `loss` is `"logistic"`.
+    squared error unless `loss` is `"logistic"` or `"absolute"`.
     """
 
     num_comparators: int
