@@ -4,11 +4,11 @@ from jaxtyping import PRNGKeyArray, PyTree
 from numpy.typing import ArrayLike
 
 from jaxll._backends.lane import Common, Own
-from jaxll._core.checks import is_stepped, is_traced
+from jaxll._core.checks import is_traced
 from jaxll._core.environment import Environment
 from jaxll._core.learner import Learner
 from jaxll._core.streams import as_key
-from jaxll._engine.blocks import play_seeds, prepare
+from jaxll._engine.blocks import play_traced
 from jaxll._engine.exactness import fixed_metrics
 from jaxll._engine.resuming import resume
 from jaxll._game.game import Sides
@@ -89,9 +89,9 @@ def simulate(
     if state is not None:
         plan, clock, earlier = resume(state, common.sides, plan, common.key, own.seeds)
         common, own = common._replace(clock=clock), own._replace(state=earlier)
-    played, exact = play_seeds(plan, common, own), []
-    if state is None and not is_traced(played) and not is_stepped():
-        exact = fixed_metrics(prepare(plan, common, own)[1])
+    (played, lane), exact = play_traced(plan, common, own), []
+    if state is None and lane is not None and not is_traced(played):
+        exact = fixed_metrics(lane)
     return Result._from_arrays(
         played.metrics,
         seeds=own.seeds,
