@@ -121,7 +121,7 @@ def split(
             f"split shows one learner, but there are {count} cells; "
             f"select() one along {', '.join(total.axes)}"
         )
-    arrays = {
+    arrays: dict[str, Any] = {
         key: np.stack([one._arrays()[key].ravel() for one in estimates]) for key in total._arrays()
     }
     whole = dataclasses.replace(
