@@ -61,6 +61,10 @@ class Estimate:
     by_task: bool = False
     _are_saves_paired: bool = True
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.axes, Axes):  # a plain dict, as from `dataclasses.replace`
+            object.__setattr__(self, "axes", Axes(self.axes))
+
     @property
     def final(self) -> "Estimate":
         """The same at the last save, without that axis."""
