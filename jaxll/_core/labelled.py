@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 import jax
 import numpy as np
-from numpy.typing import ArrayLike
+from jaxtyping import PyTree
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -83,9 +83,7 @@ class Names:
     def experts(self) -> Labels | None:
         return dict(self.known).get(_EXPERTS)
 
-    def by_expert(
-        self, name: str, value: ArrayLike, shape: tuple[int, ...]
-    ) -> tuple[Self, ArrayLike]:
+    def by_expert(self, name: str, value: PyTree, shape: tuple[int, ...]) -> tuple[Self, PyTree]:
         """Put `value` in the experts' order. The first value that has labels sets that order."""
         if not (axes := _labels(value)) or (not self.experts and np.shape(value) != shape):
             return self, value
@@ -100,7 +98,7 @@ class Names:
                 )
         return self.by_feature(_EXPERTS, value)
 
-    def by_feature(self, name: str, value: ArrayLike) -> tuple[Self, ArrayLike]:
+    def by_feature(self, name: str, value: PyTree) -> tuple[Self, PyTree]:
         """Likewise for side information. Labels that change, as dates do, go by position."""
         if isinstance(value, Mapping):
             names, parts = self, {}
@@ -119,10 +117,11 @@ class Names:
         return type(self)(tuple(known.items())), array
 
     def match(
-        self, given: Mapping[str, ArrayLike | None], shape: tuple[int, ...]
-    ) -> tuple[Self, dict[str, ArrayLike]]:
+        self, given: Mapping[str, PyTree], shape: tuple[int, ...]
+    ) -> tuple[Self, dict[str, PyTree]]:
         """Order each argument of a round whose losses have this `shape`, and drop those of None."""
-        names, ordered = self, {}
+        names = self
+        ordered: dict[str, PyTree] = {}
         for name, value in given.items():
             if value is None:
                 continue

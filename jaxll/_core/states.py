@@ -25,7 +25,7 @@ def key_words(leaf: Array) -> Array:
 def restore_leaf(array: Array | np.ndarray, like: Array | jax.ShapeDtypeStruct) -> Array:
     """Undo `key_words`, and cast to the dtype of `like`."""
     if is_key(like):
-        return jax.random.wrap_key_data(jnp.asarray(array), dtype=like.dtype)
+        return jax.random.wrap_key_data(jnp.asarray(array), dtype=like.dtype)  # type: ignore[arg-type]
     return array if array.dtype == like.dtype else array.astype(like.dtype)  # type: ignore[return-value]
 
 

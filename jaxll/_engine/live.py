@@ -1,6 +1,5 @@
 """A learner in use, one round at a time. Each step is a compiled method of `Stepper`."""
 
-import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Any, Self
@@ -37,7 +36,8 @@ def _play(stepper: Stepper, state: StepperState, **given: PyTree) -> Move | None
 
 
 def _update(stepper: Stepper, state: StepperState, move: Move, **given: PyTree) -> StepperState:
-    return stepper.update(state._replace(move=move), **given)
+    # `Inputs` has seen the losses before they were rounded, so the margin has nothing to add.
+    return stepper.update(state._replace(move=move), **given)._replace(margin=state.margin)
 
 
 class Live:
@@ -148,7 +148,8 @@ class Live:
             hint: a guess at the coming loss.
             context: side information such as an input x: an array, or a dict of arrays.
         """
-        names, given = self._names, {}
+        names = self._names
+        given: dict[str, PyTree] = {}
         if awake is not None or hint is not None or context is not None:
             arguments = {"awake": awake, "hint": hint, "context": context}
             names, given = names.match(arguments, self._inputs.shape)
@@ -235,7 +236,7 @@ class Live:
         with jax.enable_x64(self._steps.x64):
             header = self._code.header() | {"pending": self._move and shapes_of(pending)}
         header |= {
-            "space": {"type": type(space).__name__, **dataclasses.asdict(space)},
+            "space": {"type": type(space).__name__, **vars(space)},
             **{name: getattr(stepper, name) for name in _OPTIONS},
             "dtype": "float64" if self._steps.x64 else "float32",
             "key_type": str(jax.random.key_impl(self._key)),
@@ -278,19 +279,17 @@ class Live:
                 _SPACES[sizes.pop("type")](**sizes),
                 as_range("loss_range", arrays["loss_range"]),
                 header["offset"],
-                jax.random.wrap_key_data(arrays["key"], impl=header["key_type"]),
+                jax.random.wrap_key_data(jax.numpy.asarray(arrays["key"]), impl=header["key_type"]),
                 {option: header[option] for option in _OPTIONS},
             )
             live._code.check(name, header, same_code=same_code)
             blank = live._steps.call(Stepper.init, (Buffers.of(live._key),), {})
             totals = arrays["task_regret"], arrays["earlier_regret"]
-            state = blank.like._replace(
+            state = blank.tree._replace(
                 learner=decode((live._code.state or blank.like).learner, arrays),
-                seed=blank.tree.seed,
                 rounds=np.int32(header["rounds"]),
                 tasks=np.int32(header["tasks"]),
                 regret=Running(*map(_as_sum, totals, blank.tree.regret)),
-                fault=blank.tree.fault,
                 spread=np.float64(header["spread"]),
                 negative=np.float64(header["negative"]),
             )

@@ -61,8 +61,9 @@ class LearnerCode:
         """Trace a round with arguments like these. Without a `loss`, only the play is traced."""
         if not self._traces or (shapes := shapes_of(given)) in self._rounds:
             return
-        given, player, space = zeros_of(shapes), self._player, self._stepper.space
-        revealed = {name: given.pop(name) for name in REVEALED if name in given}
+        outcome = dict(zeros_of(shapes))
+        player, space = self._player, self._stepper.space
+        revealed = {name: outcome.pop(name) for name in REVEALED if name in given}
 
         def play(state: StepperState, revealed: PyTree) -> Move | None:
             return self._stepper.play(state, **revealed)[0].move
@@ -74,9 +75,9 @@ class LearnerCode:
 
         move = jax.eval_shape(play, self.state, revealed)
         self._trace(player.learner.play, self.state.learner, move.round)
-        if given:
+        if outcome:
             later = self._trace(
-                player.learner.update, move.state, jax.eval_shape(feedback, move, given)
+                player.learner.update, move.state, jax.eval_shape(feedback, move, outcome)
             )
             self.state = self.state._replace(learner=later)  # a plain 0 may have become an array
         self._rounds.append(shapes)

@@ -12,8 +12,9 @@ from numpy.typing import ArrayLike
 
 from jaxll._core.checks import REALS, Range, as_array, check_within
 from jaxll._core.spaces import Space
+from jaxll._game.faults import LARGE_LOSS
 from jaxll._game.player import Move
-from jaxll._game.stepper import LARGE_LOSS, check_rounding
+from jaxll._game.stepper import check_rounding
 
 
 class Inputs:

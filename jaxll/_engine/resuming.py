@@ -19,6 +19,8 @@ from jaxll._game.game import Game, Sides
 from jaxll._game.plan import Plan
 from jaxll._game.player import Player
 
+Verdict = bool | Bool[Array, ""]  # traced, if the state or the run is
+
 
 class Resumed(NamedTuple):
     plan: Plan  # with the horizon that the learner stays tuned to
@@ -69,10 +71,10 @@ def resume(
     return Resumed(plan, (rounds, tasks), spoiled(learner, is_ok) if is_traced(is_ok) else learner)
 
 
-def _require(is_ok: ArrayLike, message: str) -> Bool[Array, ""]:
+def _require(is_ok: Verdict, message: str) -> Verdict:
     if not is_traced(is_ok) and not is_ok:
         raise ValueError(message)
-    return is_ok  # type: ignore[return-value]
+    return is_ok
 
 
 def _init_shapes(player: Player, horizon: tuple[int, int]) -> list[tuple[int, ...]]:
@@ -93,14 +95,14 @@ def _horizon_to_keep(earlier: FinalState, player: Player, plan: Plan) -> tuple[i
     )
 
 
-def _check_room(player: Player, plan: Plan, rounds: Array, tasks: Array) -> Bool[Array, ""]:
+def _check_room(player: Player, plan: Plan, rounds: Array, tasks: Array) -> Verdict:
     """A state with an entry for each round, or each task, is full at its first run's horizon."""
     told, name = player.own_problem, type(player.learner).__name__
     rounds = rounds + (plan.num_rounds if plan.has_tasks else plan.save_at[-1])
     tasks = tasks + (plan.save_at[-1] if plan.by_task else plan.num_tasks)
     if not is_traced(rounds, tasks) and rounds > told.num_rounds:
         player.learner.check(told.replace(num_rounds=int(rounds)))
-    is_ok = np.True_
+    is_ok: Verdict = True
     for unit, needed, limit, horizons in (
         ("round", rounds, told.num_rounds, [(n, told.num_tasks) for n in (1000, 1001)]),
         ("task", tasks, told.num_tasks, [(told.num_rounds, n) for n in (1000, 1001)]),
@@ -112,14 +114,14 @@ def _check_room(player: Player, plan: Plan, rounds: Array, tasks: Array) -> Bool
                 f"this {name} keeps every {unit}, and state has room for {limit}; give the first "
                 f"run the num_{unit}s of all runs together, and end it early with save_at",
             )
-    return is_ok  # type: ignore[return-value]
+    return is_ok
 
 
-def _check_origin(before: Named, player: Player) -> Bool[Array, ""]:
+def _check_origin(before: Named, player: Player) -> Verdict:
     """Refuse a change to anything that `init` copies into the state, where it would be ignored."""
     learner, problem = player.learner, player.own_problem
     name, now = type(learner).__name__, origin_of(learner, problem)
-    is_ok = np.True_
+    is_ok: Verdict = True
     for other in sorted(within("class", before).keys() - now.keys()):
         message = f"state does not fit this {name}: it comes from a {other.partition('.')[2]}"
         is_ok &= _require(~before[other], message)
@@ -130,7 +132,7 @@ def _check_origin(before: Named, player: Player) -> Bool[Array, ""]:
     ball, ends = (_or_else(before.get(part, now[part]), now[part]) for part in ("ball", "range"))
     is_ok &= _require(_are_close(ball, now["ball"]), "state comes from another ball, or none")
 
-    former = [before[setting] for setting in settings]
+    former = [jnp.asarray(before[setting]) for setting in settings]
     if is_traced(is_kept := _are_close(former, [*settings.values()])) or not is_kept:
         state = dataclasses.replace(player, learner=with_settings(learner, former)).init()
         is_ok &= _require(
@@ -155,7 +157,7 @@ def _or_else(known: ArrayLike, default: ArrayLike) -> Array:
     return jnp.where(jnp.isnan(known), default, known)
 
 
-def _are_close(one: PyTree, other: PyTree) -> Bool[Array, ""]:
+def _are_close(one: PyTree, other: PyTree) -> Verdict:
     """Equal but for the rounding to float32, since the two runs may differ in precision."""
     one, other = (jax.tree.leaves(jax.tree.map(key_words, tree)) for tree in (one, other))
     xp = jnp if is_traced(one, other) else np

@@ -19,7 +19,7 @@ from jaxll._core.spaces import Ball, Play, Space, space_of
 from jaxll._core.streams import BATCH, Stream, as_key
 from jaxll._core.sums import select, settle
 from jaxll._game import faults
-from jaxll._game.faults import Code, Kind, check_binary, check_outcome, spoiled, unless
+from jaxll._game.faults import LARGE_LOSS, Code, Kind, check_binary, check_outcome, spoiled, unless
 from jaxll._game.horizons import UNKNOWN, check_unread, reads_range
 from jaxll._game.messages import LABEL_CAUSE, PlayError, binary_cause, play_cause
 from jaxll._game.player import Move, Player
@@ -29,8 +29,10 @@ from jaxll.envs._offset import check_resolved
 from jaxll.learners._lifelong.fitting import fit_to_space
 from jaxll.metrics._running import Running, RunningRegret
 
-LARGE_LOSS = 256
-"""Up to this size, float32 keeps the differences between losses to about 1e-5."""
+_TOO_FAR = (
+    "so far from 0 that rounding loses their differences; subtract a constant from them and from "
+    "loss_range, or enable JAX's x64 mode"
+)
 
 
 class StepperState(NamedTuple):
@@ -41,6 +43,7 @@ class StepperState(NamedTuple):
     regret: Running
     fault: Code
     spread: Float[Array, ""]  # the largest difference between two losses of one round so far
+    margin: Float[Array, ""]  # the total `rounding_margin` of this task's traced losses
     negative: Float[Array, ""]  # the logistic loss's other label than 1, once one has come
     names: Names = Names()
     move: Move | None = None  # between `play` and `update`
@@ -113,8 +116,8 @@ class Stepper(eqx.Module):
         """The state before the first round. The key is for draws, such as a bandit's."""
         seed, zero = Stream.from_key(as_key(key)).fold(0), jnp.zeros((), jnp.int32)
         regret = RunningRegret(self.space).init(self._problem)
-        seen = {"spread": jnp.zeros(()), "negative": jnp.ones(())}
-        state = StepperState(self._player(seed).init(), seed, zero, zero, regret, zero, **seen)
+        learner, seen = self._player(seed).init(), (jnp.zeros(()), jnp.zeros(()), jnp.ones(()))
+        state = StepperState(learner, seed, zero, zero, regret, zero, *seen)
         if any(jax.typeof(leaf).weak_type for leaf in jax.tree.leaves(state.learner)):
             # A plain number takes the shape and type that a round gives it, as a scan needs.
             # A learner that cannot play without side information is left as it is.
@@ -209,6 +212,9 @@ class Stepper(eqx.Module):
         learner = select(rounds % BATCH == 0, settle(learner), learner)
         spread = jnp.maximum(state.spread, _spread_of(outcome, awake))
         state = state._replace(learner=learner, rounds=rounds, regret=settle(regret), move=None)
+        if is_traced(loss) and not (is_partial or isinstance(self.space, Ball)):
+            # It was rounded before it came, so only the run of rounds can show what was lost.
+            state = state._replace(margin=state.margin + faults.rounding_margin(outcome, awake))
         return _unshared(state._replace(fault=fault, spread=spread, negative=negative))
 
     def end_task(self, state: StepperState) -> StepperState:
@@ -217,11 +223,12 @@ class Stepper(eqx.Module):
         self._check_kept(learner, state.learner)
         regret = RunningRegret(self.space).end_task(state.regret)
         state = state._replace(learner=settle(fit(learner, state.learner)), regret=settle(regret))
+        state = state._replace(fault=_settled_fault(state), margin=0 * state.margin)
         return _unshared(state._replace(rounds=0 * state.rounds, tasks=state.tasks + 1, move=None))
 
     def regret(self, state: StepperState) -> Float[Array, ""]:
         """Cumulative regret so far, the task under way included."""
-        return spoiled(RunningRegret(self.space).value(state.regret), state.fault == 0)
+        return spoiled(RunningRegret(self.space).value(state.regret), _settled_fault(state) == 0)
 
     def chosen(self, state: StepperState) -> Bool[Array, "*loss"] | None:
         """After `play`, booleans that mark a bandit learner's arm; otherwise None."""
@@ -282,6 +289,8 @@ class Stepper(eqx.Module):
             return play_cause(kind, self.learner, self.space)
         if kind == Kind.NOT_BINARY:
             return binary_cause(self.learner)
+        if kind == Kind.ROUNDING:
+            return f"an earlier task's losses lay {_TOO_FAR}"
         if kind == Kind.LABEL:
             return LABEL_CAUSE
         if kind == Kind.ROUND and tasks == self.num_tasks:
@@ -312,11 +321,12 @@ def check_rounding(
     if isinstance(space, Ball) or abs(values).max() <= LARGE_LOSS:
         return
     if np.ptp(values - values.astype(dtype)) > 1e-3 * max(float(spread), np.ptp(values)):  # type: ignore[arg-type]
-        raise ValueError(
-            f"the losses lie between {values.min():.10g} and {values.max():.10g}, where rounding "
-            "loses their differences; subtract a constant from them and from loss_range, or "
-            "enable JAX's x64 mode"
-        )
+        raise ValueError(f"the losses {values.min():.10g} and {values.max():.10g} lie {_TOO_FAR}")
+
+
+def _settled_fault(state: StepperState) -> Code:
+    """The fault, if the task ended now."""
+    return faults.first(state.fault, unless(state.margin >= 0, Kind.ROUNDING))
 
 
 def _spread_of(outcome: Outcome, awake: Array | None) -> Float[Array, ""]:

@@ -268,7 +268,21 @@ def test_differences_that_rounding_would_lose_are_refused(play, loss_range, ordi
         play(Hedge(1), 3, rounds_of(losses), loss_range=loss_range)
 
 
-@pytest.mark.parametrize("play", [by_live, by_stepper])
+def test_traced_losses_that_rounding_has_merged_make_the_regret_nan():
+    assert np.isnan(by_jitted_stepper(Hedge(1), 3, rounds_of(1e8 + LOSSES))[1])
+    stepper = jaxll.Stepper(Hedge(1), 3)
+    state = jax.jit(stepper.update)(stepper.init(0), 1e8 + LOSSES[0])
+    with pytest.raises(ValueError, match="rounding loses their differences"):
+        stepper.play(stepper.end_task(state))
+
+
+@pytest.mark.parametrize("play", [by_live, by_stepper, by_jitted_stepper])
+def test_a_tie_in_the_first_round_is_no_offset(play):
+    losses = np.array([[1e5, 1e5], [0, 1e5]])
+    assert play(Hedge(0), 2, rounds_of(losses), loss_range=(0, 1e6))[1] == 5e4
+
+
+@pytest.mark.parametrize("play", [by_live, by_stepper, by_jitted_stepper])
 def test_a_near_tie_among_large_losses_is_no_offset(play):
     losses = np.vstack([1e6 * LOSSES[:3], 5e5 + 1e-3 * LOSSES[:1]])
     weights, _ = play(Hedge(1e-6), 3, rounds_of(losses), loss_range=(0, 1e6))
@@ -339,8 +353,8 @@ def test_a_steppers_state_can_be_donated(last):
     states["update"] = stepper.update(states["play"], LOSSES[0])
     states["end_task"] = stepper.end_task(states["update"])
     expected = stepper.regret(stepper.update(states[last], LOSSES[1]))
-    after = jax.jit(lambda s: stepper.update(s, LOSSES[1]), donate_argnums=0)(states.pop(last))
-    assert stepper.regret(after) == pytest.approx(float(expected))
+    step = jax.jit(lambda s: (s, stepper.update(s, LOSSES[1])), donate_argnums=0)
+    assert stepper.regret(step(states.pop(last))[1]) == pytest.approx(float(expected))
     assert not any(leaf.is_deleted() for leaf in jax.tree.leaves((states, prior)))
 
 

@@ -40,6 +40,7 @@ def play(live, space, rounds):
     return np.append(plays, live.regret)
 
 
+@pytest.mark.filterwarnings("ignore:.*nothing to compare your code with")
 @pytest.mark.parametrize("name", CASES)
 def test_it_goes_on_as_it_would_have(name):
     learner, space = CASES[name]
