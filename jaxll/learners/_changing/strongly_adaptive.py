@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int32, PRNGKeyArray, PyTree
 
+from jaxll._core.copies import for_each_copy
 from jaxll._core.learner import Learner, as_learner
 from jaxll._core.numerics import normalise
 from jaxll._core.records import Feedback, Problem, Round
@@ -53,7 +54,7 @@ def _over_levels(function: Callable[..., PyTree], state: _State) -> list[PyTree]
     """`function(level, fresh, running, last play)` for each copy, stacked by group."""
     ends = itertools.accumulate(len(group.levels) for group in state.groups)
     return [
-        jax.vmap(function)(*group, state.plays[end - len(group.levels) : end])
+        for_each_copy(function, *group, state.plays[end - len(group.levels) : end])
         for group, end in zip(state.groups, ends, strict=True)
     ]
 
