@@ -10,7 +10,7 @@ import optax
 
 import jaxll
 from benchmarks.timing import interleave, machine
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import lifelong, single_task
 from jaxll import envs, learners
 
 WIDTH, DIMENSION = 32, 5
@@ -36,18 +36,23 @@ ARGUMENTS = {
 }
 
 
-def environments() -> dict[str, tuple[jaxll.Environment, int]]:
+# For each size: the experts, the representations and hypotheses, and the dimension of a ball.
+SIZES = {"small": (3, (3, 5), 3), "usual": (WIDTH, (8, 16), WIDTH), "large": (301, (11, 70), 60)}
+
+
+def environments(size: str = "usual", length: int = 500) -> dict[str, tuple[jaxll.Environment, int]]:
     """Each kind of problem, with its rounds. A learner is timed on the first that it accepts."""
-    rng = np.random.default_rng(0)
-    inputs, points = rng.uniform(-0.1, 0.1, (500, WIDTH)), rng.random((500, 1))
+    rng, (experts, pairs, dimension) = np.random.default_rng(0), SIZES[size]
+    inputs = rng.uniform(-0.1, 0.1, (length, dimension)) * min(1, math.sqrt(WIDTH / dimension))
+    points, tasks = rng.random((length, 1)), lifelong(1, max(2, length // 125), 1, *pairs).means
     return {
-        "experts": (envs.Bernoulli(WORKLOADS["W2"].means), 2000),
-        "lifelong": (envs.Bernoulli(WORKLOADS["W1"].means[:4]), 200),
-        "ball": (envs.RandomLinear(inputs[0], width=0.1), 500),
-        "unconstrained": (envs.RandomLinear(inputs[0], width=0.1, constrained=False), 500),
-        "supervised": (envs.Supervised(inputs, inputs[:, 0], resample=True), 500),
-        "interval": (envs.Supervised(points, points[:, 0] / 2, resample=True), 500),
-        "linear tasks": (envs.LinearTasks(num_tasks=10), 100),
+        "experts": (envs.Bernoulli(single_task(1, 1, experts).means), 4 * length),
+        "lifelong": (envs.Bernoulli(tasks), 200),
+        "ball": (envs.RandomLinear(inputs[0], width=0.1), length),
+        "unconstrained": (envs.RandomLinear(inputs[0], width=0.1, constrained=False), length),
+        "supervised": (envs.Supervised(inputs, inputs[:, 0], resample=True), length),
+        "interval": (envs.Supervised(points, points[:, 0] / 2, resample=True), length),
+        "linear tasks": (envs.LinearTasks(num_tasks=max(2, length // 50)), 100),
     }
 
 
@@ -56,9 +61,9 @@ def built_in() -> dict[str, jaxll.Learner]:
     return {name: getattr(learners, name)(**ARGUMENTS.get(name, {})) for name in names}
 
 
-def first_problem(learner: jaxll.Learner) -> tuple[str, jaxll.Environment, int]:
+def first_problem(learner: jaxll.Learner, *shape: object) -> tuple[str, jaxll.Environment, int]:
     spaces = learner.spaces
-    for kind, (env, num_rounds) in environments().items():
+    for kind, (env, num_rounds) in environments(*shape).items():
         if isinstance(env.space, spaces):
             try:
                 simulate = functools.partial(
@@ -76,6 +81,20 @@ def program(learner: jaxll.Learner) -> tuple[str, functools.partial, int]:
     seeds = {"experts": 1024, "lifelong": 512}.get(kind, 64)
     run = functools.partial(jaxll.run, learner, env, key=0, seeds=seeds, num_rounds=num_rounds)
     return kind, run, seeds * num_rounds * (env.num_tasks or 1) * math.prod(env.space.loss_shape)
+
+
+def shapes_for(name: str) -> list[tuple[int, str]]:
+    """Return seeds and sizes. Each learner meets each once, and all pairs occur among the learners."""
+    turn = sum(name.encode())
+    return [(seeds, list(SIZES)[(n + turn) % 3]) for n, seeds in enumerate((1, 8, 1000))]
+
+
+def sized_program(name: str, seeds: int, size: str) -> functools.partial:
+    """Return a run that is long enough to time, and short enough to time hundreds."""
+    learner = built_in()[name]
+    length = int(np.clip(4 * 10**5 // (seeds * (10 + SIZES[size][0])), 50, 4000))
+    _, env, num_rounds = first_problem(learner, size, length)
+    return functools.partial(jaxll.run, learner, env, key=0, seeds=seeds, num_rounds=num_rounds)
 
 
 def main() -> None:
