@@ -40,7 +40,9 @@ ARGUMENTS = {
 SIZES = {"small": (3, (3, 5), 3), "usual": (WIDTH, (8, 16), WIDTH), "large": (301, (11, 70), 60)}
 
 
-def environments(size: str = "usual", length: int = 500) -> dict[str, tuple[jaxll.Environment, int]]:
+def environments(
+    size: str = "usual", length: int = 500
+) -> dict[str, tuple[jaxll.Environment, int]]:
     """Each kind of problem, with its rounds. A learner is timed on the first that it accepts."""
     rng, (experts, pairs, dimension) = np.random.default_rng(0), SIZES[size]
     inputs = rng.uniform(-0.1, 0.1, (length, dimension)) * min(1, math.sqrt(WIDTH / dimension))
@@ -84,7 +86,7 @@ def program(learner: jaxll.Learner) -> tuple[str, functools.partial, int]:
 
 
 def shapes_for(name: str) -> list[tuple[int, str]]:
-    """Return seeds and sizes. Each learner meets each once, and all pairs occur among the learners."""
+    """Return seeds and sizes. A learner meets each once, and all pairs occur among them."""
     turn = sum(name.encode())
     return [(seeds, list(SIZES)[(n + turn) % 3]) for n, seeds in enumerate((1, 8, 1000))]
 

@@ -9,7 +9,7 @@ import jax
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jaxtyping import Array, Int32, PRNGKeyArray, PyTree, UInt32
 
-from jaxll._backends.identity import identity_of
+from jaxll._core.fingerprint import fingerprint
 from jaxll._core.leaves import is_ours, parts_of
 from jaxll._game.final_state import FinalState
 from jaxll._game.game import Game, Sides
@@ -81,7 +81,7 @@ def trace_lane(loops: Loops, plan: Plan, common: Common, own: Own) -> Lane:
         return play_lane(loops, plan, *jax.tree.unflatten(structure, leaves))
 
     jaxpr, results = jax.make_jaxpr(afresh, return_shape=True)(*leaves)
-    return Lane((identity_of(jaxpr), jax.tree.structure(results)), jaxpr, results, places)
+    return Lane((fingerprint(jaxpr), jax.tree.structure(results)), jaxpr, results, places)
 
 
 def _shape(leaf: Array, skipped: int = 0) -> jax.ShapeDtypeStruct:

@@ -4,6 +4,7 @@ The longer ones are jitted so that each is traced once, even in a user's run.
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array
+
+LOG2_E = math.log2(math.e)
+"""A power of 2 takes two multiplications fewer than `exp`, which tells in the hottest loops."""
 
 
 def polynomial(coefficients: Sequence[Any], x: Any) -> Any:
@@ -52,7 +56,7 @@ def scaled_exp(logits: Array, awake: Array | None = None) -> Array:
     if awake is not None:
         lowest = jnp.finfo(logits.dtype).min
         logits = jnp.where(awake, jnp.maximum(logits, lowest / 2), lowest)
-    return jnp.exp(logits - largest(logits))
+    return jnp.exp2((logits - largest(logits)) * LOG2_E)
 
 
 def largest(values: Array) -> Array:

@@ -10,10 +10,10 @@ from jaxll._backends.lane import Common, Lane, Own, trace_lane
 from jaxll._core.checks import is_traced
 from jaxll._core.leaves import freeze, is_ours, parts_of
 from jaxll._engine.derivatives import differentiably, plainly, run_seeds
+from jaxll._game.debugging import Runs, play_in_python, raise_first
 from jaxll._game.faults import spoiled
 from jaxll._game.game import Sides
 from jaxll._game.memory import device_bytes
-from jaxll._game.messages import raise_first
 from jaxll._game.plan import Plan
 from jaxll._game.schedules import Played
 
@@ -32,9 +32,12 @@ def play_seeds(plan: Plan, common: Common, own: Own) -> Played:
     return play_traced(plan, common, own)[0]
 
 
-def play_traced(plan: Plan, common: Common, own: Own) -> tuple[Played, Lane]:
-    """Return the program too, so that nobody need trace a user's code again."""
+def play_traced(plan: Plan, common: Common, own: Own) -> tuple[Played, Lane | None]:
+    """Return the program too, if there is one, so that nobody need trace a user's code again."""
     sides, count = common.sides, len(own.seeds)
+    runs = Runs(sides, plan, common.key, own.seeds, common.clock, own.state)
+    if jax.config.jax_disable_jit and not is_traced(common, own):
+        return play_in_python(runs), None
     backend, lane, common = prepare(plan, common, own)
     lane.shapes.footprint.check(device_bytes(), "the device has", seeds=count, lanes=backend.seeds)
     if is_traced(lane.jaxpr.consts):
@@ -46,7 +49,7 @@ def play_traced(plan: Plan, common: Common, own: Own) -> tuple[Played, Lane]:
         played = run_seeds(backend, lane, jax.tree.leaves(common), own)
     if is_traced(played):
         return played._replace(metrics=spoiled(played.metrics, _has_sound_arguments(sides))), lane
-    raise_first(played.fault, own.seeds, sides.learner, sides.env, by_task=plan.by_task)
+    raise_first(played.fault, runs)
     return played, lane
 
 

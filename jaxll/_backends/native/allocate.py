@@ -1,4 +1,4 @@
-"""The fourth pass: each buffer shrinks to what one turn of its loops needs, and gets a place.
+"""The fifth pass: each buffer shrinks to what one turn of its loops needs, and gets a place.
 
 A value that is made and used in one turn ends as a register. A row's temporaries take one row's
 space. Buffers that are not needed at the same time share scratch memory, to stay in the cache.

@@ -51,17 +51,22 @@ ELEMENTWISE = frozenset(
     | functions.FORMULAS.keys()
 )
 _COSTS = {"copy": 0, "div": 4, "sqrt": 6, "rsqrt": 10, "rem": 10, "max": 2, "min": 2}
+_COSTS |= dict.fromkeys(["is_finite", "sign", "lt_to", "le_to", "eq_to"], 2)
+_LATENCIES = {"copy": 0, "div": 11, "sqrt": 14, "rsqrt": 25}
 
 
 def cost_of(op: Op) -> int:
     """Estimate the instructions for one register of entries."""
-    return (
-        100
-        if op.name in C_FUNCTIONS
-        else 15
-        if op.name in functions.FORMULAS
-        else _COSTS.get(op.name, 1)
-    )
+    usual = 100 if op.name in C_FUNCTIONS else 15 if op.name in functions.FORMULAS else 1
+    return _COSTS.get(op.name, usual)
+
+
+def latency_of(op: Op) -> int:
+    """Estimate the cycles from an operation's operands to its result."""
+    if op.name in functions.FORMULAS and cost_of(op) > 2:
+        return 44
+    is_rounded = op.write.dtype.kind == "f" and op.name in ("add", "sub", "mul", "integer_pow")
+    return _LATENCIES.get(op.name, 2 if is_rounded else 1)
 
 
 class Arithmetic(Builder):
@@ -81,6 +86,8 @@ class Arithmetic(Builder):
         ]
         a, b, params = operands[0], operands[-1], params or {}
         family = {"f": 0, "i": 1}.get(a.dtype.kind, 2)
+        if name in ("and", "or", "xor") and a.dtype == BOOL and width == 1:
+            return self.mask(f"{name} {self.bits(a)}, {self.bits(b).split()[-1]}", 1)
         if name in _INSTRUCTIONS:
             return self.value(f"{_INSTRUCTIONS[name][family]} {a}, {b.name}", a)
         if name in _COMPARISONS:

@@ -59,6 +59,7 @@ class Builder:
         self.declarations: dict[str, str] = {}
         self.variables: list[str] = []  # LLVM turns only those of the first block into registers
         self.lines: list[str] = []
+        self._bits: dict[str, str] = {}  # from which each mask of this block was made
         self._names = itertools.count()
 
     def name(self) -> str:
@@ -115,31 +116,44 @@ class Builder:
         shuffle = f"shufflevector {vector}, {vector.type} poison, {order}"
         return Value(self.line(shuffle), vector.dtype, order.width)
 
+    def halves(self, vector: Value) -> tuple[Value, Value]:
+        half = vector.width // 2
+        return self.pick(vector, range(half)), self.pick(vector, range(half, vector.width))
+
     def bits(self, mask: Value) -> str:
         """Return a mask as LLVM's one-bit type, with that type."""
-        return f"{vector_of('i1', mask.width)} {self.line(f'icmp slt {mask}, zeroinitializer')}"
+        name = self._bits.get(mask.name) or self.line(f"icmp slt {mask}, zeroinitializer")
+        return f"{vector_of('i1', mask.width)} {name}"
 
-    def mask(self, comparison: str, width: int) -> Value:
-        bits = f"{vector_of('i1', width)} {self.line(comparison)}"
-        return Value(self.line(f"sext {bits} to {llvm_type(BOOL, width)}"), BOOL, width)
+    def mask(self, instruction: str, width: int) -> Value:
+        """Return the mask of an instruction that gives bits."""
+        bits = self.line(instruction)
+        name = self.line(f"sext {vector_of('i1', width)} {bits} to {llvm_type(BOOL, width)}")
+        self._bits[name] = bits
+        return Value(name, BOOL, width)
 
     def any_lane(self, mask: Value) -> str:
         """Return the name of one bit."""
-        if mask.width == 1:
-            return self.line(f"icmp ne {mask}, 0")
+        while mask.width > 8:  # one register's signs are tested at once
+            low, high = self.halves(mask)
+            mask = self.value(f"or {low}, {high.name}", low)
         word = self.line(f"bitcast {self.bits(mask)} to i{mask.width}")
         return self.line(f"icmp ne i{mask.width} {word}, 0")
 
-    def jump(self, label: str) -> None:
-        self.lines.append(f"br label %{label}")
+    def label(self, name: str) -> None:
+        self.lines.append(f"{name}:")
+        # AVX2 has no register for bits, so LLVM would pack those that outlive their block.
+        self._bits.clear()
 
     def start(self, label: str) -> None:
         """Begin a block, which the code before it runs into."""
-        self.lines += [f"br label %{label}", f"{label}:"]
+        self.lines.append(f"br label %{label}")
+        self.label(label)
 
     def leave_unless(self, bit: str, label: str) -> None:
         onward = self.name()
-        self.lines += [f"br i1 {bit}, label %{onward}, label %{label}", f"{onward}:"]
+        self.lines.append(f"br i1 {bit}, label %{onward}, label %{label}")
+        self.label(onward)
 
     @contextlib.contextmanager
     def counting(self, stop: int, step: int) -> Iterator[Value]:

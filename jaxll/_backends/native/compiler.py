@@ -4,6 +4,7 @@
     lower       steps become operations on views of buffers
     fuse        operations over the same axis share a loop
     skip        arms of a select that no lane takes go into branches
+    stage       a loop with a long chain of dependent work becomes several
     allocate    buffers shrink, and get registers or scratch memory
     emit        LLVM's text
     load        machine code, cached
@@ -40,6 +41,7 @@ from jaxll._backends.native.ops import (
 )
 from jaxll._backends.native.rewrites import rewrite
 from jaxll._backends.native.skip import skip_unused_arms
+from jaxll._backends.native.stage import cut_into_stages
 from jaxll._backends.native.target import Target, host
 from jaxll._backends.program import Node, Program, flatten, varying
 
@@ -70,7 +72,7 @@ class Lowered:
 
     @functools.cached_property
     def kernel(self) -> Kernel:
-        items = skip_unused_arms(fuse(self.items, self.target.width))
+        items = cut_into_stages(skip_unused_arms(fuse(self.items, self.target.width)))
         storages, scratch_bytes = allocate(items, self.lanes)
         # Progress is told by the turns of the outermost loop that does the most.
         loops = (item for item in items if isinstance(item, Repeat))

@@ -202,7 +202,8 @@ class _Emitter(_Memory):
         if repeat is self.main:
             self.line(f"atomicrmw add ptr {self.control(TURNS)}, i64 1 monotonic")
         self.leave_if_stopped()
-        self.lines += [f"br label %{top}", f"{self._exits.pop()}:"]
+        self.lines.append(f"br label %{top}")
+        self.label(self._exits.pop())
 
     def _op(self, op: Op, at: _At) -> None:
         if (partial := self._partials.get(op)) is None:
@@ -238,10 +239,7 @@ class _Emitter(_Memory):
                 here = at.inside(*inner)
                 total = self.load(partial, here)
                 while total.width > 1 and not op.write.varies:
-                    half = total.width // 2
-                    total = self.apply(
-                        op.name, *(self.pick(total, range(n, n + half)) for n in (0, half))
-                    )
+                    total = self.apply(op.name, *self.halves(total))
                 self.store(op.write, here, self.apply(op.name, self.load(op.write, here), total))
 
     def _partial(self, op: Op, depth: int, width: int) -> View:

@@ -6,7 +6,7 @@ first use, so that most values are made and used in the same turn and never stor
 """
 
 from collections import defaultdict
-from collections.abc import Hashable
+from typing import NamedTuple
 
 from jaxll._backends.native.ops import (
     SHORT,
@@ -22,6 +22,15 @@ from jaxll._backends.native.ops import (
 )
 
 Turn = tuple[tuple[int, ...], int] | None
+
+
+class _Kind(NamedTuple):
+    """Operations share a loop only if they ask for the same kind."""
+
+    extent: int
+    varies: bool
+    is_vector: bool  # it runs along the last long axis of work that all lanes share
+    alone: Op | None
 
 
 def turn_of(view: View, depth: int) -> Turn:
@@ -45,9 +54,9 @@ def turn_of(view: View, depth: int) -> Turn:
 def fuse(items: list[Item], width: int, depth: int = 0) -> list[Item]:
     """Return the items inside loops. Work that all lanes share takes `width` entries at a time."""
     kinds = {item: _loop_kind(item, depth) for item in items}
-    earlier = _dependences(items, depth)
+    earlier = dependences(items, depth)
     # The slots alternate between items that need no loop (None) and loops.
-    slots: list[Hashable] = [None]
+    slots: list[_Kind | None] = [None]
     place: dict[Item, int] = {}
     for item in items:
         after = (place[one] + (apart and bool(kinds[one])) for one, apart in earlier[item].items())
@@ -69,28 +78,23 @@ def fuse(items: list[Item], width: int, depth: int = 0) -> list[Item]:
         groups[place[item]].append(item)
     fused: list[Item] = []
     for slot, group in sorted(groups.items()):
-        fused += [_loop(group, width, depth)] if slots[slot] else group
+        if kind := slots[slot]:
+            entries = min(width, 1 << (kind.extent - 1).bit_length()) if kind.is_vector else 1
+            group = [Loop(kind.extent, fuse(group, width, depth + 1), entries)]
+        fused += group
     return fused
 
 
-def _loop_kind(item: Item, depth: int) -> Hashable:
+def _loop_kind(item: Item, depth: int) -> _Kind | None:
     if not isinstance(item, Op) or len(item.write.shape) <= depth:
         return None
-    return item.write.shape[depth], item.write.varies, item if item.kind == "serial" else None
+    shape, varies = item.write.shape, item.write.varies
+    is_last_long = shape[depth] > SHORT >= max(shape[depth + 1 :], default=0)
+    is_vector = is_last_long and not varies and item.kind != "serial"
+    return _Kind(shape[depth], varies, is_vector, item if item.kind == "serial" else None)
 
 
-def _loop(group: list[Item], width: int, depth: int) -> Loop:
-    ops = [op for op in group if isinstance(op, Op)]
-    extent = ops[0].write.shape[depth]
-    is_last_long = all(n <= SHORT for op in ops for n in op.write.shape[depth + 1 :])
-    is_vector = (
-        extent > SHORT and is_last_long and not (ops[0].write.varies or ops[0].kind == "serial")
-    )
-    entries = min(width, 1 << (extent - 1).bit_length()) if is_vector else 1
-    return Loop(extent, fuse(group, width, depth + 1), entries)
-
-
-def _dependences(items: list[Item], depth: int) -> dict[Item, dict[Item, bool]]:
+def dependences(items: list[Item], depth: int) -> dict[Item, dict[Item, bool]]:
     """For each item, the earlier ones that it must follow, and whether in a loop of its own."""
     written: dict[Buffer, list[tuple[Item, Turn]]] = defaultdict(list)
     read: dict[Buffer, list[tuple[Item, Turn]]] = defaultdict(list)

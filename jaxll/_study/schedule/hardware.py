@@ -10,14 +10,9 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxll._backends.kernels import usable_cores
+
 _LANES = "lanes"
-
-
-def usable_cores() -> int:
-    """The cores that SLURM, `taskset` or a container's CPU quota leave to this process."""
-    import joblib
-
-    return joblib.cpu_count()
 
 
 @dataclasses.dataclass(frozen=True)

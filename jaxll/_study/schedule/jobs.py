@@ -15,10 +15,10 @@ from jaxll._backends.choice import choose_backend
 from jaxll._backends.interface import Backend
 from jaxll._backends.lane import Common, Lane, Own
 from jaxll._backends.layout import even_share
+from jaxll._game.debugging import Runs, raise_first
 from jaxll._game.faults import Fault
 from jaxll._game.game import Sides
 from jaxll._game.memory import Footprint
-from jaxll._game.messages import raise_first
 from jaxll._game.schedules import Played
 from jaxll._study.grid.cells import Cell
 from jaxll._study.schedule.hardware import Hardware
@@ -133,7 +133,7 @@ class Job:
         self, units: range, seeds: np.ndarray, report: Callable[[float], None] = lambda done: None
     ) -> dict[str, np.ndarray]:
         """Results `[cells, seeds, saves, ...]`. A long block reports the part that is done."""
-        cells, plan = Block(self, units, slice(None)).cells, self.units[0].plan
+        cells = Block(self, units, slice(None)).cells
 
         def by_cell(lanes: PyTree) -> PyTree:
             array = lanes[: len(units) * len(seeds)].reshape(len(units), -1, *lanes.shape[1:])
@@ -142,15 +142,15 @@ class Job:
             array = np.moveaxis(array, 2, 1)
             return array.reshape(-1, *array.shape[2:])
 
-        def check(fault: Fault) -> None:
-            for cell, *own in zip(cells, *map(by_cell, fault), strict=True):
-                with cell.blamed():
-                    raise_first(Fault(*own), seeds, cell.learner, cell.env, by_task=plan.by_task)
-
         common = self._common[0 if self.swept else units.start]
         own, rows = self._lanes(units, seeds), len(units) * len(seeds)
         played: Played = self._program.run(common, own, rows, report)
-        check(Fault(*map(np.asarray, played.fault)))  # type: ignore[arg-type]
+        for cell, *fault in zip(
+            cells, *(by_cell(np.asarray(x)) for x in played.fault), strict=True
+        ):
+            if fault[0].any():
+                with cell.blamed():
+                    raise_first(Fault(*fault), _runs_of(cell, common.key, seeds))
         arrays = played.metrics | final_states.to_arrays(played.final_state)
         return {name: by_cell(np.asarray(lanes)) for name, lanes in arrays.items()}
 
@@ -169,6 +169,15 @@ class Job:
             )
             state = self.hardware.split(state)
         return Own(seeds[row], swept, state)  # type: ignore[arg-type]
+
+
+def _runs_of(cell: Cell, key: Array, seeds: np.ndarray) -> Runs:
+    runs = Runs(Sides(cell.learner, cell.env, cell.metrics), cell.plan, key, seeds)
+    if cell.start is None:
+        return runs
+    rows = np.searchsorted(cell.start.seeds, seeds)
+    states = jax.tree.map(lambda leaf: leaf[rows], cell.start.learner)
+    return runs._replace(clock=cell.start.clock, states=states)
 
 
 def reference_lane(cell: Cell, sides: Sides, key: Array, traces: Traces) -> Lane:

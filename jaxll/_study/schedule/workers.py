@@ -93,8 +93,8 @@ def work_through(
 
 
 @atexit.register
-def _let_blocks_pause() -> None:
-    """An interrupted block stops at its next pause. Exiting while it is inside JAX would abort."""
+def _let_blocks_end() -> None:
+    """Give interrupted blocks a moment, since exiting while one is inside JAX would abort."""
     deadline = time.monotonic() + _EXIT_SECONDS
     for thread in threading.enumerate():
         if thread.name == _NAME:

@@ -14,11 +14,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array
 from numpy.typing import ArrayLike
 
-from jaxll._core.numerics import fit_polynomial, polynomial
+from jaxll._core.numerics import LOG2_E, fit_polynomial, polynomial
 
 # erfcx(z/2) (z + pivot) is smooth in 1/(z + pivot), which maps [0, inf] onto [0, 1/pivot].
 _PIVOT = 5.0
@@ -47,14 +46,12 @@ def _tail_coefficients(degree: int, centre: float) -> list[float]:
     return fit_polynomial(smooth, degree, -centre, 1 / _PIVOT - centre)
 
 
-def _tail(z: Array, precision: _Precision) -> Array:
-    """s T(z s), for z >= 0."""
-    inverse = 1 / (z + _PIVOT)
+def _tail(x: Array, root: Array, precision: _Precision) -> Array:
+    """T(|x|), where `root` is s."""
+    inverse = 1 / (abs(x) + _PIVOT * root)
     coefficients = _tail_coefficients(precision.tail_degree, precision.centre)
-    offset = inverse - precision.centre if precision.centre else inverse
-    # Two short chains instead of one long one let the processor overlap them.
-    even, odd = (polynomial(coefficients[first::2], offset * offset) for first in (0, 1))
-    return (even + offset * odd) * inverse
+    offset = root * inverse - precision.centre if precision.centre else root * inverse
+    return polynomial(coefficients, offset) * inverse
 
 
 def _central_series(slope_squared: Array, curvature: Array, degree: int) -> Array:
@@ -86,19 +83,19 @@ def squint_weight(regret: ArrayLike, variance: ArrayLike) -> Array:
 def _weight(regret: Array, variance: Array) -> Array:
     precision = _DOUBLE if jnp.result_type(regret, variance) == jnp.float64 else _SINGLE
     least = precision.least_variance
-    variance_floored = jnp.where(variance > least, variance, least)
-    per_root = lax.rsqrt(variance_floored)
+    root = jnp.sqrt(jnp.where(variance > least, variance, least))
 
-    # The integrand's slopes at eta = 0 and, negated, at eta = 1/2, in units of s.
-    start, end = regret * per_root, (variance - regret) * per_root
+    # The integrand's slopes at eta = 0 and, negated, at eta = 1/2.
+    start, end = regret, variance - regret
     rises, falls = start >= 0, end >= 0
     slope = regret - variance / 2  # of the exponent, at eta = 1/4
-    at_start, at_end = _tail(abs(start), precision), _tail(abs(end), precision) * jnp.exp(slope / 2)
+    at_start = _tail(start, root, precision)
+    at_end = _tail(end, root, precision) * jnp.exp2(slope * (LOG2_E / 2))
     ends = jnp.where(rises, -at_start, at_start) + jnp.where(falls, -at_end, at_end)
 
-    has_peak = rises & falls
-    peak = math.sqrt(math.pi) * jnp.exp(jnp.where(has_peak, start, 0) ** 2 / 4)
-    closed = jnp.where(has_peak, ends + peak, ends) * per_root
+    has_peak, per_root = rises & falls, 1 / root
+    peak = jnp.exp2((jnp.where(has_peak, start, 0) * per_root) ** 2 * (LOG2_E / 4)) * per_root
+    closed = jnp.where(has_peak, ends + math.sqrt(math.pi) * peak, ends)
     series = _central_series(slope * slope, variance, precision.series_degree)
     is_central = (variance < 1) & (abs(slope) < 2)
     return jnp.where(is_central, jnp.exp(slope / 4 + variance / 16) * series, closed)
