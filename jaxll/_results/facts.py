@@ -60,7 +60,7 @@ class Tagged:
         """Looked up only now, since reading the leaf waits for the computation that made it."""
         if self._facts is None:
             is_array = isinstance(self._tags, np.ndarray | np.generic | jax.Array)
-            tags = np.unique(self._tags) if is_array and not is_traced(self._tags) else ()
+            tags = np.unique(self._tags if is_array and not is_traced(self._tags) else [])
             self._facts = _by_tag.get(tags[0].item(), Facts()) if len(tags) == 1 else Facts()
         return self._facts
 

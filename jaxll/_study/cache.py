@@ -40,7 +40,7 @@ def use_compilation_cache(folder: Path | str | None) -> None:
     # JAX compiles afresh if the disk is full, or another command is still writing an entry.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
     read = compilation_cache.get_executable_and_time
-    compilation_cache.get_executable_and_time = functools.partial(_read_or_delete, read, programs)
+    compilation_cache.get_executable_and_time = functools.partial(_read_or_delete, read, programs)  # type: ignore[assignment]
     # JAX's own limit locks the folder and reads all of it for each program that it stores.
     # A command that was killed did not trim, so the next does it first.
     trim(programs)

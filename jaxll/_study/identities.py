@@ -53,9 +53,12 @@ class Identities:
     """Built-ins need no trace. A user's code is traced once for each shape, and that trace runs."""
 
     def __init__(
-        self, grid: Grid, key: PRNGKeyArray, dtype: str, traces: Traces, call: str
+        self, grid: Grid, key: PRNGKeyArray, dtype: str, traces: Traces | None, call: str
     ) -> None:
-        """`call` is unique to this call of `run`, and the same in all of its processes."""
+        """`call` is unique to this call of `run`, and the same in all of its processes.
+
+        Without `traces` nothing is traced, since code that is being debugged may not allow it.
+        """
         self._grid, self._key, self._traces, self._call = grid, key, traces, call
         self.shared = {"key": describe(key), "dtype": dtype}
         self._sides: dict[int, _Side] = {}
@@ -76,7 +79,7 @@ class Identities:
         config["state"] = cell.start and digest(*map(to_numpy, jax.tree.leaves(cell.start)))
         if all(side.is_built_in for side in sides):
             code = BUILT_IN
-        elif jax.config.jax_disable_jit:  # code that is being debugged may not be traceable
+        elif self._traces is None:
             code = UNKNOWN
         else:
             numbers = "".join(side.numbers for side in sides)
@@ -99,6 +102,7 @@ class Identities:
         return exact
 
     def _lane(self, cell: Cell) -> Lane:
+        assert self._traces is not None
         sides = self._sides_of(cell)
         kind = *(side.signature for side in sides), cell.plan
         if kind not in self._lanes:

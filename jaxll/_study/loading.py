@@ -45,7 +45,9 @@ def load(path: PathLike) -> Result:
         for block in folder.holding(positions)
         if (part := folder.read(block))
     ]
-    seeds = np.unique(np.concatenate([np.uint32([]), *(block.seeds for block in finished)]))
+    seeds = np.unique(
+        np.concatenate([np.zeros(0, np.uint32), *(block.seeds for block in finished)])
+    )
     if finished:
         header, arrays = folder.earlier.completed(folder.study, finished, seeds)
         asked = arrays["seeds"]

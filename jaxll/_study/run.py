@@ -23,6 +23,7 @@ from jaxll._core.describe import distinct
 from jaxll._core.environment import Environment
 from jaxll._core.learner import Learner
 from jaxll._core.streams import as_key
+from jaxll._engine.resuming import as_final_state
 from jaxll._game.plan import as_seed_ids, count_seeds
 from jaxll._game.recording import Record, split_record
 from jaxll._results.intervals import as_confidence
@@ -37,7 +38,7 @@ from jaxll._study.precision import as_targets, until_precise
 from jaxll._study.schedule.hardware import Hardware
 from jaxll._study.study import Study
 from jaxll._study.table.cells import record_of
-from jaxll._study.table.final_states import metrics_in
+from jaxll._study.table.final_states import follow_values, metrics_in
 from jaxll._study.table.store import Arrays, check_memory
 
 
@@ -89,8 +90,8 @@ def run(
             a rewrite or an upgrade, or if it calls back into Python. If not, those cells run anew.
         record: as in `simulate`.
         switches: as in `simulate`.
-        state: as in `simulate`, for every cell; or the `final_state` of a study with these axes,
-            from which each cell goes on.
+        state: as in `simulate`, for every cell; or the `final_state` of a study, in which each
+            cell finds its own by label.
         backend: as in `simulate`.
         precision: add seeds until the confidence interval of the mean final regret has at most
             this half-width in every cell. A dict such as `{"pseudo_regret": 0.1}` names fields.
@@ -114,7 +115,8 @@ def run(
         raise ValueError("run works on the host; under jit, vmap or grad use jaxll.simulate")
     if precision is not None and shard is not None:
         raise ValueError("precision looks at all seeds, so it cannot be used with shard")
-    if checkpoint is not None and jax.config.jax_disable_jit:
+    is_stepping = jax.config.values["jax_disable_jit"]
+    if checkpoint is not None and is_stepping:
         raise ValueError("a checkpoint compares traced code, so cannot be used under disable_jit")
     strings, metrics = split_record(record)
     record = [*strings, metrics]
@@ -141,16 +143,19 @@ def run(
     if shard is not None:
         ids, notes["shard"] = take_shard(shard, ids)
     if state is not None:
+        state = follow_values(as_final_state(state), study.grid.description)
         study.grid = with_starts(study.grid, state, study.key, every_id, ids)
     if devices is None:
         cards.note_ignored_card()
     grid, processes = study.grid, jax.process_count() if shard is None else 1
+    # Code that calls back into Python equals itself only within this call, in all of its processes.
     call = secrets.randbits(48) if processes == 1 else hosts.total(secrets.randbits(48))
-    identities = Identities(grid, study.key, study.dtype.name, study.traces, str(call))
+    traces = None if is_stepping else study.traces
+    identities = Identities(grid, study.key, study.dtype.name, traces, str(call))
     cells = record_of(grid.axes, identities.by_position)
-    identity = {"experiment": grid.description, **identities.shared, "cells": cells}
+    asked_for = {"experiment": grid.description, **identities.shared, "cells": cells}
     if processes > 1:
-        hosts.check_agreement(json.dumps([identity, targets, confidence, most]).encode(), ids)
+        hosts.check_agreement(json.dumps([asked_for, targets, confidence, most]).encode(), ids)
         study.progress &= jax.process_index() == 0
 
     def compute(asked: np.ndarray, done: int) -> Arrays:
@@ -159,7 +164,7 @@ def run(
         with hosts.watching() if processes > 1 else contextlib.nullcontext(lambda: None) as tick:
             if checkpoint is not None:
                 study.checkpoint = study.checkpoint or Checkpoint(
-                    checkpoint, grid, identities, identity, same_code=same_code
+                    checkpoint, grid, identities, asked_for, same_code=same_code
                 )
                 study.checkpoint.announce(asked if shard is None else every_id)
             own = hosts.own_part(new) if processes > 1 else new
@@ -177,9 +182,8 @@ def run(
             for name in list(more):
                 new = more.pop(name)
                 arrays[name] = np.concatenate([arrays[name], new], axis=1) if done else new
-        is_traceable = state is None and not jax.config.jax_disable_jit
-        exact = identities.exact(metrics_in(arrays)) if is_traceable else None
-        info = identity | _account(study, processes) | notes
+        exact = identities.exact(metrics_in(arrays)) if state is None and not is_stepping else None
+        info = asked_for | _account(study, processes) | notes
         result = grid.layout.result(arrays, asked, info, exact)
         if result.final_state is None:
             return result

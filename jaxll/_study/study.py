@@ -1,11 +1,10 @@
-"""Running given seeds of a grid on this host."""
+"""Run given seeds of a grid on this host."""
 
 import dataclasses
-import functools
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from operator import itemgetter
 from typing import Any
 
@@ -50,13 +49,14 @@ class Study:
     def compute(self, seeds: np.ndarray, *, seeds_kept: int, tick: Tick) -> Arrays:
         """Results `[positions, seeds, saves, ...]`, if `seeds_kept` of them fit in memory."""
         store, slots = Store(self.grid.axes.size, seeds), self.hardware.slots
-        if jax.config.jax_disable_jit:
+        if jax.config.values["jax_disable_jit"]:
             return self._step_in_python(store)
         was_done = store.done
         if self.checkpoint is not None:
             # Cut the work as before, even on other cores: block size can change rounding.
             was_done, slots = self.checkpoint.restore(store, slots)
-        work = self._work(store, self._jobs_for(store, was_done, slots))
+        jobs, keeps_width = self._jobs(store, was_done, slots), self.block_size is not None
+        work = Work(store, jobs, self.hardware, self.hardware.threads, keeps_width)
         while work.pieces():
             try:
                 self._prepare(work, seeds_kept, tick)
@@ -82,14 +82,7 @@ class Study:
             self.updates += len(store.seeds) * cell.updates
         return store.arrays
 
-    def _jobs(self, cells: Sequence[Cell], num_seeds: int, slots: int) -> list[Job]:
-        options: Any = {"num_seeds": num_seeds, "slots": slots, "block_size": self.block_size}
-        return make_jobs(make_units(cells), self.hardware, **options)
-
-    def _work(self, store: Store, jobs: dict[Job, np.ndarray]) -> Work:
-        return Work(store, jobs, self.hardware, self.hardware.threads, self.block_size is not None)
-
-    def _jobs_for(self, store: Store, was_done: np.ndarray, slots: int) -> dict[Job, np.ndarray]:
+    def _jobs(self, store: Store, was_done: np.ndarray, slots: int) -> dict[Job, np.ndarray]:
         """Cells that lacked the same seeds are cut up together."""
         groups: dict[bytes, list[Cell]] = defaultdict(list)
         for cell in self.grid.cells:
@@ -98,7 +91,14 @@ class Study:
         for cells in groups.values():
             if not store.done[first_positions(cells)].all():
                 rows = np.flatnonzero(~was_done[cells[0].positions[0]])
-                jobs |= dict.fromkeys(self._jobs(cells, len(rows), slots), rows)
+                made = make_jobs(
+                    make_units(cells),
+                    self.hardware,
+                    num_seeds=len(rows),
+                    slots=slots,
+                    block_size=self.block_size,
+                )
+                jobs |= dict.fromkeys(made, rows)
         return jobs
 
     def _lowered(self, jobs: Iterable[Job]) -> Iterator[Job]:
@@ -109,27 +109,26 @@ class Study:
                 job.lower(self.key, placed, self.traces)
             yield job
 
-    def _compile_all(self, jobs: list[Job], tick: Tick) -> None:
+    def _compile(self, jobs: Iterable[Job], tick: Tick) -> None:
         jobs = [job for job in jobs if not job.is_compiled]
         # Exiting while XLA compiles can crash, and compiling takes only seconds.
         work_through(jobs, Job.compile, threads=self.hardware.threads, tick=tick, grace=60)
-
-    def _build(self, jobs: Iterable[Job], *, tick: Tick) -> None:
-        self._compile_all(list(self._lowered(jobs)), tick)
 
     def _prepare(self, work: Work, seeds_kept: int, tick: Tick) -> None:
         store = work.store
         start, shapes = time.perf_counter(), store.shapes
         for job in self._lowered(work.jobs):
             self.accounts.add(job.account)
-            if job.units[0].arguments.metrics:
-                kept, lanes = seeds_kept * len(job.units), self.block_size or 1
-                job.footprint.check(self.max_memory, "max_memory is", seeds=kept, lanes=lanes)
+            # This names the part that is too large. For the default metrics, the next check does.
+            kept = seeds_kept * len(job.units) * bool(job.units[0].arguments.metrics)
+            job.footprint.check(
+                self.max_memory, "max_memory is", seeds=kept, lanes=self.block_size or 1
+            )
             shapes = widest([shapes, job.shapes])
             needed = store.bytes_per_seed(shapes) * seeds_kept
             check_memory(needed, self.max_memory, what="its results")
-        self._compile_all(list(work.jobs), tick)
-        work.fit(needed, self.max_memory, functools.partial(self._build, tick=tick))
+        self._compile(work.jobs, tick)
+        work.fit(needed, self.max_memory, lambda jobs: self._compile(self._lowered(jobs), tick))
         store.reserve(shapes)
         self.compile_seconds += time.perf_counter() - start
 

@@ -80,6 +80,12 @@ def devices(output):
     print(json.dumps({name: result.info["num_devices"] for name, result in results.items()}))
 
 
+def fingerprint():
+    from tests.study import test_behaviour as tests
+
+    print(tests.fingerprint(tests.mine(read=tests.DRAWING)))
+
+
 def cached():
     from jaxll._study.cache import use_compilation_cache
 

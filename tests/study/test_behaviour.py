@@ -12,7 +12,7 @@ from jaxll._study.identities import Identities
 from jaxll._study.schedule.programs import Traces
 from jaxll.envs import Bernoulli
 from jaxll.learners import Hedge
-from tests.study.common import MEANS, small_run
+from tests.study.common import MEANS, finish, small_run
 
 SOURCE = """
 import enum, jax, jax.numpy as jnp, numpy as np, jaxll
@@ -31,6 +31,7 @@ class Mine(jaxll.Learner):
 REWRITTEN = "jnp.where(round.index < 0, 0, RATE)"
 # It acts only in seeds in which the best expert falls 4 behind.
 RARE = "jnp.where(losses[0] - losses[1] >= 4, -9, RATE)"
+DRAWING = "jax.nn.relu(helper()) * jax.random.uniform(round.key)"
 HOST = "jax.pure_callback(lambda: np.float32(RATE), jax.ShapeDtypeStruct((), 'float32'))"
 
 
@@ -157,3 +158,8 @@ def test_knowing_the_program_costs_no_second_trace(tmp_path):
         plays.clear()
         small_run(Counted(), seeds=8, checkpoint=checkpoint)
         assert len(plays) <= once
+
+
+def test_another_process_finds_the_same_fingerprint(start_child):
+    child = start_child("fingerprint", PYTHONHASHSEED="1")
+    assert finish(child).strip() == fingerprint(mine(read=DRAWING))

@@ -98,3 +98,22 @@ def test_unlike_learners_keep_their_states_through_shards_and_files(tmp_path):
     state, options = first.select(learner="hedge").final_state, {"key": 0, "record": "weights"}
     alone = jaxll.simulate(Hedge(1), Table(LOSSES[6:]), seeds=ids, state=state, **options)
     np.testing.assert_allclose(jaxll.merge(parts).weights[1], alone.weights, atol=1e-6)
+
+
+def test_a_state_follows_a_value_whose_label_is_only_its_position(tmp_path):
+    first, second, third = (LOSSES[:, order] for order in ([0, 1, 2], [1, 2, 0], [2, 0, 1]))
+
+    def swept(*tables, **options):
+        options |= {"key": 0, "seeds": 2, "record": ["final_state", "weights"]}
+        return jaxll.run(Hedge(1), Table(first), sweep={"env.losses": tables}, **options)
+
+    earlier = swept(first, second, checkpoint=tmp_path)
+    assert earlier.axes["env.losses"] == ("array[12] #0", "array[12] #1")
+    expected = swept(first, second, state=earlier.final_state).weights
+    for state in (earlier.final_state, jaxll.load(tmp_path).final_state):
+        np.testing.assert_array_equal(swept(second, first, state=state).weights, expected[::-1])
+    # New losses in an old place go on from that place's state; in a place that moved, from none.
+    new = swept(first, third, state=earlier.final_state)
+    np.testing.assert_array_equal(new.weights[:, :, 0], expected[:, :, 0])
+    with pytest.raises(ValueError, match="state has no cell"):
+        swept(second, third, state=earlier.final_state)

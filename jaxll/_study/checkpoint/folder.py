@@ -1,7 +1,6 @@
 """A checkpoint's files: its latest study, and every finished block. See docs/formats.md."""
 
-import errno
-import json
+import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -41,13 +40,9 @@ class Folder:
             raise ValueError(f"{self.path / _STUDY} is damaged: it has no {entry!r}")
 
     def write_study(self, header: Header, arrays: Arrays) -> None:
-        header = json.loads(json.dumps(header | self.earlier.to_keep))
-        try:
-            STUDY.write(self.path / _STUDY, header, arrays)
-        except OSError as error:
-            # A finished folder may be read-only. An unfinished one fails at its first block.
-            if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
-                raise
+        # A finished folder may be read-only. An unfinished one then fails at its first block.
+        if os.access(self.path, os.W_OK):
+            STUDY.write(self.path / _STUDY, header | self.earlier.to_keep, arrays)
 
     def write_block(self, prefix: str, part: Part, *, block_size: int, slots: int) -> None:
         cells = [{"id": cell_id(one), **one._asdict()} for one in part.identities]
@@ -75,7 +70,8 @@ class Folder:
             header, _ = read_archive(path, kind=BLOCK.kind, version=BLOCK.version, header_only=True)
             header = header if header["version"] == BLOCK.version else BLOCK.read(path)[0]
         except ValueError as error:
-            return self._pass_over(path, error)
+            self._pass_over(path, error)
+            return None
         entries = self.earlier.identified(path, header)
         cells = [(one["id"], Identity(*(one[n] for n in Identity._fields))) for one in entries]
         return Block(path, cells, header["block_size"], header["slots"])
@@ -85,7 +81,8 @@ class Folder:
         try:
             header, arrays = BLOCK.read(block.path)
         except ValueError as error:
-            return self._pass_over(block.path, error)
+            self._pass_over(block.path, error)
+            return None
         metrics = {name: arrays[f"metric.{n}"] for n, name in enumerate(header["metrics"])}
         return Part([identity for _, identity in block.cells], arrays["seeds"], metrics)
 

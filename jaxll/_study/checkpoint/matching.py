@@ -1,5 +1,6 @@
 """Decide which stored cells serve each cell of a study, and why those that did no longer do."""
 
+import functools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -14,7 +15,7 @@ class Matcher:
         """`stored` has each cell that has a block, by id."""
         self._identities, self._stored = identities, stored
         asked = [identities.by_position[cell.positions[0]] for cell in grid.cells]
-        self._twins = Counter(repr(identity.config) for identity in asked)
+        self._asked = asked
         # A cell that is asked for as it was stored needs no search, which spares most resumptions.
         known = set(map(cell_id, asked))
         others = {name: identity for name, identity in stored.items() if name not in known}
@@ -22,6 +23,11 @@ class Matcher:
             name: identity.up_to_date(grid.classes) for name, identity in others.items()
         }
         self._index = ConfigIndex((one.config, name) for name, one in self._others.items())
+
+    @functools.cached_property
+    def _twins(self) -> Counter[str]:
+        """How many cells of the study have each config, and so differ only in their code."""
+        return Counter(repr(identity.config) for identity in self._asked)
 
     def serving(self, cell: Cell, before: Sequence[str], *, same_code: bool) -> list[str]:
         """The cell's own id, then those of other stored cells whose numbers hold for it.

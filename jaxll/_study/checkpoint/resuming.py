@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from jaxll._archive.files import PathLike
-from jaxll._archive.leftovers import remove_leftovers
 from jaxll._archive.migrations import Header
 from jaxll._core.describe import digest, first_difference
 from jaxll._results.labels import Axes, Place
@@ -40,7 +39,6 @@ class Checkpoint:
             )
         stored |= folder.earlier.as_built(stored, grid, identities.by_position)
         folder.path.mkdir(parents=True, exist_ok=True)
-        remove_leftovers(folder.path)
 
         matcher, places = Matcher(grid, identities, stored), list(grid.axes.places())
         served, reasons = [], {}

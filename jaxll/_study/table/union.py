@@ -63,6 +63,8 @@ class Layout(NamedTuple):
         self, arrays: Arrays, seeds: np.ndarray, info: Mapping[str, Any], exact: Arrays | None
     ) -> Result:
         """From `arrays` `[positions, seeds, saves, ...]`, and `exact` `[positions]`."""
+        if FINAL_STATE in self.record:
+            arrays = final_states.value_marks(self.axes, info["experiment"], len(seeds)) | arrays
         shape = self.axes.shape
         save_at = self.save_at.reshape(*shape, -1)
         for axis in range(len(shape)):
