@@ -20,6 +20,7 @@ NAMES = (
     "recommended",
     "linear_tasks",
     "transfer_risk",
+    "examples",
 )
 
 

@@ -2,6 +2,7 @@ from . import bounds as bounds
 from . import data as data
 from . import datasets as datasets
 from . import envs as envs
+from . import estimators as estimators
 from . import learners as learners
 from . import metrics as metrics
 from . import minimax as minimax

@@ -62,7 +62,8 @@ class Layout(NamedTuple):
             if found and columns and found != columns:
                 raise _error(name, 0, "X", f"has the columns {found}, but earlier {columns}")
             parts.append(part)
-        return (_joined(representations, parts, "X") - self.origin) / self.scale
+        scaled = (_joined(representations, parts, "X") - self.origin) / self.scale
+        return scaled.clip(-2 * _LARGEST, 2 * _LARGEST)  # a sample's scale may be tiny
 
 
 def _error(name: str, row: int, source: str, fault: str) -> ValueError:

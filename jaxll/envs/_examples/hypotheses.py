@@ -170,8 +170,7 @@ class Hypotheses(eqx.Module):
         ]
 
     def _split(self, x: Example) -> list[Array]:
-        # A sample with a tiny scale can have carried a row past float32's range.
-        return jnp.split(jnp.clip(x, -1e33, 1e33), np.cumsum(self.widths)[:-1])
+        return jnp.split(x, np.cumsum(self.widths)[:-1])
 
     def _inputs(self, shared: Shared, x: Example) -> list[list[Array]]:
         units = shared.units
