@@ -24,7 +24,7 @@ extractors = {
 env = envs.Examples(X, y, task, representations=extractors, sample=sample, shuffle=True)
 rivals = {"Algorithm 5": learners.algorithm5(), "every round": learners.every_round()}
 result = jaxll.run(rivals, env, key=0, seeds=16, record={"mistakes": jaxll.metrics.Mistakes()})
-print(result.to_markdown("mistakes"))
+print(result.to_markdown(fields="mistakes"))
 
 baseline = 45 / 2  # a coin for each task's first row, and then a refit on the task so far
 for row in np.flatnonzero(np.diff(task) == 0) + 1:
