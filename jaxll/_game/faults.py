@@ -163,7 +163,7 @@ def check_label(space: Space, label: PyTree) -> Code:
     return unless(jnp.all((label == 0) | (abs(label * 1) == 1)), Kind.LABEL)
 
 
-def rounding_margin(outcome: Outcome, awake: Array | None) -> Array:
+def rounding_margin(outcome: Outcome, awake: Array | None, offset: ArrayLike = 0.0) -> Array:
     """The spread of a round's losses, less what their size calls for. Its total must not be < 0.
 
     A user's environment computes in float32, where 1e8 + (0, 1) is already (1e8, 1e8).
@@ -174,7 +174,7 @@ def rounding_margin(outcome: Outcome, awake: Array | None) -> Array:
         own = jax.lax.stop_gradient(jnp.asarray(outcome.incurred, float))
         losses, counts = jnp.append(losses, own), jnp.append(counts, True)
     low, high = jnp.where(counts, losses, jnp.inf).min(), jnp.where(counts, losses, -jnp.inf).max()
-    size = jnp.maximum(high, -low)
+    size = jnp.maximum(high + offset, -(low + offset))
     is_at_risk = (size > LARGE_LOSS) & (counts.sum() > 1)
     return high - low - jnp.where(is_at_risk, _LEAST_STEPS * jnp.finfo(size.dtype).eps * size, 0)
 

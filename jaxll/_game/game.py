@@ -153,7 +153,8 @@ class Game:
         """The margin after a round, and the round's fault. A task's last round settles it."""
         if not self.plan.watches_rounding:
             return jnp.asarray(margin), fault
-        margin = jnp.asarray(margin) + rounding_margin(step.outcome, step.round.awake)
+        offset = self.env.loss_offset if self.plan.rounded_with_offset else 0.0
+        margin = jnp.asarray(margin) + rounding_margin(step.outcome, step.round.awake, offset)
         fault = first(fault, unless(~jnp.logical_and(margin < 0, is_last), Kind.ROUNDING))
         return jnp.where(is_last, 0, margin), fault
 

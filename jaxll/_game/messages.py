@@ -127,11 +127,3 @@ def _flaw_of_weights(weights: Array) -> str:
 def _shown(play: Array) -> str:
     entries = [f"{entry:.4g}" for entry in np.ravel(play)[:9].tolist()]
     return f"[{', '.join(entries[:8] + ['...'] * (len(entries) > 8))}]"
-
-
-def raise_first(fault, seeds, learner, env, *, by_task):  # type: ignore[no-untyped-def]
-    kinds, tasks, rounds = map(np.asarray, fault)
-    for row in np.flatnonzero(kinds):
-        place = f"round {rounds[row]}" + by_task * f" of task {tasks[row]}"
-        cause = cause_of(Kind(kinds[row]), learner, env)
-        raise ValueError(f"{cause}, in {place} of seed {seeds[row]} (counting from 0)")

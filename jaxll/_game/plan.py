@@ -15,7 +15,7 @@ from jaxll._core.claims import Claims, Reading, read, users_environments
 from jaxll._core.environment import Environment, as_environment
 from jaxll._core.inspection import has_users_code
 from jaxll._core.learner import Learner, as_learner
-from jaxll._core.leaves import freeze, thaw
+from jaxll._core.leaves import freeze, parts_of, thaw
 from jaxll._core.metric import Metric
 from jaxll._core.records import Problem, Round
 from jaxll._core.spaces import Ball, JointSimplex, Simplex
@@ -23,6 +23,7 @@ from jaxll._core.streams import Stream
 from jaxll._game.faults import LARGE_LOSS
 from jaxll._game.recording import FINAL_STATE, Record, blaming, split_record
 from jaxll._game.vetting import vet_learner
+from jaxll.envs._table import Table
 from jaxll.learners._lifelong.fitting import fit_to_space
 from jaxll.metrics._standard import NEED_WHOLE_PLAYS
 
@@ -50,6 +51,7 @@ class Plan:
     independent_tasks: bool = False
     draws_apart: bool = False
     watches_rounding: bool = False
+    rounded_with_offset: bool = False  # whether `loss_offset` was taken off only after rounding
     staged: bool = False
     backend: str = "tuned"
 
@@ -233,18 +235,25 @@ def _structure(whole: object) -> Hashable:
     return structure, *((leaf.shape, leaf.dtype) for leaf in leaves)
 
 
+def _with_rounding(env: Environment, plan: Plan) -> Plan:
+    """Built-ins take an offset off in float64. A user's losses, or traced ones, come rounded."""
+    tables = (part for part in parts_of(env) if isinstance(part, Table))
+    is_given = any(is_traced(table.losses) for table in tables)
+    if isinstance(env.space, Ball) or not (is_given or users_environments(env)):
+        return plan
+    ends = [end + is_given * env.loss_offset for end in env.loss_range]
+    is_wide = is_traced(ends) or max(map(abs, ends)) > LARGE_LOSS
+    return dataclasses.replace(plan, watches_rounding=is_wide, rounded_with_offset=is_given)
+
+
 def _settle(env: Environment, plan: Plan, memo: dict[Hashable, object]) -> Plan:
     """The plan with the environment's traits, which a user's code must bear out."""
-    plan = dataclasses.replace(plan, **Claims.declared_by(env)._asdict())
+    plan = dataclasses.replace(_with_rounding(env, plan), **Claims.declared_by(env)._asdict())
     has_reveal = type(env).reveal is not Environment.reveal
     if not has_users_code(env):
         with jax.disable_jit(False):
             awake = has_reveal and _remembered_awake.eval_shape(freeze(env, shapes_only=True), plan)
         return dataclasses.replace(plan, sleeping=isinstance(awake, jax.ShapeDtypeStruct))
-    # Built-ins take an offset off their losses in float64. A user's losses come already rounded.
-    is_wide = is_traced(env.loss_range) or max(map(abs, env.loss_range)) > LARGE_LOSS
-    is_watched = is_wide and bool(users_environments(env)) and not isinstance(env.space, Ball)
-    plan = dataclasses.replace(plan, watches_rounding=is_watched)
     # A run in Python traces an environment only where its draws or its state could depend on that.
     if is_stepped() and not has_reveal and plan.num_tasks == 1:
         return dataclasses.replace(plan, stationary=False)

@@ -168,3 +168,14 @@ def test_an_offset_that_rounds_the_differences_away_is_refused(entry):
 def test_in_float64_that_offset_is_harmless(x64):
     played = jaxll.replay(Hedge(1), Far(1e8, (-np.inf, np.inf)), num_rounds=10)
     assert played.regret[-1] == pytest.approx(0.964, abs=1e-3)
+
+
+@pytest.mark.parametrize("is_narrow", [False, True])
+def test_a_traced_table_comes_rounded_too(is_narrow):
+    def regret(offset):
+        ends = (offset, offset + 1) if is_narrow else (0, 2e8)
+        replay = jax.jit(lambda losses: jaxll.replay(Hedge(1), losses, loss_range=ends).regret)
+        return replay(offset + np.tile([0.0, 1.0], (10, 1)))
+
+    assert regret(1e3)[-1] == pytest.approx(0.964, abs=1e-3)
+    assert np.isnan(regret(1e8)).all()
