@@ -45,8 +45,11 @@ def main(river_seeds: int, repeats: int) -> None:
     ours(learners.UCB())
     first = time.perf_counter() - start
     programs = {"river UCB": functools.partial(rivers, river_seeds)}
-    for learner in (learners.UCB(), learners.KLUCB(), learners.ThompsonSampling()):
-        programs[type(learner).__name__] = functools.partial(ours, learner)
+    for make in (learners.UCB, learners.KLUCB, learners.ThompsonSampling, learners.TsallisINF):
+        programs[make.__name__] = functools.partial(ours, make())
+    programs["reduced variance"] = functools.partial(
+        ours, learners.TsallisINF(reduced_variance=True)
+    )
     timings = interleave(programs, repeats)
     seconds = {
         name: np.median(one.seconds) * SEEDS / len(one.value) for name, one in timings.items()

@@ -81,18 +81,22 @@ class Hindsight:
     @functools.cached_property
     def longest_gradient(self) -> float:
         """The largest dual norm that ascent finds, or infinity if plays can make it grow."""
-        data, radius = self._take(self._rows[self._rows >= 0])[0], np.float64(self._ball.radius)
+        data, radius = self._take(self._rows[self._rows >= 0])[0], self._ball.radius
         with jax.enable_x64(True):
-            climb = jax.vmap(functools.partial(_climb, self._loss, self._ball), (None, 0))
-            climb = jax.jit(climb).lower(radius, data).compile()
-            lengths, values = map(np.asarray, climb(radius, data))
+            each = jax.vmap(functools.partial(_climb, self._loss, self._ball), (None, 0))
+            climb = jax.jit(each).lower(np.float64(radius), data).compile()
+
+            def longest_within(radius: float) -> float:
+                return float(np.asarray(climb(np.float64(radius), data)[0]).max())
+
+            lengths, values = map(np.asarray, climb(np.float64(radius), data))
+            longest = float(lengths.max())
             if not self._ball.constrained:
-                far = (np.asarray(climb(max(radius, 1) * reach, data)[0]) for reach in (32.0, 64.0))
-                nearer, lengths = (length.max() for length in far)
-                lengths = lengths if lengths <= 1.01 * nearer else np.float64(math.inf)
+                nearer, longest = (longest_within(max(radius, 1) * far) for far in (32, 64))
+                longest = longest if longest <= 1.01 * nearer else math.inf
         if np.isfinite(values).all():
             check_resolved("the losses", values)
-        return (float(lengths.max()) or 1.0) if np.isfinite(lengths).all() else math.inf
+        return (longest or 1.0) if math.isfinite(longest) else math.inf
 
 
 def _total(loss: Loss, point: Array, data: PyTree, is_round: Array) -> tuple[Array, ...]:

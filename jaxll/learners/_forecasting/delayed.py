@@ -26,7 +26,7 @@ class _Kept(eqx.Module):
     _recent: Array
 
 
-def _recast(tree: PyTree, old: type, new: type) -> PyTree:
+def _recast(tree: PyTree, old: type[Sum | _Kept], new: type[Sum | _Kept]) -> PyTree:
     def recast(node: PyTree) -> PyTree:
         return new(node._settled, node._recent) if isinstance(node, old) else node
 
