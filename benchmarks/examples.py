@@ -90,7 +90,8 @@ def paired(stream: Stream, differences: np.ndarray) -> tuple[float, float]:
 
 def with_stumps(stream: Stream) -> float:
     """The expected mistakes of `transfer_lifelong()` over decision stumps, for two classes."""
-    wrong = predict_all(stream.X, stream.representations, stumps) != stream.y[:, None, None]
+    views = {name: part.__getitem__ for name, part in stream.X.items()}
+    wrong = predict_all(np.arange(len(stream.y)), views, stumps) != stream.y[:, None, None]
     lengths = [len(rows) for rows in stream.tasks]
     table = np.array([wrong[np.resize(rows, max(lengths))] for rows in stream.tasks], np.float32)
     env = envs.Table(table, task_lengths=lengths)

@@ -26,9 +26,10 @@ rivals = {"Algorithm 5": learners.algorithm5(), "every round": learners.every_ro
 result = jaxll.run(rivals, env, key=0, seeds=16, record={"mistakes": jaxll.metrics.Mistakes()})
 print(result.to_markdown(fields="mistakes"))
 
-baseline = 45 / 2  # a coin for each task's first row, and then a refit on the task so far
+wrong = np.full(len(y), 0.5)  # a coin for each task's first row, then a refit on the task so far
 for row in np.flatnonzero(np.diff(task) == 0) + 1:
     earlier = slice(24 * task[row], row)
-    baseline += (Ridge(300).fit(X[earlier], y[earlier]).predict(X[[row]])[0] > 0.5) != y[row]
-print(f"Ridge on the pixels, started afresh: {baseline:.0f}")
-plot.regret(result, "mistakes").figure.savefig("mistakes.png")
+    wrong[row] = (Ridge(300).fit(X[earlier], y[earlier]).predict(X[[row]])[0] > 0.5) != y[row]
+print(f"Ridge on the pixels, started afresh: {wrong.sum():.1f}")
+baseline = {"ridge, afresh": wrong.cumsum()[23::24]}
+plot.regret(result, "mistakes", bounds=baseline).figure.savefig("mistakes.png")

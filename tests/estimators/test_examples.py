@@ -125,4 +125,4 @@ def test_the_example_reaches_a_table_and_a_picture(tmp_path, monkeypatch):
     found = runpy.run_path(str(path))
     assert len(path.read_text("utf-8").splitlines()) < 40
     assert Path("mistakes.png").read_bytes().startswith(b"\x89PNG")
-    assert found["result"].metrics["mistakes"][..., -1].mean() < 0.7 * found["baseline"]
+    assert found["result"].metrics["mistakes"][..., -1].mean() < 0.7 * found["wrong"].sum()
