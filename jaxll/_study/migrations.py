@@ -26,19 +26,21 @@ from jaxll._study.table.final_states import STATE, metrics_in
 
 _FIRST_STUDY = "experiment.npz"
 _DEFAULTS: Config = {"tuned_for": None, "save_by": None, "metrics": {}, "state": None}
+# For blocks whose study is lost. Without a key they match no cell.
+_NOTHING_SHARED: Config = {"key": None, "dtype": None, "record": [], "switches": None}
 
-# What 0.2.0 corrected, from its changelog: for any losses; for those that are not plain coins; and
-# for those far from [0, 1], which is every class.
+# The classes that 0.2.0 corrected, from its changelog.
 _CORRECTED = {
     *("AdaptiveMeta", "AdaptiveWithin", "BanditLifelong", "Committing", "FixedDictionary"),
     *("FlipFlop", "FollowTheLeader", "GradientDictionary", "ModelSelection", "OnlineFeatureMap"),
     *("Optax", "RegressionTasks", "SampledDictionary", "SkippingLifelong"),
 }
+# These depended on the units of the losses, which did no harm on a single task of coins.
 _CORRECTED_UNITS = {
     *("AdaHedge", "AdaptiveGradientDescent", "BOA", "MLPoly", "NormalHedge", "OperaMLProd"),
     "OptimisticGradientDescent",
 }
-_FAR = 256
+_FAR = 256  # every learner lost digits on losses this far from [0, 1]
 
 
 def _by_position(position: int) -> str:
@@ -109,38 +111,33 @@ class EarlierReleases:
         self.first_study = STUDY.read(path) if path.exists() else None
         self._first: Header = self.first_study[0]["identity"] if self.first_study else {}
         self._recipes = _recipes(self._first["experiment"]) if self._first else []
-        self.to_keep = (
-            {"earlier": latest[0]["earlier"]} if latest and "earlier" in latest[0] else {}
-        )
-        self._second = self.to_keep.get("earlier", {"shared": {}, "unknown": []})
-        self._unknown = set(self._second["unknown"])
+        header = latest[0] if latest else {}
+        # A new study takes the place of that of 0.2.0, so it must pass this on.
+        self.to_keep = {name: header[name] for name in ("earlier",) if name in header}
+        self._shared = header.get("earlier", {}).get("shared", _NOTHING_SHARED)
+        self._unknown = set(header.get("earlier", {}).get("unknown", ()))
 
     def identified(self, path: Path, header: Header) -> list[Header]:
         """A block's cells, as the present version stores them."""
         if header["version"] == BLOCK.version:
             return header["cells"]
-        if header["version"] == 1 and not self._first:
-            raise ValueError(f"{self._folder} holds blocks but no {_FIRST_STUDY}; put it back")
-        if header["version"] == 1 and header.get("experiment") != digest(
-            repr(self._first).encode()
-        ):
-            raise ValueError(f"{path} belongs to a different experiment; remove it")
-        return [
-            {"id": one["fingerprint"], **self._identity(one)._asdict()} for one in header["cells"]
-        ]
+        if header["version"] == 1:
+            if not self._first:
+                raise ValueError(f"{self._folder} holds blocks but no {_FIRST_STUDY}; put it back")
+            if header.get("experiment") != digest(repr(self._first).encode()):
+                raise ValueError(f"{path} belongs to a different experiment; remove it")
+        cells = []
+        for cell in header["cells"]:
+            if header["version"] == 1:
+                identity = _first_identity(self._first, self._recipes[cell["position"]])
+            else:
+                identity = Identity(_DEFAULTS | self._shared | cell["description"], {}, BUILT_IN)
+            name = cell["fingerprint"]
+            cells.append({"id": name, **self._unless_unknown(name, identity)._asdict()})
+        return cells
 
-    def _identity(self, cell: Header) -> Identity:
-        if "position" in cell:
-            identity = _first_identity(self._first, self._recipes[cell["position"]])
-        else:
-            shared = (
-                dict.fromkeys(("key", "dtype", "switches"))
-                | {"record": []}
-                | self._second["shared"]
-            )
-            identity = Identity(_DEFAULTS | shared | cell["description"], {}, BUILT_IN)
-        is_unknown = cell["fingerprint"] in self._unknown
-        return identity._replace(fingerprint=UNKNOWN) if is_unknown else identity
+    def _unless_unknown(self, name: str, identity: Identity) -> Identity:
+        return identity._replace(fingerprint=UNKNOWN) if name in self._unknown else identity
 
     def as_built(
         self, stored: Mapping[str, Identity], grid: Grid, identities: Sequence[Identity]
@@ -150,12 +147,12 @@ class EarlierReleases:
         if not names:
             return {}
         before = updated(_without_code(self._first["experiment"]), grid.classes)
-        index = ConfigIndex(
-            (c, (n, c)) for n in names if (c := updated(stored[n].config, grid.classes))
-        )
+        configs = {name: updated(stored[name].config, grid.classes) for name in names}
+        index = ConfigIndex(configs)
         found = {}
         for recipe, now in zip(_recipes(grid.description), identities, strict=True):
-            for name, config in index.like(recipe | {"state": None}):
+            for name in index.like(recipe | {"state": None}):
+                config = configs[name]
                 built = config | {root: now.config[root] for root in ROOTS}
                 # Horizons that differed between environments were their own, and only listed.
                 for unit in (unit for unit in HORIZONS if config[unit] is None):
@@ -168,9 +165,7 @@ class EarlierReleases:
                 )
                 if is_same:
                     built["save_at"] = _first_saves(before, built, grid.layout.by_task)
-                    identity = _first_identity(self._first, built)
-                    is_unknown = name in self._unknown
-                    found[name] = identity._replace(fingerprint=UNKNOWN) if is_unknown else identity
+                    found[name] = self._unless_unknown(name, _first_identity(self._first, built))
         return found
 
     def completed(
@@ -179,10 +174,7 @@ class EarlierReleases:
         """Add what an old study did not store, from its blocks, which have these seeds in all."""
         header, arrays = study
         if header["version"] == 1:
-            by_task, experiment = (
-                "meta_regret" in blocks[0].metrics,
-                header["identity"]["experiment"],
-            )
+            by_task, experiment = "meta_regret" in blocks[0].metrics, self._first["experiment"]
             unit = "num_tasks" if by_task else "num_rounds"
             rows = [
                 saves_in(_first_saves(experiment, one, by_task), one[unit] or 0)
@@ -193,11 +185,8 @@ class EarlierReleases:
                     f"jaxll 0.1.0 did not store the save_at of {self._folder}; run the study on "
                     "this checkpoint once, which keeps its blocks"
                 )
-            header, arrays = (
-                header | {"by_task": by_task, "names": None},
-                {"save_at": np.array(rows)},
-            )
-            arrays["seeds"] = seeds
+            header = header | {"by_task": by_task, "names": None}
+            arrays = {"save_at": np.array(rows), "seeds": seeds}
         elif header["version"] == 2:
             shape = (*Axes.from_json(header["axes"]).shape, arrays["save_at"].shape[-1])
             points = np.broadcast_to(arrays["save_at"], shape)

@@ -23,7 +23,6 @@ from jaxll._core.describe import distinct
 from jaxll._core.environment import Environment
 from jaxll._core.learner import Learner
 from jaxll._core.streams import as_key
-from jaxll._engine.resuming import as_final_state
 from jaxll._game.plan import as_seed_ids, count_seeds
 from jaxll._game.recording import Record, split_record
 from jaxll._results.intervals import as_confidence
@@ -38,7 +37,7 @@ from jaxll._study.precision import as_targets, until_precise
 from jaxll._study.schedule.hardware import Hardware
 from jaxll._study.study import Study
 from jaxll._study.table.cells import record_of
-from jaxll._study.table.final_states import follow_values, metrics_in
+from jaxll._study.table.final_states import metrics_in
 from jaxll._study.table.store import Arrays, check_memory
 
 
@@ -143,7 +142,6 @@ def run(
     if shard is not None:
         ids, notes["shard"] = take_shard(shard, ids)
     if state is not None:
-        state = follow_values(as_final_state(state), study.grid.description)
         study.grid = with_starts(study.grid, state, study.key, every_id, ids)
     if devices is None:
         cards.note_ignored_card()

@@ -161,7 +161,7 @@ def test_a_newer_checkpoint_is_refused(tmp_path):
         small_run(seeds=1, checkpoint=tmp_path)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 @pytest.mark.filterwarnings("error")
 def test_a_stored_checkpoint_opens_and_grows(tmp_path, whole, seeds_run, version):
     folder = shutil.copytree(FIXTURES / f"checkpoint-v{version}", tmp_path / "copy")

@@ -8,7 +8,7 @@ import pytest
 import jaxll
 from jaxll.envs import Table
 from jaxll.learners import DecreasingHedge, Hedge
-from tests.study.common import small_run
+from tests.study.common import FIXTURES, small_run
 
 LOSSES = np.random.default_rng(0).random((12, 3))
 SCALES = [1.0, 2.0, 4.0]
@@ -117,3 +117,11 @@ def test_a_state_follows_a_value_whose_label_is_only_its_position(tmp_path):
     np.testing.assert_array_equal(new.weights[:, :, 0], expected[:, :, 0])
     with pytest.raises(ValueError, match="state has no cell"):
         swept(second, third, state=earlier.final_state)
+
+
+def test_a_stored_result_of_version_3_merges_and_goes_on():
+    stored = jaxll.load(FIXTURES / "result-v3.npz")
+    merged = jaxll.merge([stored, small_run(seeds=[8], record="final_state")])
+    fresh = small_run(seeds=9, record="final_state")
+    later = [small_run(seeds=9, state=one.final_state).regret for one in (merged, fresh)]
+    np.testing.assert_allclose(*later, atol=1e-5)

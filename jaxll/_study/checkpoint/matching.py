@@ -22,7 +22,7 @@ class Matcher:
         self._others = {
             name: identity.up_to_date(grid.classes) for name, identity in others.items()
         }
-        self._index = ConfigIndex((one.config, name) for name, one in self._others.items())
+        self._index = ConfigIndex({name: one.config for name, one in self._others.items()})
 
     @functools.cached_property
     def _twins(self) -> Counter[str]:

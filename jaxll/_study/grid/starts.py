@@ -10,19 +10,19 @@ from jaxll._core.describe import distinct
 from jaxll._core.final_state import FinalState
 from jaxll._engine.resuming import as_final_state, resume, state_shapes
 from jaxll._game.game import Sides
-from jaxll._results.labels import plain_label
 from jaxll._study.grid.cells import Cell, Grid, Start
+from jaxll._study.table.final_states import follow_values
 
 
 def with_starts(
     grid: Grid, state: object, key: PRNGKeyArray, seeds: np.ndarray, own_seeds: np.ndarray
 ) -> Grid:
     """`state` is `[seeds, ...]` for all cells, or `[*axes, seeds, ...]`; or has a shard's seeds."""
-    earlier = as_final_state(state)
+    earlier = follow_values(as_final_state(state), grid.description)
     *own_axes, count = np.shape(earlier.rounds) or (None,)
     seeds = own_seeds if count == len(own_seeds) else seeds
     order = np.argsort(seeds)
-    axes = tuple((axis.name, plain_label(axis.labels)) for axis in grid.dimensions)
+    axes = tuple(grid.axes.items())
 
     def started(cell: Cell) -> Cell:
         with cell.blamed():

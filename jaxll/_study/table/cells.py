@@ -2,8 +2,8 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +14,6 @@ from jaxll._game.plan import even_saves
 from jaxll._results.labels import Axes
 
 Config = dict[str, Any]
-Value = TypeVar("Value")
 
 RECORDING = ("save_at", "record", "metrics", "switches")
 """The entries of a config that say what is kept of a run, and change nothing in it."""
@@ -68,21 +67,20 @@ def identities_in(info: Mapping[str, Any], axes: Axes) -> list[Identity]:
     return [identity(position[place]) for place in wanted.places()]
 
 
-class ConfigIndex(Generic[Value]):
+class ConfigIndex:
     """Find stored configs that may equal a given one, without comparing every pair."""
 
-    def __init__(self, entries: Iterable[tuple[Config, Value]]) -> None:
-        entries = list(entries)
+    def __init__(self, configs: Mapping[str, Config]) -> None:
         # A class may have gained a field that it derives from the others, which old configs lack.
         self._fields: dict[str, set[str]] = {}
-        self._note_fields([config for config, _ in entries])
-        self._values: dict[str, list[Value]] = defaultdict(list)
-        for config, value in entries:
-            self._values[self._key(config)].append(value)
+        self._note_fields(list(configs.values()))
+        self._ids: dict[str, list[str]] = defaultdict(list)
+        for name, config in configs.items():
+            self._ids[self._key(config)].append(name)
 
-    def like(self, config: Config) -> list[Value]:
-        """Those with the same learner, environment and state."""
-        return self._values.get(self._key(config), []) if self._values else []
+    def like(self, config: Config) -> list[str]:
+        """The ids of those with the same learner, environment and state."""
+        return self._ids.get(self._key(config), []) if self._ids else []
 
     def _key(self, config: Config) -> str:
         parts = [config["learner"], config["env"], config["state"]]

@@ -49,7 +49,7 @@ def follow_values(state: FinalState, experiment: Header) -> FinalState:
             free = {mark: label for label, mark in hashes.items() if stored.get(label) != mark}
             moved = {old: free[mark] for old, mark in stored.items() if mark in free}
             # A value that is gone leaves its state to the new one in its place, if there is one.
-            taken = dict.fromkeys(moved.values()) | moved
+            taken = {label: f"{label}, replaced" for label in moved.values()} | moved
             axes[name] = tuple(taken.get(label, label) for label in stored)
     return dataclasses.replace(state, axes=tuple(axes.items()))
 
