@@ -26,6 +26,10 @@ UNKNOWN = "unknown"
 
 _CALLBACK = "callback:"
 _VOUCH = "if it computes the same, pass same_code=True (or --same-code)"
+CODE_DIFFERS = (
+    "your code, or a number that it reads, differs as JAX traces it, as it also may after an "
+    f"upgrade of JAX or jaxll; {_VOUCH}"
+)
 
 
 class Identity(NamedTuple):
@@ -89,7 +93,4 @@ def difference(stored: Identity, current: Identity, *, same_code: bool = False) 
         return f"an earlier jaxll stored nothing to compare your code with; {_VOUCH}"
     if all(one.fingerprint.startswith(_CALLBACK) for one in (stored, current)):
         return f"your code calls back into Python, and so cannot be compared; {_VOUCH}"
-    return (
-        "your code, or a number that it reads, differs as JAX traces it, as it also may after an "
-        f"upgrade of JAX or jaxll; {_VOUCH}"
-    )
+    return CODE_DIFFERS

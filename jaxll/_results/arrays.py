@@ -141,10 +141,6 @@ class LabelledArrays(eqx.Module):
         """`[..., seeds, saves]`."""
         return min(map(np.shape, self._metrics.values()), key=len, default=())
 
-    @property
-    def _learner_ranks(self) -> Mapping[Any, int]:
-        return self.axes.ranks
-
     def _find(self, name: str) -> Values | None:
         """A metric. A single task's regret is all within the task, so its split is not stored."""
         part, _, whole = name.partition("_")

@@ -45,6 +45,12 @@ class _Side:
         return signature(freeze(self.tree, shapes_only=True))
 
     @functools.cached_property
+    def outline(self) -> str:
+        """Its config, with shapes in place of the numbers that a trace takes as arguments."""
+        shapes = jax.tree.map(lambda leaf: str(leaf.shape), freeze(self.tree, shapes_only=True))
+        return repr(describe(shapes))
+
+    @functools.cached_property
     def numbers(self) -> str:
         return numbers_in(self.tree)
 
@@ -73,7 +79,7 @@ class Identities:
     def of(self, cell: Cell) -> Identity:
         sides = learner, env, metrics = self._sides_of(cell)
         config = {"learner": learner.config, "env": env.config} | self.shared
-        config |= self._of_plan(cell.plan, isinstance(cell.env.space, JointSimplex))
+        config |= self._plan(cell)
         config["record"] = [*cell.plan.record, *sorted(cell.metrics)]
         config["metrics"] = metrics.config
         config["state"] = cell.start and digest(*map(to_numpy, jax.tree.leaves(cell.start)))
@@ -83,7 +89,10 @@ class Identities:
             code = UNKNOWN
         else:
             numbers = "".join(side.numbers for side in sides)
-            code = code_fingerprint(_fingerprint(self._lane(cell)), numbers, self._call)
+            trace = _fingerprint(self._lane(cell))
+            # The last two let `merge` compare cells that differ only in a swept number.
+            outline = fingerprint([side.outline for side in sides], repr(self._plan(cell))).digest
+            code = f"{code_fingerprint(trace, numbers, self._call)} {outline} {trace.digest}"
         return Identity(config, learner.revisions | env.revisions | metrics.revisions, code)
 
     def saved_at(self, cell: Cell, points: tuple[int, ...]) -> Identity:
@@ -100,6 +109,9 @@ class Identities:
             for name in fixed_metrics(self._lane(cell)):
                 exact[name][cell.positions] = True
         return exact
+
+    def _plan(self, cell: Cell) -> dict[str, Any]:
+        return self._of_plan(cell.plan, isinstance(cell.env.space, JointSimplex))
 
     def _lane(self, cell: Cell) -> Lane:
         assert self._traces is not None
@@ -133,7 +145,9 @@ def _plan_config(plan: Plan, is_joint: bool) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=256)
 def _fingerprint(lane: Lane) -> Fingerprint:
-    return fingerprint(lane.jaxpr, sorted(lane.shapes.metrics))
+    """The names of the results count too, since a block stores its arrays under them."""
+    results = jax.tree.leaves_with_path((lane.shapes.metrics, lane.shapes.final_state))
+    return fingerprint(lane.jaxpr, [jax.tree_util.keystr(path) for path, _ in results])
 
 
 def _seeds_agree(last: np.ndarray) -> Bool[np.ndarray, " positions"]:

@@ -2,6 +2,7 @@
 
 import warnings
 
+import equinox as eqx
 import jax
 import numpy as np
 import pytest
@@ -65,6 +66,23 @@ def versions():
     return {"first": mine(), "rewritten": mine(read=REWRITTEN), "rare": mine(read=RARE)}
 
 
+class Level(jaxll.Environment):
+    mean: float
+    space = jaxll.Simplex(2)
+
+    def step(self, state, round, play):
+        return state, jaxll.Outcome(loss=self.mean * round.uniform((2,)))
+
+
+class Fixed(type(mine())):
+    """Its rate is a constant of the trace."""
+
+    rate: float = eqx.field(static=True)
+
+    def play(self, losses, round):
+        return losses, jax.nn.softmax(-self.rate * losses)
+
+
 def quietly(*arguments, **options):
     with warnings.catch_warnings(action="error"):
         return small_run(*arguments, **options)
@@ -123,6 +141,17 @@ def test_merge_refuses_shards_of_edited_code_whose_first_seed_agrees(versions):
         with pytest.raises(ValueError, match=r"parts\[2\] does not match parts\[0\]: your code"):
             jaxll.merge(parts)
     assert len(jaxll.merge(parts, same_code=True).seeds) == 9
+
+
+def test_merge_refuses_code_that_was_edited_between_swept_values(versions):
+    def at(mean, name):
+        return small_run(versions[name], Level(0.5), seeds=2, sweep={"env.mean": [mean]})
+
+    assert jaxll.merge([at(0.1, "first"), at(0.2, "first")]).axes == {"env.mean": (0.1, 0.2)}
+    with pytest.raises(ValueError, match=r"parts\[1\] does not match parts\[0\]: your code"):
+        jaxll.merge([at(0.1, "first"), at(0.2, "rare")])
+    static = [small_run(Fixed(1.0), seeds=2, sweep={"learner.rate": [r]}) for r in (0.1, 0.2)]
+    assert jaxll.merge(static).axes == {"learner.rate": (0.1, 0.2)}
 
 
 def test_a_corrected_built_in_runs_again_and_merges_with_nothing_older(tmp_path, monkeypatch):

@@ -14,14 +14,10 @@ class Matcher:
     def __init__(self, grid: Grid, identities: Identities, stored: Mapping[str, Identity]) -> None:
         """`stored` has each cell that has a block, by id."""
         self._identities, self._stored = identities, stored
-        asked = [identities.by_position[cell.positions[0]] for cell in grid.cells]
-        self._asked = asked
+        self._asked = [identities.by_position[cell.positions[0]] for cell in grid.cells]
         # A cell that is asked for as it was stored needs no search, which spares most resumptions.
-        known = set(map(cell_id, asked))
-        others = {name: identity for name, identity in stored.items() if name not in known}
-        self._others = {
-            name: identity.up_to_date(grid.classes) for name, identity in others.items()
-        }
+        known = set(map(cell_id, self._asked))
+        self._others = {n: stored[n].up_to_date(grid.classes) for n in stored if n not in known}
         self._index = ConfigIndex({name: one.config for name, one in self._others.items()})
 
     @functools.cached_property

@@ -11,8 +11,8 @@ import numpy as np
 
 from jaxll._archive.migrations import Header
 from jaxll._core.describe import describe, first_difference, updated
-from jaxll._core.sameness import UNKNOWN, Identity, difference
-from jaxll._results.labels import Place, label_text, plain_label
+from jaxll._core.sameness import CODE_DIFFERS, UNKNOWN, Identity, difference
+from jaxll._results.labels import Place, is_number, label_text, plain_label
 from jaxll._results.result import Result
 from jaxll._study.grid.sweep import HORIZONS, ROOTS, values_on
 from jaxll._study.table import final_states
@@ -76,7 +76,25 @@ def check_together(sources: Sequence[Source], *, same_code: bool) -> dict[Place,
             change = difference(own, known, same_code=same_code)
             if change and difference(known, own, same_code=same_code):
                 raise ValueError(f"{source.name} does not match {first.name}{_at(place)}: {change}")
+    if not same_code:
+        _check_code_along_sweeps(sources)
     return {place: identity for place, (_, identity) in cells.items()}
+
+
+def _check_code_along_sweeps(sources: Sequence[Source]) -> None:
+    """Cells that differ only in a swept number share one trace, unless a factory built them."""
+    traces: dict[Hashable, tuple[Source, str]] = {}
+    for source in sources:
+        if any(f"built_{root}" in source.experiment for root in ROOTS):
+            continue
+        swept = source.experiment["sweep"].items()
+        numeric = {name for name, values in swept if all(map(is_number, values))}
+        for place, own in zip(source.places, source.identities, strict=True):
+            if len(hashes := own.fingerprint.split()) == 3:
+                scope = hashes[1], frozenset(pair for pair in place if pair[0] not in numeric)
+                first, trace = traces.setdefault(scope, (source, hashes[2]))
+                if trace != hashes[2] and first is not source:
+                    raise ValueError(f"{source.name} does not match {first.name}: {CODE_DIFFERS}")
 
 
 def _claims(source: Source) -> Iterator[Claim]:
