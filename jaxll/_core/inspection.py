@@ -122,7 +122,7 @@ def line_of(*draws: Draw) -> str:
     lines = []
     for draw in draws:
         stack = draw.site.source_info.traceback
-        frames = [] if stack is None else stack.frames
+        frames = getattr(stack, "frames", [])
         inner = list(itertools.takewhile(lambda frame: frame.file_name != __file__, frames))
         file = first_users_file(frame.file_name for frame in inner)
         lines += [quoted(f.file_name, f.line_num) for f in inner if f.file_name == file][:1]

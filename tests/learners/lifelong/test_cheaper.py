@@ -61,7 +61,7 @@ class Marked(jaxll.Learner):
     ],
 )
 def test_skipped_learners_are_not_computed(learner, shape):
-    program = str(jax.make_jaxpr(lambda: jaxll.replay(learner, LOSSES))())
+    program = str(jax.make_jaxpr(lambda: jaxll.replay(learner, LOSSES, backend="plain"))())
     lines = [line for line in program.splitlines() if "= lgamma" in line]
     assert lines
     assert all(shape in line for line in lines)
