@@ -44,7 +44,9 @@ def follow_values(state: FinalState, experiment: Header) -> FinalState:
     for name, hashes in _value_hashes(experiment).items():
         marks = state.origin.get(f"swept.{name}")
         if name in axes and marks is not None and marks.shape[:-1] == axes.shape:
-            along = np.moveaxis(marks, list(axes).index(name), 0).reshape(len(axes[name]), -1)
+            along = np.moveaxis(np.asarray(marks), list(axes).index(name), 0).reshape(
+                len(axes[name]), -1
+            )
             stored = dict(zip(axes[name], along[:, 0].tolist(), strict=True))
             free = {mark: label for label, mark in hashes.items() if stored.get(label) != mark}
             moved = {old: free[mark] for old, mark in stored.items() if mark in free}
