@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from typing import Self
 
+import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
@@ -12,6 +13,7 @@ from jaxll._core.checks import Range
 from jaxll._core.final_state import FinalState
 from jaxll._core.learner import Learner, as_learner
 from jaxll._core.metric import Step
+from jaxll._core.sameness import is_built_in
 from jaxll._core.spaces import Predictions, Simplex
 from jaxll._engine.replay import replay
 from jaxll._engine.simulate import simulate
@@ -145,16 +147,15 @@ class Method:
         check_magnitudes(events, self.rules.loss)
         forecasts, target, is_known = (array[0] for array in _arrays(events))
         with jax.enable_x64(True):
-            result = simulate(
-                OnKnownTargets(self.learner, None),
-                ForecastEnv(forecasts, target, is_known, np.array(start.largest), self.rules),
-                key=self.key,
-                save_at=range(1, len(target) + 1),
-                record=["weights", "final_state", {"largest": _largest}],
-                state=start.state,
-            )
-            weights, largest = np.array(result.weights), np.array(result.metrics["largest"])
-        return self._tidied(weights, events), Progress(result.final_state, float(largest[0, -1]))
+            env = ForecastEnv(forecasts, target, is_known, np.array(start.largest), self.rules)
+            arguments = OnKnownTargets(self.learner, None), env, self.key, start.state
+            # Checking a state takes longer than a day's rounds, and `jit` does it once. But a
+            # user's code may read a global, and only a run outside `jit` names its fault.
+            outputs = _go_on_compiled(*arguments) if is_built_in(self.learner) else None
+            if outputs is None or not np.isfinite(outputs[0]).all():
+                outputs = _go_on(*arguments)
+        weights, largest, state = outputs
+        return self._tidied(np.array(weights), events), Progress(state, float(largest))
 
     def range_notes(self, events: Batch, weights: Weights) -> list[tuple[str, ...]]:
         """Refuse a loss outside the user's range, or count each series' clipped ones."""
@@ -189,6 +190,17 @@ class Method:
 def _arrays(events: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     is_known = ~np.isnan(events.target)
     return events.forecasts, np.where(is_known, events.target, 0), is_known
+
+
+def _go_on(
+    learner: Learner, env: ForecastEnv, key: PRNGKeyArray | int, state: FinalState | None
+) -> tuple[Array, Array, FinalState]:
+    saves, record = range(1, env.num_rounds + 1), ["weights", "final_state", {"largest": _largest}]
+    result = simulate(learner, env, key=key, save_at=saves, record=record, state=state)
+    return result.weights, result.metrics["largest"][0, -1], result.final_state
+
+
+_go_on_compiled = eqx.filter_jit(_go_on)
 
 
 def _largest(step: Step) -> Array:
