@@ -2,6 +2,7 @@
 
 import argparse
 import tempfile
+import time
 import tracemalloc
 from pathlib import Path
 
@@ -77,8 +78,33 @@ def speed(counts: list[int], decimals: int, repeats: int) -> None:
                 f"{row['both'] / row['pandas']:10.2f}{row['peak'] / 1e6:9.0f}"
             )
     if len(rows) > 1:
-        time, memory = (rows[-1][name] / rows[0][name] for name in ("both", "peak"))
-        print(f"{counts[-1] / counts[0]:g}x the series: {time:.1f}x time, {memory:.1f}x memory")
+        slower, memory = (rows[-1][name] / rows[0][name] for name in ("both", "peak"))
+        print(f"{counts[-1] / counts[0]:g}x the series: {slower:.1f}x time, {memory:.1f}x memory")
+
+
+def daily(repeats: int) -> None:
+    """Time a day of 24 rows in a `Combiner` with a short and a long history."""
+    print(f"MLPoly with the gradient, 24 rows a day of {FORECASTERS} forecasters, on {machine()}")
+    print("      days  predict and update ms  save and load ms")
+    rng = np.random.default_rng(0)
+    for days in (36, 3650):
+        count = 24 * (days + 3 * repeats + 8)
+        target = 100 + rng.normal(size=count)
+        frame = pd.DataFrame(rng.normal(target[:, None], 2, (count, FORECASTERS))).add_prefix("m")
+        frame = frame.assign(time=pd.date_range("2015", periods=count, freq="h"), y=target)
+        combiner, seconds = data.Combiner(learners.MLPoly(), target="y", gradient=True), []
+        combiner.update(frame[: 24 * days])
+        with tempfile.TemporaryDirectory() as folder:
+            for start in range(24 * days, count, 24):
+                day, began = frame[start : start + 24], time.perf_counter()
+                combiner.predict(day.drop(columns="y"))
+                combiner.update(day)
+                learned = time.perf_counter()
+                combiner.save(path := Path(folder) / "state.npz")
+                combiner = data.Combiner.load(path, learners.MLPoly())
+                seconds.append((learned - began, time.perf_counter() - learned))
+        work, files = 1000 * np.median(seconds, axis=0)
+        print(f"{days:10,}{work:23.0f}{files:18.0f}")
 
 
 def errors(path: Path) -> pd.DataFrame:
@@ -99,10 +125,13 @@ def main() -> None:
     parser.add_argument("--decimals", type=int, default=4)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--errors", type=Path, nargs="+", help="tables whose target is named y")
+    parser.add_argument("--daily", action="store_true", help="time a day in a Combiner")
     options = parser.parse_args()
     for path in options.errors or ():
         print(f"{path}\n{errors(path)}")
-    if not options.errors:
+    if options.daily:
+        daily(options.repeats)
+    elif not options.errors:
         speed(options.series, options.decimals, options.repeats)
 
 

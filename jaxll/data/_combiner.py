@@ -263,7 +263,8 @@ class Combiner:
 
         With `whole`, every event is played, and not only those after the snapshot.
         """
-        weights, notes = np.zeros((len(rows), len(table.names))), ()
+        weights = np.zeros((len(rows), len(table.names)))
+        notes: tuple[str, ...] = ()
         for width in np.unique(widths):
             known = dataclasses.replace(
                 table, forecasts=table.forecasts[:, :width], names=table.names[:width]
@@ -286,13 +287,15 @@ class Combiner:
         """Trace a user's learner on one round of this table."""
         rules, zeros = self._method.fitted(table.forecasts).rules, np.zeros(len(table.names))
         problem = rules.problem(len(zeros), None)
-        round = {"loss": zeros, "incurred": np.zeros(())}
+        round: dict[str, np.ndarray] = {"loss": zeros, "incurred": np.zeros(())}
         if rules.is_linear:
             round |= {"context": zeros, "label": np.zeros(())}
         else:
             round |= {"shown": zeros} | ({"awake": zeros > 0} if problem.sleeping else {})
-        options = {"loss_range": rules.shown_range, "sleeping": problem.sleeping}
-        code = LearnerCode(Stepper(self._learner, problem.space, **options))
+        stepper = Stepper(
+            self._learner, problem.space, loss_range=rules.shown_range, sleeping=problem.sleeping
+        )
+        code = LearnerCode(stepper)
         code.add_round(round)
         return code
 
@@ -316,4 +319,4 @@ def _key_as_json(key: PRNGKeyArray | int) -> int | Header:
 def _key_from_json(key: int | Header) -> PRNGKeyArray | int:
     if isinstance(key, int):
         return key
-    return jax.random.wrap_key_data(np.array(key["words"], np.uint32), impl=key["impl"])
+    return jax.random.wrap_key_data(jax.numpy.array(key["words"], np.uint32), impl=key["impl"])

@@ -129,7 +129,7 @@ def wide_sheet(
     **options: Any,
 ) -> Sheet:
     """Open the source's table, with a column for each forecaster."""
-    codes = [*listed(series), *listed((columns or {}).get("expert"))]
+    codes = [*listed(series), *listed(index), *listed((columns or {}).get("expert"))]
     found = open_source(source, **options, codes=codes)
     if isinstance(found, np.ndarray):  # its columns are known by their numbers
         name = source_name(source)

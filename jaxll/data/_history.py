@@ -47,30 +47,20 @@ class History:
         asleep: bool = True,
     ) -> Wide:
         """Read new rows. They may leave out a listed expert or label that earlier rows had."""
-        stored = [name for name in self.stamps.clocks if sheet.matching(name)]
-        index = [
-            name
-            for name in index or ()
-            if sheet.matching(name) or (target is not None and not self.names)
-        ]
         # A header in other letters is the same expert, as it would be the same target.
         spelt = {
             sheet.names[found[0]]: name
             for name in self.names
             if len(found := sheet.matching(name)) == 1
         } | {name: name for name in self.names}
+        index = [*self.stamps.clocks, *(index or ())]
+        if self.names or target is None:
+            index = [*filter(sheet.matching, index)]
         if experts is not None:
-            seen = {*map(name_key, self.names)}
-            experts = [
-                name for name in experts if sheet.matching(name) or name_key(name) not in seen
-            ]
+            absent = {name_key(name) for name in self.names if not sheet.matching(name)}
+            experts = [name for name in experts if name_key(name) not in absent]
         new = read_wide(
-            sheet,
-            experts=experts,
-            index=stored + index,
-            asleep=asleep,
-            target=target,
-            known={*spelt},
+            sheet, experts=experts, index=index, asleep=asleep, target=target, known={*spelt}
         )
         return dataclasses.replace(new, names=tuple(spelt.get(name, name) for name in new.names))
 
@@ -103,11 +93,10 @@ class History:
         self._check_past(new, at, given)
 
         # A blank in a row that comes again takes nothing back.
-        forecasts[at[is_open]] = np.where(
-            np.isnan(given[is_open]), forecasts[at[is_open]], given[is_open]
-        )
+        rows, again = at[is_open], given[is_open]
+        forecasts[rows] = np.where(np.isnan(again), forecasts[rows], again)
         # A new expert joins at the first row that it forecasts, and leaves earlier ones alone.
-        joins = at[is_open & ~np.isnan(given[:, len(self.names) :]).all(axis=1)].min(initial=count)
+        joins = rows[~np.isnan(again[:, len(self.names) :]).all(axis=1)].min(initial=count)
         at[unseen] = np.arange(count, count + unseen.sum())
         target = np.concatenate([self.target, np.full(unseen.sum(), np.nan)])
         arrives = np.isnan(target[at]) & ~np.isnan(new.target)
@@ -130,15 +119,13 @@ class History:
         rows, first = slice(start, self.num_past), self.widths[start - 1] if start else 0
         if not 4 <= self.num_past - start < _PROBATION + len(new.target):
             return
-        columns = dict(zip(new.names, new.roles.experts, strict=True))
-        typed = dict(zip(new.names, labels.are_integers(new.sheet, new.roles.experts), strict=True))
-        values = self.forecasts[rows]
-        is_integer = np.array([typed.get(name, False) for name in self.names]) & ~(
-            values % 1 > 0
-        ).any(0)
+        columns = new.roles.experts
+        positions = np.array([*map(self.names.index, new.names)])
+        values = self.forecasts[rows, positions]
+        is_integer = labels.are_integers(new.sheet, columns) & ~(values % 1 > 0).any(axis=0)
+        is_suspect = labels.are_patterned(values) & (positions >= first)
         doubtful = labels.doubtful_experts(values, is_integer, self.target[rows])
-        found = [self.names[j] for j in doubtful if j >= first and labels.are_patterned(values)[j]]
-        labels.refuse_doubtful(new.sheet, [columns[name] for name in found if name in columns])
+        labels.refuse_doubtful(new.sheet, [columns[j] for j in doubtful if is_suspect[j]])
 
     def before_cutoffs(self, new: Wide) -> np.ndarray | int:
         """Count, for each new row, the stored rows up to its cutoff; all, if it has none."""
@@ -151,10 +138,8 @@ class History:
                 break
             time = read_time(past, leader)
             cutoffs = read_time(new.sheet, column, time.reading)
-            has_zone = self.stamps.has_zone or time.offsets is not None
-            if cutoffs.kind != time.kind or (
-                self.stamps.has_zone is not None and has_zone == (cutoffs.offsets is None)
-            ):
+            lost_zone = self.stamps.has_zone and cutoffs.offsets is None
+            if cutoffs.kind != time.kind or lost_zone:
                 break
             if not start or cutoffs.values.min() > times.moments[0]:
                 return start + count_below(times.moments, first_unknown(times, cutoffs.values))

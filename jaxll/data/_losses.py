@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxll.data._ranges import checked_range, fit_range
 from jaxll.data._tables.long import long_columns, read_long, refuse_unused_numbers
-from jaxll.data._tables.sheet import ASLEEP_ADVICE, Sheet
+from jaxll.data._tables.sheet import ASLEEP_ADVICE, Sheet, listed
 from jaxll.data._tables.sources import open_source, source_name
 from jaxll.data._tables.wide import Blanks, Names, asleep_notes, means_asleep, read_wide
 
@@ -118,7 +118,7 @@ def read_losses(
         raise ValueError("set either rescale or clip, not both")
 
     named = dict(columns or {})
-    codes = [name for role, name in named.items() if role not in ("round", "loss")]
+    codes = [*listed(index), *(named[role] for role in named.keys() - {"round", "loss"})]
     found = open_source(
         source, sheet=sheet, header=header, decimal=decimal, encoding=encoding, na=na, codes=codes
     )

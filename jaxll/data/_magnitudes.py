@@ -23,7 +23,7 @@ def check_magnitudes(batch: Batch, loss: Loss) -> None:
     def refuse(is_bad: np.ndarray, values: np.ndarray, problem: str) -> None:
         if is_bad.any():
             first = np.unravel_index(is_bad.argmax(), is_bad.shape)
-            raise ValueError(f"{batch.place(*first)}: {problem.format(values[first])}")
+            raise ValueError(f"{batch.place(*map(int, first))}: {problem.format(values[first])}")
 
     if loss.name == "percentage":
         refuse(

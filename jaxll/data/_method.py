@@ -17,6 +17,7 @@ from jaxll._core.sameness import is_built_in
 from jaxll._core.spaces import Predictions, Simplex
 from jaxll._engine.replay import replay
 from jaxll._engine.simulate import simulate
+from jaxll._game.recording import Record
 from jaxll.data._batches import Batch
 from jaxll.data._forecast_env import UNBOUNDED, ForecastEnv, OnKnownTargets, Rules
 from jaxll.data._magnitudes import check_magnitudes
@@ -63,7 +64,7 @@ class Method:
         )
         timing = None
         if isinstance(learner, Delayed):
-            learner, timing = learner.learner, Timing(learner.delay, learner.block)
+            timing, learner = Timing(learner.delay, learner.block), learner.learner
         is_linear = Simplex not in learner.spaces and Predictions in learner.spaces
         if is_linear and (loss.name != "square" or gradient or loss_range or rescale):
             raise ValueError(
@@ -159,7 +160,8 @@ class Method:
 
     def range_notes(self, events: Batch, weights: Weights) -> list[tuple[str, ...]]:
         """Refuse a loss outside the user's range, or count each series' clipped ones."""
-        rules, notes = self.rules, [()] * len(events.rows)
+        rules = self.rules
+        notes: list[tuple[str, ...]] = [()] * len(events.rows)
         if rules.loss_range == UNBOUNDED:
             return notes
         errors = rules.loss.errors(events.forecasts, events.target[..., None])
@@ -170,7 +172,7 @@ class Method:
             if rules.gradient
             else rules.loss(errors)
         )
-        for series in np.flatnonzero(counted.any(axis=(1, 2))):
+        for series in np.flatnonzero(counted.any(axis=(1, 2))).tolist():
             own = np.where(counted[series], shown[series], np.nan)
             place = functools.partial(events.place, series)
             notes[series] = fit_range(own, place, *rules.loss_range, clip=self.clip)
@@ -195,7 +197,8 @@ def _arrays(events: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def _go_on(
     learner: Learner, env: ForecastEnv, key: PRNGKeyArray | int, state: FinalState | None
 ) -> tuple[Array, Array, FinalState]:
-    saves, record = range(1, env.num_rounds + 1), ["weights", "final_state", {"largest": _largest}]
+    record: Record = ["weights", "final_state", {"largest": _largest}]
+    saves = range(1, env.num_rounds + 1)
     result = simulate(learner, env, key=key, save_at=saves, record=record, state=state)
     return result.weights, result.metrics["largest"][0, -1], result.final_state
 

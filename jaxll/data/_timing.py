@@ -69,7 +69,7 @@ class Timing(NamedTuple):
         known = count_below(order, self.limits(count, times))
         if times is not None and times.cutoffs is not None:
             unknown = first_unknown(times, times.cutoffs)
-            if times.hours is None:  # an earlier window may hold this row's own target
+            if times.hours is None:  # whatever the cutoff, another window may hold its own target
                 unknown = np.minimum(unknown, times.moments)
             known = np.minimum(known, count_below(times.moments[order], unknown))
         return Schedule.of(order, known)
@@ -123,13 +123,15 @@ def _ticks(times: Times, block: int) -> tuple[np.ndarray | None, bool]:
     forward = steps[steps > 0]
     if not len(forward) or (np.diff(times.moments) < 0).any():
         return None, False
-    ticks = (positions - positions[0]) / forward.min()
+    # Serial dates are rounded, and loggers are a few seconds late.
+    counts = steps / forward.min()
+    ticks = np.append(0, counts.round().astype(int).cumsum())
+    is_regular = (
+        np.allclose(counts, counts.round(), 0, 0.05) and np.mean(np.diff(ticks) == 1) >= 0.5
+    )
     # 202412 to 202501 is no gap, so numbers that leave out most steps are no clock.
-    is_dense = times.is_dated or ticks[-1] < 2 * len(ticks)
-    if is_dense and np.allclose(ticks, ticks.round(), 0, 1e-6):
-        ticks = ticks.round().astype(int)
-        if np.mean(np.diff(ticks) == 1) >= 0.5:
-            return np.maximum.accumulate(ticks), has_holidays  # an hour comes twice in autumn
+    if is_regular and (times.is_dated or ticks[-1] < 2 * len(ticks)):
+        return np.maximum.accumulate(ticks), has_holidays  # an hour comes twice in autumn
     is_even_in_utc = np.ptp(np.diff(times.moments)) == 0
     return rows if is_even_in_utc else None, False
 

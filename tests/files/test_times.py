@@ -18,6 +18,7 @@ SPELLINGS = {
     **{form: MONTHS.strftime(form) for form in ("%b %Y", "%b-%y", "%m/%Y", "%d-%b-%y", "%YM%m")},
     **{form: DAYS.strftime(form) for form in ("%d.%m.%y", "%Y%m%d", "%A, %B %d, %Y", "%d%b%Y")},
     **{form: HOURS.strftime(form) for form in ("%m/%d/%Y %I:%M %p", "%d %b %Y %I%p")},
+    **{form: HOURS.strftime(form) for form in ("%Y-%m-%d %H", "%d.%m.%Y %H.%M", "%Y%m%d_%H%M")},
     **{form: WEEKS.strftime(form) for form in ("%G-W%V", "KW %V/%G", "%G-%V")},
     **{form: QUARTERS.strftime(form) for form in ("%YQ%q", "Q%q %Y", "%qQ%y")},
     "1/25/24": [f"{day.month}/{day.day}/{day.year % 100}" for day in DAYS],
@@ -76,6 +77,7 @@ def test_a_count_or_a_date_without_a_year_must_run_forwards(write, header, times
         (["2025-01-06", "2025-02-30", "2025-03-01"], "row 1, .*'2025-02-30' is no date"),
         (["soon", "2025-01-07", "2025-01-08"], "row 0, .*'soon' is no date"),
         (["sty 2025", "lut 2025", "kwi 2025"], "'sty 2025' is no date"),
+        (["5 sty 2025", "2 lut 2025", "9 lut 2025"], "'5 sty 2025' is no date"),
         (pd.to_datetime(["2025-01-07", None, "2025-01-06"]), "row 1, .* the cell is empty"),
         (["2025-01-06 01:00+09:00", "2025-01-06 02:00", "2025-01-06 03:00"], "has a time zone"),
     ],
@@ -105,6 +107,16 @@ def test_the_last_expert_or_series_is_no_footer(write, last):
 def test_rows_with_names_and_no_time_are_all_rounds(write):
     text = "site,a\nsite 1,0.5\nsite 2,0.5\nTotal Energies,0.25\nSource: our own\n"
     assert read_losses(write(text)).losses.ravel().tolist() == [0.5, 0.5, 0.25]
+
+
+def test_a_code_with_letters_below_whole_ones_is_no_footer(write):
+    path = write("id,y,a\n1,1.5,2.5\n2,1.5,2.5\n3,1.5,2.5\nA7,1.5,2.5\n")
+    assert list(read_forecasts(path, target="y", series="id").series) == ["1", "2", "3", "A7"]
+
+
+def test_a_remark_that_starts_with_a_date_is_no_clock():
+    frame = pd.DataFrame({"date": DAYS, "remark": ["5 May 2020", *[None] * 23], "a": RISING})
+    np.testing.assert_array_equal(read_losses(frame[::-1]).losses[:, 0], RISING)
 
 
 def test_totals_that_also_sum_the_rounds_are_a_footer(write):
@@ -142,6 +154,8 @@ def test_codes_stay_as_written_however_far_down(write, codes):
     assert read_losses(path, columns={"expert": "item", "round": "ds", "loss": "a"}).names == codes
     table = read_forecasts(path, target="y", columns={"expert": "item"})
     assert table.names == codes
+    table = read_forecasts(path, target="y", index="item", keep_order=True)
+    assert tuple(table.labels.unique()) == codes
 
 
 def test_plain_whole_codes_are_numbers(write):

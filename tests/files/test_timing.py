@@ -97,7 +97,6 @@ def test_series_stacked_window_by_window_each_keep_their_cutoffs():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda f: f.assign(cutoff=f.cutoff + 2 * DAY), "after the row's own time"),
         (lambda f: f.assign(cutoff=f.cutoff.dt.tz_localize("UTC")), "write the two alike"),
         (lambda f: f.drop(columns="ds"), "what time they are for"),
     ],
@@ -105,6 +104,16 @@ def test_series_stacked_window_by_window_each_keep_their_cutoffs():
 def test_a_cutoff_that_cannot_be_kept_is_an_error(change, message):
     with pytest.raises(ValueError, match=message):
         combined(change(windows(4, 4)))
+
+
+def test_a_row_never_knows_its_own_target_and_a_later_date_is_no_cutoff():
+    frame = windows(4, 4)
+    earlier = frame.ds.to_numpy() < frame[["ds"]].to_numpy()
+    late = frame.assign(cutoff=frame.ds + DAY)
+    for table in (late, late.rename(columns={"cutoff": "created"})):
+        np.testing.assert_allclose(combined(table).forecast, expected(frame, earlier), rtol=1e-12)
+    swapped = frame.rename(columns={"ds": "forecast_date", "cutoff": "run_date"})
+    np.testing.assert_allclose(combined(swapped).forecast, by_cutoff(frame), rtol=1e-12)
 
 
 SPRING = pd.date_range("2025-03-29", "2025-04-01", freq="h", tz="Europe/Paris", inclusive="left")
@@ -125,6 +134,7 @@ MONTHS = pd.date_range("2023-01-01", periods=24, freq="MS").delete([4])
         ({"date": WORKING}, 5, WORKING.isocalendar().week.to_numpy(int)),
         ({"time": TRADING.delete(4)}, 3, TRADING.delete(4).day),
         ({"month": MONTHS.strftime("%d/%m/%Y")}, 3, 4 * MONTHS.year + MONTHS.quarter),
+        ({"date": (45000 + np.delete(np.arange(48), 2) / 24).round(5)}, 24, np.arange(47) > 22),
         ({"ds": np.delete(np.arange(20), 2)}, 4, np.delete(np.arange(20), 2) // 4),
     ],
     ids=[
@@ -136,6 +146,7 @@ MONTHS = pd.date_range("2023-01-01", periods=24, freq="MS").delete([4])
         "holiday",
         "trading",
         "months",
+        "serial",
         "numbers",
     ],
 )

@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 from decimal import Decimal
 from numbers import Real
@@ -23,6 +24,7 @@ _WITH_UNIT = re.compile(
     r"-?([^\w\s]{1,2}|[A-Z]{3}(?= \d+[.,]))\s?-?\d[\d.,]*|-?[\d.,]*[.,]\d+\s?\D{1,8}"
     r"|-?\d+(\s[A-Z]{3}|\s?[^\w\s.)])"
 )
+_ONES = str.maketrans("23456789", "1" * 8)
 _OTHER_MARK = {".": ",", ",": "."}
 _SPELLING = {
     mark: re.compile(
@@ -101,9 +103,11 @@ def is_value(cell: object) -> bool:
 
 def decimal_mark(cells: Iterable[object], *, semicolons: bool = False) -> str | None:
     """The decimal mark that the cells prove, or None if they prove neither."""
-    texts = [cell for cell in cells if isinstance(cell, str)]
+    # Only whether a digit is 0 can matter, which leaves few spellings to try.
+    texts = Counter(cell.translate(_ONES) for cell in cells if isinstance(cell, str))
     readable = {
-        mark: sum(to_number(text, mark) is not None for text in texts) for mark in _OTHER_MARK
+        mark: sum(count for text, count in texts.items() if to_number(text, mark) is not None)
+        for mark in _OTHER_MARK
     }
     if readable["."] != readable[","]:
         return max(readable, key=readable.__getitem__)

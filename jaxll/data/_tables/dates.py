@@ -36,6 +36,7 @@ _CLOCK = re.compile(
     r"(?<!\d)(\d\d?)(?::(\d\d)(?::(\d\d(?:\.\d+)?))?|(?= ?[ap]\.?m\b))\s*(?:([ap])\.?m\b\.?)?"
     r"\s*(z\b|utc|gmt)?(?:([+-])(\d\d?):?(\d\d)?)?"
 )
+_COMPACT = re.compile(r"^(\d{4})(\d\d)(\d\d)[t_ ](\d\d)(\d\d)(\d\d)?")
 # A date's shape has Y for four digits, n for fewer, and m, q or w for a field that names itself.
 # Its readings give each field's meaning: with the day first, the month first, the year first.
 _READINGS = {
@@ -43,6 +44,7 @@ _READINGS = {
     **{"nmY": "dmy", "nmn": "dmy", "mnY": "mdy", "mnn": "mdy", "Ymn": "ymd"},
     **{"mY": "my", "Ym": "ym", "mn": "my", "qY": "qy", "Yq": "yq", "qn": "qy"},
     **{"wY": "wy", "Yw": "yw", "Ywn": "ywd"},
+    **{"Ynnn": "ymdH", "nnYn": "dmyH mdyH", "Ynnnn": "ymdHM", "nnYnn": "dmyHM mdyHM"},
 }
 _ENOUGH_TO_SEE_A_TREND = 6
 
@@ -60,7 +62,7 @@ class Fields(NamedTuple):
 
 def fields_of(text: str) -> Fields:
     """Cut a date into its numbers. Words such as `Monday` and `of` are passed over."""
-    found = []
+    found, has_other_words = [], False
     for marker, marked, quarter, number, word in _FIELD.findall(text.casefold()):
         if marker or quarter:
             found.append(("w" if "w" in marker else marker or "q", marked or quarter))
@@ -68,20 +70,26 @@ def fields_of(text: str) -> Fields:
             found.append(("Y" if len(number) == 4 else "n", number))
         elif word in _MONTHS:
             found.append(("m", str(_MONTHS[word])))
+        else:
+            has_other_words = True
+    if has_other_words and {kind for kind, _ in found} == {"Y", "n"} and len(found) == 2:
+        found.append(("?", "0"))  # the word may be a month in another language, or H for a half
     if len(found) == 6:  # a period, from one day to another
         found = found[:3]
     return Fields("".join(kind for kind, _ in found), tuple(digits for _, digits in found))
 
 
-def _day(fields: Fields, reading: int) -> int | None:
-    """Count the days from 1970 to the start of the date, or return None if there is no such."""
+def _start(fields: Fields, reading: int) -> int | None:
+    """Return the moment at which the date starts, or None if there is no such date."""
     if fields.shape not in _READINGS:
         return None
     readings = _READINGS[fields.shape].split()
     given = dict(zip(readings[min(reading, len(readings) - 1)], fields.digits, strict=True))
     if len(given["y"]) not in (2, 4):
         return None
-    parts = {"m": 1, "d": 1} | {meaning: int(digits) for meaning, digits in given.items()}
+    parts = {"m": 1, "d": 1, "H": 0, "M": 0} | {
+        meaning: int(digits) for meaning, digits in given.items()
+    }
     year = parts["y"] + (0 if len(given["y"]) == 4 else 2000 if parts["y"] < 69 else 1900)
     try:
         if "w" in parts:
@@ -92,12 +100,13 @@ def _day(fields: Fields, reading: int) -> int | None:
             )
     except (ValueError, OverflowError):
         return None
-    return (date - datetime.date(1970, 1, 1)).days
+    minutes = 60 * parts["H"] + parts["M"]
+    return (date - datetime.date(1970, 1, 1)).days * DAY + 60 * minutes * SECOND
 
 
 def _split(text: str) -> tuple[str, str]:
     """Return the date and the time of day. Of a period, `start - end`, return the start."""
-    text = text.casefold()
+    text = _COMPACT.sub(r"\1-\2-\3 \4:\5:\6", text.casefold()).removesuffix(":")
     if ":" in text or "m" in text:
         text = text.split(" - ")[0] if text.count(":") in (2, 4) else text
         if clock := _CLOCK.search(text):
@@ -119,7 +128,7 @@ def time_of_day(text: str) -> tuple[float, float] | None:
 
 def is_date(cell: object) -> bool:
     fields = fields_of(_split(text_of(cell)[:80])[0])
-    return any(_day(fields, reading) is not None for reading in range(3))
+    return any(_start(fields, reading) is not None for reading in range(3))
 
 
 def from_pandas(dates: pd.DatetimeIndex) -> Dates:
@@ -139,15 +148,17 @@ def parse_dates(texts: pd.Index, place: Callable[[int], str], like: int | None) 
                 return from_pandas(iso)
         except (ValueError, FutureWarning):
             pass
-    # Days and times of day repeat, so each is parsed once.
-    (day_of, days), (clock_of, clocks) = (
-        pd.factorize(np.array(part, object)) for part in zip(*map(_split, texts), strict=True)
-    )
+    # Days and times of day repeat, so each is parsed once. Mostly the first space parts them.
+    spelt = texts.tolist()
+    parts = [[text.partition(" ")[side] for text in spelt] for side in (0, 2)]
+    if not all(map(time_of_day, {*parts[1]})):
+        parts = [[*part] for part in zip(*map(_split, spelt), strict=True)]
+    (day_of, days), (clock_of, clocks) = (pd.factorize(np.array(part, object)) for part in parts)
     fields = [fields_of(day) for day in days]
     if fields[0].shape == "mn" and not _are_months(fields):
         return None
     times, offsets = np.array([time_of_day(c) or (0, np.nan) for c in clocks])[clock_of].T
-    by_reading = np.array([[_day(one, r) for one in fields] for r in range(3)], float)[:, day_of]
+    by_reading = np.array([[_start(one, r) for one in fields] for r in range(3)], float)[:, day_of]
     is_bad = np.isnan(by_reading)
     if is_bad.any(axis=1).all():
         bad = int(is_bad.argmax(axis=1).max())
@@ -163,7 +174,7 @@ def parse_dates(texts: pd.Index, place: Callable[[int], str], like: int | None) 
         )
     offsets = np.nan_to_num(offsets).astype(np.int64)
     readings = {
-        r: by_reading[r].astype(np.int64) * DAY + times.round().astype(np.int64) - offsets
+        r: by_reading[r].astype(np.int64) + times.round().astype(np.int64) - offsets
         for r in np.flatnonzero(~is_bad.any(axis=1)).tolist()
     }
     reading = like if like is not None and like in readings else _choose(readings)
@@ -179,7 +190,7 @@ def _are_months(fields: list[Fields]) -> bool:
     """Tell `Dec-24`, a month, from `Dec 24`, a day: the number seldom changes, nor turns back."""
     if any(one.shape != "mn" for one in fields):
         return False
-    days = np.array([_day(one, 0) for one in fields], float)
+    days = np.array([_start(one, 0) for one in fields], float)
     steps, years = np.diff(days), {one.digits[1] for one in fields}
     return 2 * len(years) <= len(days) and bool((steps > 0).all() or (steps < 0).all())
 

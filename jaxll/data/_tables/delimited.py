@@ -44,7 +44,7 @@ def read_delimited(
     """
     raw = content.read_bytes() if isinstance(content, Path) else content
     try:
-        clean = decode_text(raw, encoding).encode()
+        clean = raw if encoding is None and raw.isascii() else decode_text(raw, encoding).encode()
     except LookupError:
         raise ValueError(f"encoding {encoding!r} is unknown; an example is 'cp1251'") from None
     except UnicodeError:
@@ -95,6 +95,7 @@ def _read(
     # Without a known mark, 1.234 must reach the code that refuses it, and not be read by pandas.
     is_unsure = decimal is None and separator == ";"
     coded = [j for j, name in enumerate(layout.names) if _is_code(name, j, codes)]
+    coded = [j for j in coded if not _is_counter(body, j)]
     cells = _read_body(
         content,
         above=head[: lines[layout.start] - 1],
@@ -117,9 +118,15 @@ def _is_code(name: str, column: int, codes: Collection[str]) -> bool:
     return (name_key(name) or str(column + 1)) in (*_CODE_HEADERS, *map(name_key, codes))
 
 
+def _is_counter(body: list[list[str]], column: int) -> bool:
+    """Whether a long file starts with ever new whole numbers, which are slow to read as text."""
+    cells = {row[column] for row in body if column < len(row) and row[column].isdecimal()}
+    return len(cells) == len(body) > HEAD_ROWS // 2
+
+
 def _as_written(cells: pd.Series) -> pd.Series:
     """Make numbers of codes only if nothing is lost: 7 and 12, but not 007, or 3.1 and 3.10."""
-    if not is_value(cells.iloc[0]):
+    if cells.dtype.kind != "O" or not is_value(cells.iloc[0]):
         return cells
     codes, texts = pd.factorize(cells)
     numbers = pd.to_numeric(texts, errors="coerce")

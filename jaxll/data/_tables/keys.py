@@ -22,10 +22,10 @@ def _distinct(sheet: Sheet, column: int) -> tuple[np.ndarray, pd.Index, pd.Index
     """Return each row's code, and the cells as first met, as they are and as text."""
     cells = sheet.cells[column]
     codes, spellings = pd.factorize(cells)
-    texts = pd.Index([*map(text_of, spellings.array), ""])  # blanks have code -1
-    if (blank := (texts == "")[codes]).any():
+    is_number = cells.dtype.kind in "iu"
+    texts = spellings.astype(str) if is_number else pd.Index([*map(text_of, spellings.array)], str)
+    if (blank := np.append(texts == "", True)[codes]).any():  # blanks have code -1
         raise ValueError(f"{sheet.place(int(blank.argmax()), column)}: the cell is empty")
-    texts = texts[:-1]
     if cells.dtype.kind == "O" and (error := next(filter(is_error, texts), None)):
         where = sheet.place(int((texts == error)[codes].argmax()), column)
         raise ValueError(f"{where}: {sheet.why_no_number(error)}")
@@ -61,11 +61,11 @@ def read_rounds(sheet: Sheet, column: int, notes: list[str]) -> Key:
     if time.kind == "text":
         notes.append(f"{sheet.title(column)} has no clear order of its own: taken in file order")
         codes, first = _merged(codes, map(name_key, texts))
-        return Key(codes, tuple(texts[first]))
+        return Key(codes, (*texts[first].tolist(),))
     values = np.empty(len(texts), time.values.dtype)
     values[codes] = time.values
     _, first, rank = np.unique(values, return_index=True, return_inverse=True)
-    return Key(rank[codes], tuple(texts[first]))
+    return Key(rank[codes], (*texts[first].tolist(),))
 
 
 def read_series(sheet: Sheet, column: int) -> tuple[np.ndarray, list[Hashable]]:

@@ -35,7 +35,7 @@ def tells_time(sheet: Sheet, column: int) -> bool:
     name, first = name_key(sheet.names[column]), sheet.cells[column].iloc[0]
     if sheet.holds_times(column) or is_date(first) or time_of_day(text_of(first)):
         return True
-    return is_label_name(name) and name.split()[-1] != "id" and name != "unnamed: 0"
+    return is_label_name(name) and not name.endswith("id") and name != "unnamed: 0"
 
 
 def labels_rows(sheet: Sheet, column: int, *, is_excerpt: bool) -> bool | None:

@@ -10,7 +10,7 @@ import pandas as pd
 from jaxll.data._tables.keys import lookalikes, read_key, read_rounds, read_series
 from jaxll.data._tables.limits import check_cells
 from jaxll.data._tables.sheet import ASLEEP_ADVICE, Sheet
-from jaxll.data._tables.times import cutoff_column, read_time
+from jaxll.data._tables.times import cutoff_column, read_clocks
 from jaxll.data._tables.wide import Names, Roles, find_roles
 
 _HEADERS = {
@@ -234,18 +234,19 @@ def _rounds_of(
 
     Also return, for each column of such filing dates, each round's row with the earliest.
     """
-    times = [read_time(sheet, column) for column in roles.clocks]
+    times = read_clocks(sheet, roles.clocks)
     keys = pd.DataFrame(
         {column: read_series(sheet, column)[0] for column in grouping}
         | {time.column: time.values for time in times}
     )
     dated = sorted((t for t in times if t.kind == "dates"), key=lambda t: t.values.mean())
     filed = []
-    for column in (time.column for time in dated[:-1] if time.column not in roles.index):
+    for column in (time.column for time in dated[:-1] if time.column not in roles.chosen):
         if not keys.drop(columns=column).assign(expert=expert).duplicated().any():
             filed.append(keys.pop(column))
     row = keys.groupby([*keys], sort=False).ngroup().to_numpy()
-    if (issued := cutoff_column(sheet, roles.clocks)) in keys and len(dated) > 1:
+    issued = cutoff_column(sheet, roles.clocks)
+    if issued is not None and issued in keys and len(dated) > 1:
         # Several horizons make several rounds of a date, in which the models must still meet.
         met = pd.crosstab(keys[issued], expert).to_numpy() > 0
         if met.shape[1] > 1 and (met.sum(axis=1) == 1).all():

@@ -10,7 +10,7 @@ import pandas as pd
 from jaxll.data._tables.cells import is_number, is_value, starts_with_digit, text_of
 from jaxll.data._tables.dates import is_date
 from jaxll.data._tables.labels import is_label_name
-from jaxll.data._tables.sheet import Sheet
+from jaxll.data._tables.sheet import Sheet, name_key
 
 _LONGEST_FOOTER = 30
 _TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
@@ -67,7 +67,8 @@ def _first_times(cells: pd.DataFrame, names: list[str]) -> dict[int, str]:
         steps = np.diff([int(text) for text in texts if text.isdecimal()])
         counts = len(steps) > 1 and steps.min() == steps.max() > 0
         is_named = is_label_name(name) and (len(name) > 1 or column == 0)  # not expert K
-        is_count = is_value(texts[0]) and (counts or is_named)
+        is_code = name_key(name).split()[-1:] in (["id"], ["task"])  # 1, 2, and then A7
+        is_count = is_value(texts[0]) and (counts or is_named) and not is_code
         if is_count or (not is_value(texts[0]) and is_date(texts[0])):
             clocks[column] = texts[0]
     return clocks

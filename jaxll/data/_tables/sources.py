@@ -64,8 +64,8 @@ def _open(
     if not isinstance(source, str | os.PathLike):
         with as_format(name, "a table"):
             array = np.asarray(source)
-        if np.ma.is_masked(source) and array.dtype.kind in "biuf":
-            array = np.where(np.ma.getmaskarray(source), np.nan, array)
+        if isinstance(source, np.ma.MaskedArray) and array.dtype.kind in "biuf":
+            array = np.where(source.mask, np.nan, array)
         return _from_array(array, name, decimal)
     path = Path(source).expanduser()
     suffix = path.suffix.lower()

@@ -12,13 +12,14 @@ from jaxll.data._tables.sheet import Sheet, name_key
 
 # When the forecasts were made, where another column says what they are for.
 _ISSUED = re.compile(
-    r"(cut ?off|origin|as ?of|issued?|forecast(?= date| time| origin)|reference|submitted|created)"
+    r"(cut ?off|origin|as ?of|issued?|forecast(ed)?|reference|run|init|submitted|created)"
     r"( (origin|date|time|datetime|at|on))?"
 )
+_DATE_HEADER = re.compile(r"ds|date|date ?time|time|time ?stamp|datum|fecha|month|cutoff")
 # Unlike `trial` or `index`, these promise an order.
 _COUNTS_TIME = re.compile(
-    r"(t|ds|round|step|iter|iteration|epoch|period|second|minute|hour|day|week|month|quarter|year"
-    r"|date|date ?time|time|time ?stamp|datum|fecha)( \(.*\)| no\.?| number)?"
+    r"(t|round|step|iter|iteration|epoch|period|second|minute|hour|day|week|quarter|year"
+    rf"|{_DATE_HEADER.pattern})( \(.*\)| no\.?| number)?"
 )
 _DAY_OF_MONTH = re.compile(r"[0-3]\d\.(0[1-9]|1[0-2])")
 
@@ -43,7 +44,8 @@ class Times(NamedTuple):
     cutoffs: np.ndarray | None
 
     def take(self, rows: np.ndarray | slice) -> Self:
-        return type(self)(self.is_dated, *(None if x is None else x[rows] for x in self[1:]))
+        further = (None if x is None else x[rows] for x in (self.offsets, self.hours, self.cutoffs))
+        return type(self)(self.is_dated, self.moments[rows], *further)
 
 
 def read_time(sheet: Sheet, column: int, like: int | None = None) -> TimeColumn:
@@ -68,7 +70,7 @@ def read_time(sheet: Sheet, column: int, like: int | None = None) -> TimeColumn:
             return TimeColumn(column, "numbers", numbers[codes])
     else:
         texts = spellings.astype(str).fillna("").str.strip()
-        if dates.is_date(texts[0]) or _is_meant_as_date(texts):
+        if dates.is_date(texts[0]) or _is_meant_as_date(sheet.names[column], texts):
             parsed = dates.parse_dates(texts, place, like)
         if parsed is None:
             if _promises_order(sheet, column):
@@ -102,20 +104,22 @@ def _compact_dates(numbers: np.ndarray) -> dates.Dates | None:
     return None if days.hasnans else dates.from_pandas(days)
 
 
-def _is_meant_as_date(texts: pd.Index) -> bool:
+def _is_meant_as_date(name: str, texts: pd.Index) -> bool:
     """A bad first cell, or months in another language, must not turn dates into mere labels."""
     has_year = re.search(r"(?<!\d)(19|20)\d\d(?!\d)", texts[0]) is not None
     templates = {re.sub(r"\d+", "0", text) for text in texts[:30]}
-    return (has_year and len(templates) > 1) or any(map(dates.is_date, texts[1:4]))
+    is_named = _DATE_HEADER.fullmatch(name_key(name)) is not None
+    return (is_named and has_year and len(templates) > 1) or any(map(dates.is_date, texts[1:4]))
 
 
 def _numbers_within(texts: pd.Index) -> np.ndarray:
-    """Return `[texts, fields]` for labels that differ only in numbers: `week 3`, `Dec 24`."""
+    """Return `[texts, fields]` for labels such as `week 3` and `Dec 24`; of others, the years."""
     fields = [dates.fields_of(text) for text in texts[:1000]]
     templates = {re.sub(r"\d+", "0", text) for text in texts[:1000]}
     shapes = {one.shape.replace("Y", "n") for one in fields}
     if len(shapes) > 1 or (len(templates) > 1 and "m" not in fields[0].shape):
-        return np.zeros((0, 1))
+        years = [int(one.digits[one.shape.index("Y")]) for one in fields if "Y" in one.shape]
+        return np.array([*dict.fromkeys(years)], float)[:, None]
     return np.array([one.digits or ("0",) for one in fields], float)
 
 
@@ -139,13 +143,30 @@ def _refuse_disorder(sheet: Sheet, column: int, firsts: np.ndarray) -> None:
     )
 
 
+def read_clocks(sheet: Sheet, columns: list[int]) -> list[TimeColumn]:
+    """Beside good dates, pass over a column of remarks that merely starts with a date."""
+    clocks, errors = [], []
+    for column in columns:
+        try:
+            clocks.append(read_time(sheet, column))
+        except ValueError as error:
+            if _COUNTS_TIME.fullmatch(name_key(sheet.names[column])):
+                raise
+            errors.append(error)
+    if errors and not any(clock.kind == "dates" for clock in clocks):
+        raise errors[0]
+    return clocks
+
+
 def cutoff_column(sheet: Sheet, clocks: list[int]) -> int | None:
     """Find the column that says when the forecasts were made."""
-    for column in clocks:
-        name = name_key(sheet.names[column])
-        others = (j for j in clocks if j != column)
-        if name == "cutoff" or (
-            _ISSUED.fullmatch(name) and any(dates.is_date(sheet.cells[j].iloc[0]) for j in others)
+    if named := [j for j in sheet.matching("cutoff") if j in clocks]:
+        return named[0]
+    for column in (j for j in clocks if clocks[1:] and _ISSUED.fullmatch(name_key(sheet.names[j]))):
+        # `forecast_date` may as well be the target's, so another date must mostly come later.
+        dated = {c.column: c.values for c in read_clocks(sheet, clocks) if c.kind == "dates"}
+        if column in dated and any(
+            (later > dated[column]).mean() > 0.5 for later in dated.values()
         ):
             return column
     return None
@@ -174,22 +195,21 @@ def order_rows(
     group = np.zeros(len(sheet.cells), np.int8) if series is None else series
     rows = np.argsort(group, kind="stable") if (group[1:] < group[:-1]).any() else slice(None)
     issued = None if are_losses else cutoff_column(sheet, clocks)
-    if (
-        clocks == [issued]
-        and not pd.MultiIndex.from_arrays([group, sheet.cells[issued]]).has_duplicates
-    ):
+    if clocks == [issued] and not sheet.cells[clocks].assign(series=group).duplicated().any():
         issued = None  # it is the only date, and so each row's own
     if not clocks or (mode == "keep" and issued is None):
         return Ordered(rows, None, None, ())
-    read = [read_time(sheet, column) for column in clocks if column != issued]
+    read = read_clocks(sheet, [column for column in clocks if column != issued])
     keys = _keys(sheet, read, rows, np.diff(group[rows]) == 0)
     cutoff = None if issued is None else _read_cutoff(sheet, issued, keys)
-    leader, notes = keys[0], ()
+    leader = keys[0]
     if are_losses and leader.kind != "dates":
         # Losses often repeat a step or an epoch, so a count need only run forwards.
-        if leader.kind == "numbers" and _promises_order(sheet, leader.column):
-            _refuse_disorder(sheet, leader.column, pd.unique(leader.values)[:, None])
+        count = next((key for key in keys if np.ptp(key.values)), leader)
+        if count.kind == "numbers" and _promises_order(sheet, count.column):
+            _refuse_disorder(sheet, count.column, pd.unique(count.values)[:, None])
         return Ordered(rows, None, None, ())
+    notes: tuple[str, ...] = ()
     if mode != "keep":
         rows, notes = _sorted(sheet, keys, cutoff, group, rows, mode == "sort", advice)
     is_dated, times = leader.kind == "dates", None
@@ -232,22 +252,14 @@ def _is_ds(sheet: Sheet, clock: TimeColumn) -> bool:
 
 
 def _read_cutoff(sheet: Sheet, column: int, keys: list[TimeColumn]) -> TimeColumn:
-    time = keys[0] if keys else None
-    cutoff = read_time(sheet, column, time.reading if time else None)
-    is_alike = (
-        time and time.kind == cutoff.kind and (time.offsets is None) == (cutoff.offsets is None)
+    if keys and (keys[0].kind == "dates" or (keys[0].kind == "numbers" and not keys[1:])):
+        time, cutoff = keys[0], read_time(sheet, column, keys[0].reading)
+        if time.kind == cutoff.kind and (time.offsets is None) == (cutoff.offsets is None):
+            return cutoff
+    raise ValueError(
+        f"{sheet.source}: {sheet.title(column)} says when the forecasts were made, so another "
+        "must say what time they are for; write the two alike, with a time zone or without"
     )
-    if not time or not is_alike or time.kind == "text" or (time.kind != "dates" and keys[1:]):
-        raise ValueError(
-            f"{sheet.source}: {sheet.title(column)} says when the forecasts were made, so another "
-            "must say what time they are for; write the two alike, with a time zone or without"
-        )
-    if (is_late := cutoff.values >= time.values + (dates.DAY if keys[1:] else 1)).any():
-        raise ValueError(
-            f"{_cell(sheet, int(is_late.argmax()), cutoff)} is after the row's own time, so this "
-            "is no forecast; delete the row, or rename the column"
-        )
-    return cutoff
 
 
 def _sorted(

@@ -41,7 +41,7 @@ class Roles(NamedTuple):
     experts: list[int]
     labels: list[int]
     clocks: list[int]  # the labels that may tell the time
-    index: list[int]  # the labels that the user named
+    chosen: list[int]  # the labels that the user named
 
 
 def find_roles(
@@ -115,7 +115,7 @@ class Wide:
         dated = [j for j in roles.labels if is_date(sheet.cells[j].iloc[0])]
         if times is not None and leader is not None and (times.is_dated or not dated):
             dated = [leader]
-        for column in [*roles.index, *dated, *roles.clocks, *roles.labels][:1]:
+        for column in [*roles.chosen, *dated, *roles.clocks, *roles.labels][:1]:
             shown = pd.Index(sheet.cells[column].iloc[order]).rename(sheet.names[column] or None)
             return Rows(order, shown, times, notes)
         return Rows(order, None, times, notes)
@@ -150,7 +150,7 @@ def read_wide(
         labels.refuse_doubtful(sheet, [j for j in new if sheet.names[j] not in (known or ())])
         if truth is not None:
             _refuse_interval_ends(sheet.source, names)
-        if found := roles.labels[len(roles.index) :]:
+        if found := roles.labels[len(roles.chosen) :]:
             notes += ("not experts: " + ", ".join(map(sheet.title, found)),)
     return Wide(sheet, roles, names, values, observed, notes)
 
