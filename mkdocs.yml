@@ -17,6 +17,7 @@ nav:
       - Overview: index.md
       - concepts.md
       - tutorial.md
+      - recipes.md
   - Estimate regret:
       - choosing-a-learner.md
       - bandits.md
@@ -33,9 +34,8 @@ nav:
   - Use a learner in my own jitted code:
       - live.md
   - Learn across my own tasks:
-      - datasets.md
+      - your-examples.md
       - lifelong.md
-      - linear-tasks.md
       - transfer-risk.md
   - Combine my forecasts:
       - forecasts.md

@@ -161,7 +161,7 @@ class LifelongClassifier(ClassifierMixin, _Lifelong):
     @property
     def classes_(self) -> np.ndarray:
         """The classes, in the order of `predict_proba`'s columns."""
-        return _as_vector(self.model_.classes)
+        return _as_vector(getattr(self, "model_", self).classes)
 
     def predict_proba(self, X: ArrayLike, *, task: Hashable) -> Float[np.ndarray, "rows classes"]:
         """Return each row's probabilities in this task, which may be new. It learns nothing."""

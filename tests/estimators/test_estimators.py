@@ -31,6 +31,7 @@ X, Y, TASK = stream()
 def test_it_learns_and_trusts_the_useful_representation():
     X, y, task = stream(lengths=[20] * 10)
     model = classifier()
+    assert model.classes_.tolist() == CLASSES
     found = play(model, X, y, task)
     assert (model.classes_[found.argmax(1)] == y)[100:].mean() > 0.85
     assert model.trust_["whole"] > 0.95 and sum(model.trust_.values()) == pytest.approx(1)
