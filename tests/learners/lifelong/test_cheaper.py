@@ -56,11 +56,12 @@ class Marked(jaxll.Learner):
 @pytest.mark.parametrize(
     ("learner", "shape"),
     [
-        (BanditLifelong(Exp3(), Marked()), "f32[3]"),
-        (SkippingLifelong(DecreasingHedge(), Marked(), num_active=2), "f32[2,3]"),
+        (BanditLifelong(Exp3(), Marked()), "f32[1,3]"),
+        (SkippingLifelong(DecreasingHedge(), Marked(), num_active=2), "f32[2,1,3]"),
     ],
 )
 def test_skipped_learners_are_not_computed(learner, shape):
+    """The axis of length 1 is that of the seed."""
     program = str(jax.make_jaxpr(lambda: jaxll.replay(learner, LOSSES, backend="plain"))())
     lines = [line for line in program.splitlines() if "= lgamma" in line]
     assert lines
