@@ -1,7 +1,5 @@
 """A `Combiner`'s file: its rows, and the learner's state a few rows before their end."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from jaxll._archive.migrations import Arrays, Format, Header
@@ -9,18 +7,11 @@ from jaxll._core.final_state import FinalState
 from jaxll._core.sameness import UNKNOWN, Identity
 from jaxll.data._history import History
 from jaxll.data._method import Progress
+from jaxll.data._runner import Snapshot
 from jaxll.data._stamps import Stamps, check_order
 
 _STATE = "state/"
 _ROWS = ("forecasts", "target", "widths", "order")
-
-
-class Snapshot(NamedTuple):
-    """The learner after its first events. It only saves time: the rows alone give the same."""
-
-    events: int = 0
-    progress: Progress = Progress()
-    made_by: Header | None = None  # the learner and the problem, which must both be the same
 
 
 def _to_version_2(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:

@@ -179,4 +179,4 @@ class OnKnownTargets(Wrapper):
         told = feedback.replace(round=feedback.round.replace(index=state.rounds))
         is_known = ~jnp.isnan(feedback.label.target)
         learned = select(is_known, self.learner.update(state.played, told), state.learned)
-        return _State(state.played, learned, state.rounds + is_known)
+        return _State(learned, learned, state.rounds + is_known)

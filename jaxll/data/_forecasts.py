@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxll.data._tables.keys import lookalikes, read_series
 from jaxll.data._tables.long import one_column_each
-from jaxll.data._tables.sheet import Sheet, listed
+from jaxll.data._tables.sheet import Options, Sheet, listed
 from jaxll.data._tables.sources import open_source, source_name
 from jaxll.data._tables.times import Times
 from jaxll.data._tables.wide import Blanks, Names, asleep_notes, means_asleep, read_wide
@@ -130,7 +130,7 @@ def wide_sheet(
 ) -> Sheet:
     """Open the source's table, with a column for each forecaster."""
     codes = [*listed(series), *listed(index), *listed((columns or {}).get("expert"))]
-    found = open_source(source, **options, codes=codes)
+    found = open_source(source, Options(**options, codes=codes))
     if isinstance(found, np.ndarray):  # its columns are known by their numbers
         name = source_name(source)
         if found.ndim != 2 or not found.size:

@@ -89,7 +89,7 @@ class History:
         start = max(count - _RECENT, 0)
         lines = [*["of the state"] * (count - start), *sheet.cells.index[unseen]]
         self._check_order(joined, start, sheet, lines)
-        names, forecasts, given = self.aligned(new)
+        names, forecasts, given = self._aligned(new)
         self._check_past(new, at, given)
 
         # A blank in a row that comes again takes nothing back.
@@ -127,7 +127,7 @@ class History:
         doubtful = labels.doubtful_experts(values, is_integer, self.target[rows])
         labels.refuse_doubtful(new.sheet, [columns[j] for j in doubtful if is_suspect[j]])
 
-    def before_cutoffs(self, new: Wide) -> np.ndarray | int:
+    def _before_cutoffs(self, new: Wide) -> np.ndarray | int:
         """Count, for each new row, the stored rows up to its cutoff; all, if it has none."""
         column, count = cutoff_column(new.sheet, new.roles.clocks), len(self.target)
         if column is None or new.roles.clocks == [column] or not (count and self.is_timed):
@@ -166,7 +166,7 @@ class History:
         cell = f"column {self.names[column]!r}" if 0 <= column < len(self.names) else "the target"
         return f"the row {' '.join(self.stamps.texts[row])}, {cell}"
 
-    def aligned(self, new: Wide) -> tuple[tuple[str, ...], np.ndarray, np.ndarray]:
+    def _aligned(self, new: Wide) -> tuple[tuple[str, ...], np.ndarray, np.ndarray]:
         """Return all the experts, and the old and the new forecasts with a column for each."""
         names = tuple(dict.fromkeys(self.names + new.names))
         old, given = (
@@ -176,13 +176,36 @@ class History:
         given[:, [*map(names.index, new.names)]] = new.values
         return names, old, given
 
-    def are_past(self, at: np.ndarray, given: np.ndarray) -> np.ndarray:
-        """Whether each row to be forecast, which stands `at` a position, is one of the past."""
+    def asking(self, new: Wide) -> tuple[Forecasts, np.ndarray, np.ndarray]:
+        """Append rows to be forecast to the table, as rows that never get a target.
+
+        Also return, for each, the first row whose target it may not use, and its width.
+        """
+        (names, old, given), at, count = self._aligned(new), self.positions(new), len(self.target)
         is_past = (at >= 0) & (at < self.num_past)
         if not self.stamps.clocks:  # a row number says little, so the forecasts must agree too
-            old, again = self.forecasts[at[is_past]], given[is_past, : len(self.names)]
-            is_past[is_past] = np.isclose(old, again, _SAME, 0, equal_nan=True).all(axis=1)
-        return is_past
+            stored, again = self.forecasts[at[is_past]], given[is_past, : len(self.names)]
+            is_past[is_past] = np.isclose(stored, again, _SAME, 0, equal_nan=True).all(axis=1)
+        widths = np.full(len(given), len(names))
+        widths[is_past] = self.widths[at[is_past]]
+        given[np.arange(len(names)) >= widths[:, None]] = np.nan
+        is_empty = np.isnan(given).all(axis=1)  # a past row that has only later experts
+        given[is_empty] = old[at[is_empty]]
+
+        def place(row: int, column: int) -> str:
+            if row < count:
+                return self.place(row, column)
+            line = f"{new.sheet.source}, {new.sheet.unit} {new.sheet.cells.index[row - count]}"
+            return f"{line}, column {names[column]!r}"
+
+        table = Forecasts(
+            forecasts=np.concatenate([old, given]),
+            target=np.append(self.target, np.full(len(given), np.nan)),
+            names=names,
+            _place=place,
+        )
+        limits = np.where(is_past, at[is_past].min(initial=count), count)
+        return table, np.minimum(limits, self._before_cutoffs(new)), widths
 
     def _check_order(self, stamps: Stamps, start: int, source: Sheet, lines: list[object]) -> None:
         if self.is_timed:

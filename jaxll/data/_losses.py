@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxll.data._ranges import checked_range, fit_range
 from jaxll.data._tables.long import long_columns, read_long, refuse_unused_numbers
-from jaxll.data._tables.sheet import ASLEEP_ADVICE, Sheet, listed
+from jaxll.data._tables.sheet import ASLEEP_ADVICE, Options, Sheet, listed
 from jaxll.data._tables.sources import open_source, source_name
 from jaxll.data._tables.wide import Blanks, Names, asleep_notes, means_asleep, read_wide
 
@@ -119,9 +119,7 @@ def read_losses(
 
     named = dict(columns or {})
     codes = [*listed(index), *(named[role] for role in named.keys() - {"round", "loss"})]
-    found = open_source(
-        source, sheet=sheet, header=header, decimal=decimal, encoding=encoding, na=na, codes=codes
-    )
+    found = open_source(source, Options(sheet, header, decimal, encoding, na, codes))
     fit = functools.partial(fit_range, low=low, high=high, rescale=rescale, clip=clip)
     if isinstance(found, np.ndarray):
         if experts or index or columns:

@@ -1,5 +1,6 @@
 """Combined forecasts against a plain float64 loop."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -281,3 +282,19 @@ def test_a_late_joiner_starts_at_its_prior_weight():
 def test_ml_poly_has_operas_error_on_electricity_load(shared):
     read = read_forecasts(shared / "peers" / "electric" / "forecasts.csv", target="y")
     assert round(combine(MLPoly(), read, gradient=True).mean_loss ** 0.5) == 1457
+
+
+def test_a_state_that_starts_as_a_plain_number_takes_its_shape():
+    class Mine(jaxll.Learner):
+        def init(self, problem, key):
+            return 0.0
+
+        def play(self, state, round):
+            return state, jax.nn.softmax(jnp.zeros(3) - 0.1 * state)
+
+        def update(self, state, feedback):
+            return state + feedback.loss
+
+    np.testing.assert_allclose(
+        combine(Mine(), table()).weights, hedge_loop(X, 0.1, "square", False)
+    )

@@ -142,7 +142,7 @@ def parse_dates(texts: pd.Index, place: Callable[[int], str], like: int | None) 
 
     `place` names a text's cell. `like` is the reading that another column of the table had.
     """
-    with warnings.catch_warnings(action="error"):  # older pandas only warns of mixed zones
+    with warnings.catch_warnings(action="error", category=FutureWarning):  # pandas 2: mixed zones
         try:
             if not (iso := pd.to_datetime(texts, format="ISO8601")).hasnans:
                 return from_pandas(iso)

@@ -18,7 +18,7 @@ from jaxll._archive.text import decode_text
 from jaxll.data._tables import limits
 from jaxll.data._tables.cells import decimal_mark, is_value
 from jaxll.data._tables.layout import HEAD_CELLS, HEAD_ROWS, Layout, find_layout
-from jaxll.data._tables.sheet import Sheet, name_key
+from jaxll.data._tables.sheet import Options, Sheet, name_key
 
 _HEAD_CHARACTERS = 2**25
 _SEPARATORS = "\t;|, "
@@ -29,19 +29,9 @@ _ZERO_PADDED = re.compile(r"0\d+")
 _ALTERED_NAME = re.compile(r"0\d+|\d+[.,]\d+|\d{16,}")
 
 
-def read_delimited(
-    content: Path | bytes,
-    *,
-    source: str,
-    header: int | None,
-    decimal: str | None,
-    encoding: str | None,
-    codes: Collection[str],
-) -> Sheet:
-    """Study the start of the file, then let pandas read all of it in one pass.
-
-    `codes` has the headers of columns that hold names, even where these look like numbers.
-    """
+def read_delimited(content: Path | bytes, source: str, options: Options) -> Sheet:
+    """Study the start of the file, then let pandas read all of it in one pass."""
+    encoding = options.encoding
     raw = content.read_bytes() if isinstance(content, Path) else content
     try:
         clean = raw if encoding is None and raw.isascii() else decode_text(raw, encoding).encode()
@@ -58,7 +48,7 @@ def read_delimited(
     num_lines, has_quotes = clean.count(b"\n") or clean.count(b"\r"), b'"' in clean
     del raw, clean
     try:
-        return _read(content, source, header, decimal, codes, num_lines, has_quotes)
+        return _read(content, source, options, num_lines, has_quotes)
     except csv.Error as error:
         raise ValueError(f"{source}: cannot be read as a table: {error}") from None
 
@@ -69,32 +59,26 @@ def _open(content: Path | bytes, newline: str | None = None) -> TextIO:
 
 
 def _read(
-    content: Path | bytes,
-    source: str,
-    header: int | None,
-    decimal: str | None,
-    codes: Collection[str],
-    num_lines: int,
-    has_quotes: bool,
+    content: Path | bytes, source: str, options: Options, num_lines: int, has_quotes: bool
 ) -> Sheet:
     with _open(content, newline="") as stream:
         head = _head(stream)
     separator = _separator(head)
     rows, lines = _split(head, separator)
     limits.check_columns(max(map(len, rows), default=0), source)
-    layout = find_layout(rows, lines, source=source, header=header, unit="line")
+    layout = find_layout(rows, lines, source=source, header=options.header, unit="line")
     width = len(layout.names)
     limits.check_cells((num_lines - layout.start) * width, source)
     body = rows[layout.start :]
     if not body:
         raise ValueError(f"{source}: there are no rows of numbers below the header")
-    decimal = decimal or decimal_mark(
+    decimal = options.decimal or decimal_mark(
         (row[j] for row in body for j in layout.numeric if j < len(row)),
         semicolons=separator == ";",
     )
     # Without a known mark, 1.234 must reach the code that refuses it, and not be read by pandas.
     is_unsure = decimal is None and separator == ";"
-    coded = [j for j, name in enumerate(layout.names) if _is_code(name, j, codes)]
+    coded = [j for j, name in enumerate(layout.names) if _is_code(name, j, options.codes)]
     coded = [j for j in coded if not _is_counter(body, j)]
     cells = _read_body(
         content,
@@ -109,7 +93,7 @@ def _read(
     if has_quotes:
         cells.index += _lines_inside_cells(cells, separator, layout)
     sheet = layout.sheet(cells, decimal)
-    for column in (j for j, name in enumerate(sheet.names) if _is_code(name, j, codes)):
+    for column in (j for j, name in enumerate(sheet.names) if _is_code(name, j, options.codes)):
         sheet.cells[column] = _as_written(sheet.cells[column])
     return sheet
 

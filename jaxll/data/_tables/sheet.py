@@ -5,6 +5,7 @@ import difflib
 import functools
 import unicodedata
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -37,6 +38,17 @@ def without_codes(values: np.ndarray, na: frozenset[str], decimal: str | None) -
     """With NaN for the numbers that stand for a blank, such as -999."""
     codes = [to_number(text, decimal) or to_number(text, ".") for text in na]
     return np.where(np.isin(values, [code for code in codes if code is not None]), np.nan, values)
+
+
+class Options(NamedTuple):
+    """How to read a file, as in `read_losses`."""
+
+    sheet: str | None = None
+    header: int | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    na: Sequence[str | float] = ()
+    codes: Sequence[str] = ()  # columns that hold names, even where these look like numbers
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,6 @@
 import dataclasses
 import gzip
 import os
-from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,7 @@ from jaxll.data._tables import limits
 from jaxll.data._tables.cells import decimal_mark, text_of
 from jaxll.data._tables.containers import as_format, choose, require, unpacked_size
 from jaxll.data._tables.delimited import read_delimited
-from jaxll.data._tables.sheet import Sheet, without_codes
+from jaxll.data._tables.sheet import Options, Sheet, without_codes
 from jaxll.data._tables.workbook import read_workbook
 
 _UNREAD = {".xls", ".xlsb", ".ods", ".numbers", ".json", ".pkl", ".mat", ".rds", ".h5", ".zip"}
@@ -25,36 +24,17 @@ def source_name(source: object) -> str:
     return "the DataFrame" if isinstance(source, pd.DataFrame) else "the array"
 
 
-def open_source(
-    source: object,
-    *,
-    sheet: str | None = None,
-    header: int | None = None,
-    decimal: str | None = None,
-    encoding: str | None = None,
-    na: Sequence[str | float] = (),
-    codes: Collection[str] = (),
-) -> Sheet | np.ndarray:
-    """The table in `source`, or its array of real numbers if it has no named columns.
-
-    `codes` has the headers of columns that hold names, even where these look like numbers.
-    """
-    blanks = frozenset(map(text_of, [na] if isinstance(na, str | int | float) else na))
-    found = _open(source, sheet, header, decimal, encoding, codes)
+def open_source(source: object, options: Options) -> Sheet | np.ndarray:
+    """The table in `source`, or its array of real numbers if it has no named columns."""
+    na = [options.na] if isinstance(options.na, str | int | float) else options.na
+    blanks, found = frozenset(map(text_of, na)), _open(source, options)
     if isinstance(found, Sheet):
         return dataclasses.replace(found, na=blanks)
-    return without_codes(found, blanks, decimal) if blanks else found
+    return without_codes(found, blanks, options.decimal) if blanks else found
 
 
-def _open(
-    source: object,
-    sheet: str | None,
-    header: int | None,
-    decimal: str | None,
-    encoding: str | None,
-    codes: Collection[str],
-) -> Sheet | np.ndarray:
-    name = source_name(source)
+def _open(source: object, options: Options) -> Sheet | np.ndarray:
+    name, decimal = source_name(source), options.decimal
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
     if isinstance(source, pd.DataFrame):
@@ -73,7 +53,7 @@ def _open(
     if suffix in _UNREAD:
         raise ValueError(f"{name}: {suffix} is not read; save it as CSV, xlsx, Parquet, npy or npz")
     if suffix in (".xlsx", ".xlsm"):
-        return read_workbook(path, name, sheet, header, decimal)
+        return read_workbook(path, name, options)
     if suffix in (".parquet", ".pq"):
         return _from_frame(_read_parquet(path, name), name, decimal)
     if suffix == ".npy":
@@ -81,7 +61,7 @@ def _open(
             array = np.lib.format.open_memmap(path, mode="r")
         return _from_array(array, name, decimal)
     if suffix == ".npz":
-        return _read_archive(path, name, sheet, decimal)
+        return _read_archive(path, name, options.sheet, decimal)
     content: Path | bytes = path
     if suffix == ".gz" or not path.is_file():  # a pipe can be read only once
         with (
@@ -90,9 +70,7 @@ def _open(
         ):
             content = file.read(limits.MAX_BYTES + 1)
         limits.check_bytes(len(content), name)
-    return read_delimited(
-        content, source=name, header=header, decimal=decimal, encoding=encoding, codes=codes
-    )
+    return read_delimited(content, name, options)
 
 
 def _from_frame(frame: pd.DataFrame, name: str, decimal: str | None) -> Sheet:

@@ -12,14 +12,13 @@ from jaxll.data._tables import limits
 from jaxll.data._tables.cells import UNCALCULATED, decimal_mark, is_value
 from jaxll.data._tables.containers import as_format, choose, require, unpacked_size
 from jaxll.data._tables.layout import HEAD_ROWS, find_layout
-from jaxll.data._tables.sheet import Sheet
+from jaxll.data._tables.sheet import Options, Sheet
 
 Row = list[object]
 
 
-def read_workbook(
-    path: Path, name: str, sheet: str | None, header: int | None, decimal: str | None
-) -> Sheet:
+def read_workbook(path: Path, name: str, options: Options) -> Sheet:
+    sheet, header, decimal = options.sheet, options.header, options.decimal
     require("openpyxl", name)
     import openpyxl
 
