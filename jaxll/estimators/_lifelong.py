@@ -15,7 +15,7 @@ from sklearn.metrics import r2_score
 from jaxll._archive.files import PathLike
 from jaxll._core.labelled import check_aligned
 from jaxll._core.learner import Learner
-from jaxll.envs._examples.features import Features, Layout, Representations
+from jaxll.envs._examples.features import Features, Inputs, Layout, Representations
 from jaxll.envs._examples.heads import Head
 from jaxll.envs._examples.hypotheses import Hypotheses
 from jaxll.envs._tasks.labels import plain_scalar
@@ -28,11 +28,11 @@ _LARGEST_TARGET = 1e100  # its square must be finite
 
 class _Lifelong(BaseEstimator, abc.ABC):
     representations: Representations
-    sample: ArrayLike | None
+    sample: Inputs | None
     learner: Learner | None
     heads: Sequence[Head] | None
 
-    def partial_fit(self, X: ArrayLike, y: Iterable[Hashable], *, task: Hashable) -> Self:
+    def partial_fit(self, X: Inputs, y: Iterable[Hashable], *, task: Hashable) -> Self:
         """Learn these rows of one task, in order. If one of them is refused, none is learned."""
         check_aligned({"X": X, "y": y})
         model, features = self._read(X)
@@ -44,7 +44,7 @@ class _Lifelong(BaseEstimator, abc.ABC):
         self.model_ = model
         return self
 
-    def fit(self, X: ArrayLike, y: Iterable[Hashable], *, task: Hashable) -> Self:
+    def fit(self, X: Inputs, y: Iterable[Hashable], *, task: Hashable) -> Self:
         """Forget every task, and learn these rows as `partial_fit` does."""
         self.model_ = self.__sklearn_clone__().partial_fit(X, y, task=task).model_
         return self
@@ -102,11 +102,11 @@ class _Lifelong(BaseEstimator, abc.ABC):
         # scikit-learn's own clone would unfit the transformers.
         return type(self)(**{n: getattr(self, n) for n in self.get_params(deep=False)})
 
-    def _predict(self, X: ArrayLike, task: Hashable) -> Float[np.ndarray, "rows outputs"]:
+    def _predict(self, X: Inputs, task: Hashable) -> Float[np.ndarray, "rows outputs"]:
         model, features = self._read(X)
         return model.predict(features, _as_task(task))
 
-    def _read(self, X: ArrayLike) -> tuple[Model, Features]:
+    def _read(self, X: Inputs) -> tuple[Model, Features]:
         """Return the model, or a new one that is not yet kept, and the checked features."""
         if (model := getattr(self, "model_", None)) is None:
             rows, is_sample = (X, False) if self.sample is None else (self.sample, True)
@@ -151,7 +151,7 @@ class LifelongClassifier(ClassifierMixin, _Lifelong):
         representations: Representations,
         classes: Iterable[Hashable],
         *,
-        sample: ArrayLike | None = None,
+        sample: Inputs | None = None,
         learner: Learner | None = None,
         heads: Sequence[Head] | None = None,
     ) -> None:
@@ -161,19 +161,19 @@ class LifelongClassifier(ClassifierMixin, _Lifelong):
     @property
     def classes_(self) -> np.ndarray:
         """The classes, in the order of `predict_proba`'s columns."""
-        return _as_vector(getattr(self, "model_", self).classes)
+        return _as_vector(self.model_.classes if hasattr(self, "model_") else self.classes)
 
-    def predict_proba(self, X: ArrayLike, *, task: Hashable) -> Float[np.ndarray, "rows classes"]:
+    def predict_proba(self, X: Inputs, *, task: Hashable) -> Float[np.ndarray, "rows classes"]:
         """Return each row's probabilities in this task, which may be new. It learns nothing."""
         mixed = self._predict(X, task)
         return mixed / mixed.sum(1, keepdims=True)
 
-    def predict(self, X: ArrayLike, *, task: Hashable) -> np.ndarray:
+    def predict(self, X: Inputs, *, task: Hashable) -> np.ndarray:
         """Return each row's likeliest class in this task, which may be new. It learns nothing."""
         model, features = self._read(X)
         return _as_vector(model.classes)[model.predict(features, _as_task(task)).argmax(1)]
 
-    def score(self, X: ArrayLike, y: Iterable[Hashable], *, task: Hashable) -> float:
+    def score(self, X: Inputs, y: Iterable[Hashable], *, task: Hashable) -> float:
         """Return the share of rows that `predict` gets right."""
         check_aligned({"X": X, "y": y})
         return float(np.mean([a == b for a, b in zip(self.predict(X, task=task), y, strict=True)]))
@@ -221,18 +221,18 @@ class LifelongRegressor(RegressorMixin, _Lifelong):
         self,
         representations: Representations,
         *,
-        sample: ArrayLike | None = None,
+        sample: Inputs | None = None,
         learner: Learner | None = None,
         heads: Sequence[Head] | None = None,
     ) -> None:
         self.representations = representations
         self.sample, self.learner, self.heads = sample, learner, heads
 
-    def predict(self, X: ArrayLike, *, task: Hashable) -> Float[np.ndarray, " rows"]:
+    def predict(self, X: Inputs, *, task: Hashable) -> Float[np.ndarray, " rows"]:
         """Return each row's prediction in this task, which may be new. It learns nothing."""
         return self._predict(X, task)[:, 0]
 
-    def score(self, X: ArrayLike, y: ArrayLike, *, task: Hashable) -> float:
+    def score(self, X: Inputs, y: ArrayLike, *, task: Hashable) -> float:
         """Return the R^2 of `predict`."""
         check_aligned({"X": X, "y": y})
         return float(r2_score(y, self.predict(X, task=task)))
@@ -265,6 +265,6 @@ def _as_task(task: Hashable) -> Hashable:
 def _as_vector(classes: Iterable[Hashable]) -> np.ndarray:
     """An array of the labels, with their own dtype only where NumPy would change none."""
     labels = list(classes)
-    if len(set(map(type, labels))) == 1 and np.ndim(labels[0]) == 0:
+    if len(set(map(type, labels))) == 1 and np.isscalar(labels[0]):
         return np.array(labels)
     return np.fromiter(labels, object)

@@ -29,7 +29,7 @@ class Model:
         self.classes, self.x64 = classes, bool(x64)
         with jax.enable_x64(self.x64):
             try:
-                stepper = OpenEnded(learner, hypotheses.shape, loss_range=(0, 1))
+                stepper = OpenEnded(learner, hypotheses.shape, loss_range=(0, 1))  # type: ignore[call-arg, arg-type]
             except (TypeError, ValueError) as error:
                 raise ValueError(
                     "an estimator, which knows neither num_rounds nor num_tasks, cannot start "

@@ -35,7 +35,7 @@ class Packing:
     def pack(self, tree: PyTree, xp: ModuleType = jnp) -> Packed:
         leaves, structure = jax.tree.flatten(tree)
         shapes = [leaf.shape for leaf in self._leaves]
-        if structure != self._structure or list(map(jnp.shape, leaves)) != shapes:
+        if [structure, *map(jnp.shape, leaves)] != [self._structure, *shapes]:
             raise ValueError("a head's prior and state must keep their structure and shapes")
         arrays = [xp.asarray(key_words(x), d) for x, d in zip(leaves, self._dtypes, strict=True)]
         if not self._is_flat:
@@ -119,6 +119,6 @@ class _Native:
         def run(*given: PyTree) -> PyTree:
             outputs = kernel.blank_outputs()
             kernel.bind(jax.tree.leaves(given), outputs)()
-            return structure.unflatten(outputs)
+            return jax.tree.unflatten(structure, outputs)
 
         return run

@@ -38,7 +38,7 @@ class Steps(eqx.Module):
         return self.hypotheses.start_task(lasting.heads)
 
     def weights(self, lasting: Lasting) -> Array:
-        return self.stepper.play(lasting.learner)[1].joint
+        return self.stepper.space.probabilities(self.stepper.play(lasting.learner)[1])
 
     def predict(self, lasting: Lasting, task: TaskState, x: Example) -> Target:
         forecasts = self.hypotheses.predict(lasting.heads, task, x)

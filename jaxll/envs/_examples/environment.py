@@ -1,6 +1,6 @@
 """A user's labelled rows as a lifelong problem whose hypotheses are heads."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 import equinox as eqx
@@ -19,7 +19,7 @@ from jaxll._core.leaves import freeze, thaw
 from jaxll._core.records import Outcome, Problem, Round
 from jaxll._core.spaces import JointPlay, JointSimplex
 from jaxll._core.sums import select
-from jaxll.envs._examples.features import Layout, Representations
+from jaxll.envs._examples.features import Inputs, Layout, Representations
 from jaxll.envs._examples.heads import Head
 from jaxll.envs._examples.hypotheses import Hypotheses, Shared, TaskState
 from jaxll.envs._tasks.labels import number_tasks, plain_scalar
@@ -67,13 +67,13 @@ class Examples(Environment):
 
     def __init__(
         self,
-        X: ArrayLike,
-        y: ArrayLike,
+        X: Inputs,
+        y: Iterable[Hashable],
         task: ArrayLike,
         *,
         representations: Representations,
         shuffle: bool = False,
-        sample: ArrayLike | None = None,
+        sample: Inputs | None = None,
         heads: Sequence[Head] | None = None,
     ) -> None:
         check_aligned({"X": X, "y": y, "task": task})
@@ -143,7 +143,7 @@ class Examples(Environment):
         return lax.scan(one_row, self.init(None, None), jnp.arange(len(self.labels)))[1]
 
 
-def _number_classes(y: ArrayLike, count: int) -> Int[np.ndarray, " rows"]:
+def _number_classes(y: Iterable[Hashable], count: int) -> Int[np.ndarray, " rows"]:
     import pandas as pd
 
     labels = pd.Series(list(map(plain_scalar, y)), dtype=object)

@@ -2,21 +2,22 @@
 
 import bisect
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
-from jaxtyping import Float
-from numpy.typing import ArrayLike
+from jaxtyping import Float, PyTree
 
 MAX_WIDTH = 4096  # a head holds matrices of width x width
 _LARGEST = 1e30  # float32 must hold a row's length
 
+Inputs: TypeAlias = PyTree  # rows in any form: an array, a DataFrame, a list of texts, a dict
+
 
 class Transformer(Protocol):
-    def transform(self, X: ArrayLike, /) -> ArrayLike: ...
+    def transform(self, X: Inputs, /) -> Inputs: ...
 
 
-Representation = Callable[[ArrayLike], ArrayLike] | Transformer
+Representation = Callable[[Inputs], Inputs] | Transformer
 Representations = Mapping[str, Representation]
 Features = Float[np.ndarray, "rows features"]
 Columns = list[str] | None
@@ -36,7 +37,7 @@ class Layout(NamedTuple):
     scale: Float[np.ndarray, " features"]
 
     @classmethod
-    def of(cls, representations: Representations, X: ArrayLike, *, is_sample: bool) -> "Layout":
+    def of(cls, representations: Representations, X: Inputs, *, is_sample: bool) -> "Layout":
         if not isinstance(representations, Mapping) or not representations:
             raise ValueError("representations must be a dict that names at least one")
         source = "sample" if is_sample else "X"
@@ -53,7 +54,7 @@ class Layout(NamedTuple):
         origin = whole[0] + (whole - whole[0]).mean(0)
         return cls(widths, list(columns), True, origin, np.repeat(scales, widths))
 
-    def features(self, representations: Representations, X: ArrayLike) -> Features:
+    def features(self, representations: Representations, X: Inputs) -> Features:
         parts = []
         for name, width, columns in zip(representations, self.widths, self.columns, strict=True):
             part, found = _apply(name, representations[name], X, "X")
@@ -91,20 +92,20 @@ def _joined(representations: Representations, parts: Sequence[Features], source:
 
 
 def _apply(
-    name: str, representation: Representation, X: ArrayLike, source: str
+    name: str, representation: Representation, X: Inputs, source: str
 ) -> tuple[Features, Columns]:
     transform = getattr(representation, "transform", representation)
     if not callable(transform):
         raise ValueError(f"representation {name!r} must be a function or a fitted transformer")
 
-    def read(X: ArrayLike) -> tuple[np.ndarray, Columns]:
+    def read(X: Inputs) -> tuple[np.ndarray, Columns]:
         given = transform(X)
         columns = list(map(str, given.columns)) if hasattr(given, "columns") else None
         if hasattr(given, "toarray"):
             _check_shape(name, given.shape)  # before a huge sparse matrix fills the memory
             given = given.toarray()
         if np.ma.isMaskedArray(given):
-            given = given.astype(float).filled(np.nan)
+            given = np.ma.filled(given.astype(float), np.nan)
         if np.iscomplexobj(given := np.asarray(given)):
             raise TypeError("its numbers are complex")
         return given.astype(float, copy=False), columns
@@ -130,7 +131,7 @@ def _check_shape(name: str, shape: tuple[int, ...]) -> None:
         )
 
 
-def _first_failure(read: Callable[[ArrayLike], object], X: ArrayLike) -> int:
+def _first_failure(read: Callable[[Inputs], object], X: Inputs) -> int:
     """Find by bisection the row at which a transformer, which names none, starts to fail."""
     tables = X if isinstance(X, Mapping) else {"": X}
 

@@ -200,4 +200,5 @@ class Hypotheses(eqx.Module):
     def _forecasts(self, shared: Shared, scores: Array) -> Array:
         if shared.targets is not None:
             return scores + shared.targets.first[0]
+        assert shared.blends is not None
         return jax.vmap(jax.vmap(_Blend.predict))(shared.blends, scores)
