@@ -15,7 +15,7 @@ from jaxll._backends.native.costs import Costs, costs
 from jaxll._backends.native.kernel import Call, Kernel
 from jaxll._backends.native.ops import Unsupported
 from jaxll._backends.native.target import host
-from jaxll._backends.program import Program
+from jaxll._backends.program import Program, varying
 
 _TICK_SECONDS = 0.1
 # A call that ends this soon does not repay more threads.
@@ -43,15 +43,15 @@ def _lowered(lane: Lane, own: tuple[int, ...], lanes: int) -> Lowered:
 
 @functools.lru_cache(maxsize=256)
 def _costs(lane: Lane, own: tuple[int, ...]) -> Costs:
-    target = host()
-    return costs(_lowered(lane, own, target.width).items, target.width, target.width // 2)
+    program = program_of(lane)
+    return costs(program, varying(program, [program.inputs[n] for n in own]), host().width)
 
 
 @functools.lru_cache(maxsize=256)
-def obstacle(lane: Lane) -> str | None:
-    """Return what keeps a run from being a kernel, if anything does."""
+def obstacle(lane: Lane, rows: int) -> str | None:
+    """Return what keeps a run from being a kernel. `rows` only says which layout to try first."""
     try:
-        _costs(lane, lane.own)
+        lowered_for(lane, lane.own, rows)
     except Unsupported as error:
         return str(error)
     return None

@@ -60,6 +60,13 @@ class Step:
         """A loop's test, or a conditional's index."""
         return self.parts[0].outputs[0] if self.name == "while" else self.inputs[0]
 
+    @property
+    def turns(self) -> int | None:
+        """The bound of a loop that counts up to a known number. It is a guess at its length."""
+        limits = (step.inputs[1] for step in self.parts[0].steps if step.name == "lt")
+        known = (limit.bounds for limit in limits if limit.aval.dtype == np.int32 and limit.bounds)
+        return next((max(1, int(bounds[1])) for bounds in known), None)
+
     @functools.cached_property
     def reads(self) -> list[Node]:
         return self.inputs + [node for part in self.parts for node in part.free]

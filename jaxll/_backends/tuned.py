@@ -80,13 +80,13 @@ class TunedBackend:
     loops: Whiles
 
     def is_native(self, lane: Lane) -> bool:
-        return not self.loops.known_lengths and kernels.obstacle(lane) is None
+        return not self.loops.known_lengths and kernels.obstacle(lane, self.seeds) is None
 
     def account(self, lane: Lane) -> str:
         if self.loops.known_lengths:
             return f"tuned, {self.loops.tasks} tasks side by side"
         if not self.is_native(lane):
-            return f"tuned, through XLA because of {kernels.obstacle(lane)}"
+            return f"tuned, through XLA because of {kernels.obstacle(lane, self.seeds)}"
         lanes = kernels.lowered_for(lane, lane.own, self.seeds).lanes
         layout = f"{lanes} seeds in each vector" if lanes > 1 else "one seed at a time"
         return f"tuned, as a native kernel with {layout}"

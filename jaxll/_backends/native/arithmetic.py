@@ -55,15 +55,15 @@ _COSTS |= dict.fromkeys(["is_finite", "sign", "lt_to", "le_to", "eq_to"], 2)
 _LATENCIES = {"copy": 0, "div": 11, "sqrt": 14, "rsqrt": 25}
 
 
-def cost_of(op: Op) -> int:
+def cost_of(name: str) -> int:
     """Estimate the instructions for one register of entries."""
-    usual = 100 if op.name in C_FUNCTIONS else 15 if op.name in functions.FORMULAS else 1
-    return _COSTS.get(op.name, usual)
+    usual = 100 if name in C_FUNCTIONS else 15 if name in functions.FORMULAS else 1
+    return _COSTS.get(name, usual)
 
 
 def latency_of(op: Op) -> int:
     """Estimate the cycles from an operation's operands to its result."""
-    if op.name in functions.FORMULAS and cost_of(op) > 2:
+    if op.name in functions.FORMULAS and cost_of(op.name) > 2:
         return 44
     is_rounded = op.write.dtype.kind == "f" and op.name in ("add", "sub", "mul", "integer_pow")
     return _LATENCIES.get(op.name, 2 if is_rounded else 1)

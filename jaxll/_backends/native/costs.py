@@ -1,14 +1,16 @@
 """Rough counts of instructions, from which a kernel's layout is chosen."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
-from jaxll._backends.native.arithmetic import cost_of
-from jaxll._backends.native.ops import SHORT, If, Item, Op, Repeat
+from jaxll._backends.native.arithmetic import ELEMENTWISE, cost_of
+from jaxll._backends.native.ops import SHORT
+from jaxll._backends.program import Node, Program, Step
 
-# A loop is taken to make this many turns if it does not say, and at most four times as many.
-_TURNS = 8
+_TURNS = 8  # of a loop that does not say; a longer one is taken to make four times as many
+_WAIT = 12  # of one row, for a sum across a vector or for work on a single number
+_CACHED_ENTRIES = 2**13  # a longer array of lanes is pushed out of the nearest caches
+_VIEWS = {"broadcast_in_dim", "reshape", "squeeze", "slice", "transpose", "iota", "stop_gradient"}
 
 
 class Costs(NamedTuple):
@@ -16,33 +18,34 @@ class Costs(NamedTuple):
     alone: float  # of one row, vectorised along its arrays
 
 
-def costs(items: Sequence[Item], lanes: int, register: int) -> Costs:
-    """Estimate both layouts from the first, for registers that hold this many entries."""
+def costs(program: Program, batched: set[Node], lanes: int) -> Costs:
+    """Estimate both layouts, for vectors that fill two registers."""
     block = alone = 0.0
-    for item in items:
-        if isinstance(item, Op):
-            own, weight = _costs_of(item, lanes, register), 1.0
-        elif isinstance(item, If | Repeat):
-            own = costs(item.body, lanes, register)
-            weight = min(item.turns or _TURNS, 4 * _TURNS) if isinstance(item, Repeat) else 0.5
-        else:
-            continue
-        block, alone = block + weight * own.block, alone + weight * own.alone
+    for step in program.steps:
+        parts = [costs(part, batched, lanes) for part in step.parts]
+        weight = min(step.turns or _TURNS, 4 * _TURNS) if step.name == "while" else 1
+        for own in parts or [_costs_of(step, batched, lanes)]:
+            block, alone = block + weight * own.block, alone + weight * own.alone
     return Costs(block, alone)
 
 
-def _costs_of(op: Op, lanes: int, register: int) -> Costs:
-    shape, cost = op.write.shape, cost_of(op)
-    size, views = math.prod(shape), [*op.reads, op.write]
-    long = [axis for axis, extent in enumerate(shape) if extent > SHORT]
-    alone = float(size * cost)
-    if long and op.kind != "serial":
-        axis = long[-1]
-        rows = size // shape[axis]
-        alone = rows * math.ceil(shape[axis] / register) * cost
-        alone += 8 * rows * (op.kind == "fold" and not op.write.strides[axis])
-        alone += size * sum(v.changes_along(axis) and v.strides[axis] != 1 for v in views)
-    if not op.write.varies:
+def _costs_of(step: Step, batched: set[Node], lanes: int) -> Costs:
+    name = step.name
+    if name in _VIEWS or not (step.inputs and step.outputs):
+        return Costs(0, 0)
+    is_update = name.startswith(("scatter", "dynamic_update"))
+    is_lookup = name in ("gather", "dynamic_slice")
+    nodes = step.inputs[1:] if is_update else step.outputs + step.inputs * (not is_lookup)
+    shape = max((node.aval.shape for node in nodes), key=math.prod)
+    size, cost = math.prod(shape), cost_of(name)
+    length = next((extent for extent in reversed(shape) if extent > SHORT), 0)
+    if not length or name == "gather" or name.startswith(("scatter", "cum")):
+        alone = size * cost * 1.5
+    else:
+        is_fold = name not in ELEMENTWISE and step.outputs[0].aval.size < size
+        alone = size / length * (2 * math.ceil(length / lanes) * cost + _WAIT * is_fold)
+    if batched.isdisjoint(step.outputs):
         return Costs(alone, alone)
-    gathers = sum(any(index.varies for index, _ in view.shifts) for view in views)
-    return Costs(size * lanes * (cost / register + 2 * gathers), alone)
+    indices = step.inputs[1:] if is_lookup else step.inputs[1 + ("dynamic" in name) :][:1] * is_update
+    block = size * (2 * cost + 2 * lanes * (not batched.isdisjoint(indices)))
+    return Costs(block * (1.3 if size * lanes > _CACHED_ENTRIES else 1), alone)

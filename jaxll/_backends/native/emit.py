@@ -258,7 +258,7 @@ class _Emitter(_Memory):
         full, rest = divmod(loop.extent, width)
         if width > 1:
             at = at._replace(axis=len(at.indices), width=width, count=width)
-        cost = sum(cost_of(op) for op in walk(loop.body) if isinstance(op, Op))
+        cost = sum(cost_of(op.name) for op in walk(loop.body) if isinstance(op, Op))
         if full <= 1 or (loop.extent <= SHORT and full * cost <= _UNROLLED_COST):
             for index in range(0, full * width, width):
                 self.items(loop.body, at.inside(index))

@@ -9,8 +9,6 @@ import itertools
 from collections import ChainMap
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-
 from jaxll._backends.native import indexing
 from jaxll._backends.native.arithmetic import ELEMENTWISE
 from jaxll._backends.native.arrays import Arrays
@@ -214,7 +212,7 @@ class Scope(Arrays):
         if not goes_on.varies:
             turn.owned.update(view.buffer for view in carry)
         turn._assign(turn.run(body), carry, goes_on if goes_on.varies else None)
-        self.items.append(Repeat([*testing.items, Leave(goes_on), *turn.items], _turns(test)))
+        self.items.append(Repeat([*testing.items, Leave(goes_on), *turn.items], step.turns))
         return carry
 
     def _branches(self, step: Step) -> list[View]:
@@ -237,12 +235,6 @@ class Scope(Arrays):
             branch._assign(branch.run(part), results, test if test.varies else None)
             self.items.append(If(test, branch.items))
         return results
-
-
-def _turns(test: Program) -> int | None:
-    """Return the bound of a loop that counts up to a number, to tell its progress by."""
-    bounds = [step.inputs[1].bounds for step in test.steps if step.name == "lt"]
-    return int(bounds[0][1]) if bounds and bounds[0] and np.isfinite(bounds[0][1]) else None
 
 
 def _effect_of(step: Step) -> str:

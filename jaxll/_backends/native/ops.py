@@ -171,7 +171,7 @@ class Repeat:
     """Runs its body until a `Leave` in it ends that."""
 
     body: list["Item"]
-    turns: int | None = None  # a guess, for costs and progress
+    turns: int | None = None  # a guess, to tell progress by
 
 
 @dataclasses.dataclass(eq=False)

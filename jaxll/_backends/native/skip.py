@@ -76,7 +76,7 @@ def _with_branches(body: list[Item], arms: dict[Item, tuple[Arm, ...]], depth: i
             if not (isinstance(item, Op) and (work := waiting.pop((item, place), []))):
                 continue
             work = _with_branches(work, arms, depth + 1)
-            if sum(cost_of(op) for op in work if isinstance(op, Op)) < _WORTH_A_BRANCH:
+            if sum(cost_of(op.name) for op in work if isinstance(op, Op)) < _WORTH_A_BRANCH:
                 result += work
             else:
                 value = item.reads[place]

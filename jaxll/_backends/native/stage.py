@@ -6,14 +6,13 @@ hand their values on through the cache, keep them busy.
 """
 
 import itertools
-import os
 from collections import defaultdict
 
 from jaxll._backends.native.arithmetic import latency_of
 from jaxll._backends.native.fuse import dependences
 from jaxll._backends.native.ops import SHORT, If, Item, Loop, Op, Repeat, walk
 
-_STAGE_CYCLES = int(os.environ.get("STAGE", 40))
+_STAGE_CYCLES = 40
 
 
 def cut_into_stages(items: list[Item], depth: int = 0) -> list[Item]:

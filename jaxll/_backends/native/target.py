@@ -23,8 +23,8 @@ class Target:
 
     @property
     def width(self) -> int:
-        """The entries of a vector. Two registers or more keep a sum from waiting on itself."""
-        return int(os.environ.get("WIDTH", 32 if "+avx512f" in self.features else 16))
+        """The entries of a vector. Two registers keep a sum from waiting on itself."""
+        return 32 if "+avx512f" in self.features else 8 if self.is_arm else 16
 
     @property
     def attributes(self) -> str:

@@ -64,22 +64,19 @@ class Job:
 
     def lower(self, key: Array, placed: dict[int, Array], traces: Traces) -> None:
         """Trace here, under the caller's contexts. `placed` holds each array's device copy."""
-        sources = self.units[:1] if self.swept else self.units
-        leaves = {id(leaf): leaf for unit in sources for leaf in jax.tree.leaves(unit.arguments)}
-        leaves[id(key)] = key
-        placed |= self.hardware.replicate({n: v for n, v in leaves.items() if n not in placed})
-        key = placed[id(key)]
-        members = self.units[0].members and self.hardware.replicate(self.units[0].members)
-        start = self.units[0].cells[0].start
-        clock = start and self.hardware.replicate(tuple(map(np.int32, start.clock)))
-        self._common = [
-            Common(jax.tree.map(lambda leaf: placed[id(leaf)], unit.arguments), key, members, clock)
-            for unit in sources
-        ]
-        arguments = self._common[0], self._lanes(range(1), np.zeros(1, np.uint32))
-        self.lane = traces.lane(self.backend.loops, self.units[0].plan, *arguments)
-        self._program = block_program(self.hardware, self.backend, self.lane)  # type: ignore[arg-type]
-        self._program.lower(*arguments)
+        sources, first = self.units[:1] if self.swept else self.units, self.units[0]
+        start = first.cells[0].start
+        clock: Any = start and tuple(map(np.int32, start.clock))
+        self._originals = clock, key  # `placed` names them by their ids, so they must stay alive
+        self._common = [Common(unit.arguments, key, first.members, clock) for unit in sources]
+        own = self._lanes(range(1), np.zeros(1, np.uint32))
+        self.lane = traces.lane(self.backend.loops, first.plan, self._common[0], own)
+        self._program = block_program(self.hardware, self.backend, self.lane)
+        if not self.backend.is_native(self.lane):
+            leaves = {id(leaf): leaf for leaf in jax.tree.leaves(self._common)}
+            placed |= self.hardware.replicate({n: v for n, v in leaves.items() if n not in placed})
+            self._common = jax.tree.map(lambda leaf: placed[id(leaf)], self._common)
+        self._program.lower(self._common[0], own)
 
     @property
     def shapes(self) -> Shapes:
