@@ -7,6 +7,8 @@ import sys
 NAMES = (
     "speed",
     "release",
+    "interfaces",
+    "live",
     "learners",
     "scaling",
     "files",
@@ -26,9 +28,7 @@ NAMES = (
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "name", nargs="?", default="speed", choices=[*NAMES, "kernels", "gpu", "all"]
-    )
+    parser.add_argument("name", nargs="?", default="speed", choices=[*NAMES, "gpu", "all"])
     chosen, options = parser.parse_known_args()
     for name in NAMES if chosen.name == "all" else [chosen.name]:
         print(f"\n== {name}", flush=True)

@@ -9,6 +9,7 @@ import jax
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jaxtyping import Array, Int32, PRNGKeyArray, PyTree, UInt32
 
+from jaxll._backends.garbage import without_collecting
 from jaxll._core.fingerprint import fingerprint
 from jaxll._core.leaves import is_ours, parts_of
 from jaxll._game.final_state import FinalState
@@ -67,6 +68,7 @@ class Lane:
         return jax.tree.unflatten(jax.tree.structure(self.shapes), leaves)
 
 
+@without_collecting()
 def trace_lane(loops: Loops, plan: Plan, common: Common, own: Own) -> Lane:
     """Our own code is traced once. A user's may read anything, so it is traced on every call."""
     shapes = jax.tree.map(_shape, common), jax.tree.map(functools.partial(_shape, skipped=1), own)

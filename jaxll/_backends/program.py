@@ -35,7 +35,7 @@ class Node:
 
     aval: ShapedArray
     constant: object = None
-    # A broadcast or a constant number is free inside a kernel, so it is made wherever it is used.
+    # XLA computes a broadcast for free inside a kernel, so it is made wherever it is used.
     view: "Step | None" = None
     bounds: Bounds | None = None
 
@@ -67,8 +67,10 @@ class Step:
         known = (limit.bounds for limit in limits if limit.aval.dtype == np.int32 and limit.bounds)
         return next((max(1, int(bounds[1])) for bounds in known), None)
 
-    @functools.cached_property
+    @property
     def reads(self) -> list[Node]:
+        if not self.parts:
+            return self.inputs
         return self.inputs + [node for part in self.parts for node in part.free]
 
 
@@ -145,6 +147,8 @@ class _Builder:
     def __init__(self, rewrite: Rewrite) -> None:
         # A loop's body is read several times. This also keeps alive the equations named by `id`.
         self._rewrite = functools.cache(rewrite)
+        names: dict[object, int] = {}
+        self._operation = functools.cache(lambda e: names.setdefault(_operation(e), len(names)))
         self._scopes: list[_Scope] = []
         self._depths: dict[Node, int] = {}
         self._literals: dict[object, Node] = {}
@@ -180,15 +184,16 @@ class _Builder:
         return [read(atom) for atom in jaxpr.outvars]
 
     def _literal(self, literal: Any) -> Node:
-        node = Node(literal.aval, literal.val)
         if literal.aval.shape:
-            return node
-        node.bounds = bounds_of_number(literal.val, literal.aval)
-        return self._literals.setdefault((literal.aval, np.asarray(literal.val).tobytes()), node)
+            return Node(literal.aval, literal.val)
+        if (name := (literal.aval, np.asarray(literal.val).tobytes())) not in self._literals:
+            bounds = bounds_of_number(literal.val, literal.aval)
+            self._literals[name] = Node(literal.aval, literal.val, bounds=bounds)
+        return self._literals[name]
 
     def _add(self, equation: JaxprEqn, operands: list[Node]) -> list[Node]:
         name, params = equation.primitive.name, equation.params
-        signature = _signature(equation, operands)
+        signature = (object() if equation.effects else self._operation(equation), *operands)
         for scope in self._scopes:
             if signature in scope.known:
                 return scope.known[signature]
@@ -213,7 +218,7 @@ class _Builder:
         self._scopes[depth].steps.append(step)
         self._scopes[depth].known[signature] = results
         self._depths |= dict.fromkeys(step.outputs, depth)
-        if _is_view(step):
+        if name in _VIEWS:
             step.outputs[0].view = step
         return results
 
@@ -283,23 +288,12 @@ class _Carry:
         ]
 
 
-def _is_view(step: Step) -> bool:
-    if len(step.outputs) != 1 or step.parts or step.equation.effects:
-        return False
-    is_number = not step.outputs[0].aval.shape and all(map(_is_number, step.inputs))
-    return step.name in _VIEWS or is_number
-
-
-def _is_number(node: Node) -> bool:
-    return not node.aval.shape and (node.constant is not None or node.view is not None)
-
-
-def _signature(equation: JaxprEqn, inputs: list[Node]) -> object:
-    """Equal for steps of which one can stand for the other."""
+def _operation(equation: JaxprEqn) -> object:
+    """Equal for equations that do the same to equal operands."""
     # The context holds settings that change results, such as `jax.threefry_partitionable`.
-    signature = (equation.primitive, equation.ctx, tuple(inputs), tuple(equation.params.items()))
+    operation = (equation.primitive, equation.ctx, tuple(equation.params.items()))
     try:
-        hash(signature)
+        hash(operation)
     except TypeError:
         return object()
-    return object() if equation.effects else signature
+    return operation

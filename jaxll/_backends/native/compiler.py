@@ -16,13 +16,13 @@ nothing varies between lanes, so every loop is vectorised along its arrays' last
 import dataclasses
 import functools
 import math
-from collections import ChainMap
 from collections.abc import Sequence
 
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr
 
+from jaxll._backends.garbage import without_collecting
 from jaxll._backends.native.allocate import allocate
 from jaxll._backends.native.emit import emit
 from jaxll._backends.native.fuse import fuse
@@ -49,6 +49,7 @@ from jaxll._backends.program import Node, Program, flatten, varying
 _COPIED_ENTRIES = 2**14
 
 
+@without_collecting()
 def simplify(jaxpr: ClosedJaxpr) -> Program:
     """Return the program that `lower` takes."""
     return flatten(jaxpr, rewrite)
@@ -71,6 +72,7 @@ class Lowered:
     row: Buffer
 
     @functools.cached_property
+    @without_collecting()
     def kernel(self) -> Kernel:
         items = cut_into_stages(skip_unused_arms(fuse(self.items, self.target.width)))
         storages, scratch_bytes = allocate(items, self.lanes)
@@ -82,13 +84,13 @@ class Lowered:
         return Kernel(text, self.target, self.signature, self.lanes, scratch_bytes, turns)
 
 
+@without_collecting()
 def lower(
     program: Program, own: Sequence[int] = (), lanes: int = 1, target: Target | None = None
 ) -> Lowered:
     """Begin a kernel in which the inputs at the places `own` may differ between rows."""
     row = View(Buffer(1, INDEX, lanes > 1, "row"), (), ())
-    batched = varying(program, [program.inputs[place] for place in own]) if lanes > 1 else set()
-    scope = Scope(batched, ChainMap())
+    scope = Scope(varying(program, [program.inputs[n] for n in own]), {}, has_lanes=lanes > 1)
     arguments: list[Buffer] = []
 
     def argument(shape: Sequence[int], dtype: np.dtype) -> View:

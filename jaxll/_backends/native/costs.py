@@ -46,6 +46,8 @@ def _costs_of(step: Step, batched: set[Node], lanes: int) -> Costs:
         alone = size / length * (2 * math.ceil(length / lanes) * cost + _WAIT * is_fold)
     if batched.isdisjoint(step.outputs):
         return Costs(alone, alone)
-    indices = step.inputs[1:] if is_lookup else step.inputs[1 + ("dynamic" in name) :][:1] * is_update
+    indices = (
+        step.inputs[1:] if is_lookup else step.inputs[1 + ("dynamic" in name) :][:1] * is_update
+    )
     block = size * (2 * cost + 2 * lanes * (not batched.isdisjoint(indices)))
     return Costs(block * (1.3 if size * lanes > _CACHED_ENTRIES else 1), alone)

@@ -9,7 +9,6 @@ import ctypes
 import functools
 import hashlib
 import itertools
-import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -29,7 +28,7 @@ def _machine(target: Target) -> llvm.TargetMachine:
     return llvm.Target.from_triple(target.triple).create_target_machine(
         target.cpu,
         target.features,
-        opt=int(os.environ.get("OPT", 2)),
+        opt=2,
         reloc="pic",
         codemodel="small",
     )
@@ -41,11 +40,10 @@ def assemble(text: str, target: Target) -> bytes:
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     passes = llvm.create_new_module_pass_manager()
-    for name in os.environ.get("PASSES", "sroa sccp simplify_cfg").split():
-        getattr(passes, f"add_{name}_pass")()
+    passes.add_sroa_pass()
+    passes.add_sccp_pass()
+    passes.add_simplify_cfg_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    if os.environ.get("ASM"):
-        Path(os.environ["ASM"]).write_text(machine.emit_assembly(module.clone()))
     return machine.emit_object(module)
 
 

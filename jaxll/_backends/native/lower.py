@@ -6,7 +6,6 @@ carries it, and no value that is still needed looks at it.
 """
 
 import itertools
-from collections import ChainMap
 from collections.abc import Iterable, Sequence
 
 from jaxll._backends.native import indexing
@@ -52,9 +51,12 @@ _CUMULATIVE = {
 class Scope(Arrays):
     """Lowers one list of steps: the whole program, a loop's test or body, or a branch."""
 
-    def __init__(self, batched: set[Node], views: ChainMap[Node, View]) -> None:
+    def __init__(self, differing: set[Node], views: dict[Node, View], *, has_lanes: bool) -> None:
         super().__init__()
-        self.batched, self.views = batched, views
+        self.views, self._differing, self._has_lanes = views, differing, has_lanes
+
+    def _varies(self, node: Node) -> bool:
+        return self._has_lanes and node in self._differing
 
     def run(self, program: Program) -> list[View]:
         """Lower the steps, and return the views of the outputs."""
@@ -92,6 +94,8 @@ class Scope(Arrays):
     def _array(self, step: Step, given: list[View]) -> View:
         name, params, (result,) = step.name, step.params, step.outputs
         shape, dtype = result.aval.shape, machine_type(result.aval.dtype)
+        if name == "div" and dtype.kind == "f" and self._has_shared_divisor(step):
+            return self.map("mul", given[0], self.map("div", number(1, dtype), given[1]))
         if name in ELEMENTWISE:
             return self.map(name, *given, dtype=dtype, params=params)
         if name.removeprefix("reduce_") in _FOLDS:
@@ -160,12 +164,22 @@ class Scope(Arrays):
                 return answer
         raise Unsupported(name)
 
+    def _has_shared_divisor(self, step: Step) -> bool:
+        """XLA then multiplies by its inverse. Doing so too is faster, and rounds ties alike."""
+        divisor, (result,) = self.views[step.inputs[1]], step.outputs
+        spread = divisor.broadcast(result.aval.shape)
+        return (
+            divisor.buffer.kind == "number"
+            or any(n > 1 and not spread.changes_along(axis) for axis, n in enumerate(spread.shape))
+            or (result in self._differing and step.inputs[1] not in self._differing)
+        )
+
     def _claim(self, node: Node, result: Node, also_needed: Iterable[Node]) -> View | None:
         """Return the view of `node`, if this step may overwrite it with `result`."""
         view = self.views[node]
         buffer = view.buffer
         is_whole = view.size == buffer.size and view == whole(buffer, view.shape)
-        if not (is_whole and buffer in self.owned and buffer.varies == (result in self.batched)):
+        if not (is_whole and buffer in self.owned and buffer.varies == self._varies(result)):
             return None
         later = (other for other, place in self._last_use.items() if place > self._place)
         needed = dict.fromkeys([*later, *also_needed])
@@ -184,10 +198,14 @@ class Scope(Arrays):
         return view
 
     def _like(self, node: Node) -> View:
-        return self.fresh(node.aval.shape, machine_type(node.aval.dtype), node in self.batched)
+        return self.fresh(node.aval.shape, machine_type(node.aval.dtype), self._varies(node))
 
     def _inner(self, inputs: Sequence[Node], views: Sequence[View]) -> "Scope":
-        return Scope(self.batched, self.views.new_child(dict(zip(inputs, views, strict=True))))
+        return Scope(
+            self._differing,
+            self.views | dict(zip(inputs, views, strict=True)),
+            has_lanes=self._has_lanes,
+        )
 
     def _assign(self, sources: list[View], targets: list[View], where: View | None) -> None:
         """Copy all at once, in the lanes that `where` marks."""
