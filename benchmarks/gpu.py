@@ -21,8 +21,8 @@ import jaxll
 from benchmarks.timing import interleave, machine
 from benchmarks.workloads import WORKLOADS
 from jaxll import envs, learners
+from jaxll._backends import layout
 from jaxll._backends.choice import choose_backend
-from jaxll._backends.tuned import layout
 
 TOLERANCE = 1e-4
 BACKENDS = ("tuned", "plain")

@@ -1,4 +1,4 @@
-"""Drawing from a distribution with sums alone, since XLA vectorises neither cumsum nor argmax."""
+"""Drawing from a distribution by sums over groups, which vectorise where a running total cannot."""
 
 import jax.numpy as jnp
 import numpy as np

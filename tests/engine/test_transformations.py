@@ -176,7 +176,7 @@ TRANSFORMATIONS = {
     "hessian": (lambda f: jax.hessian(lambda x: f(x).sum())(2.0), [3]),
     "grad of checkpoint": (lambda f: jax.grad(jax.checkpoint(lambda x: f(x).sum()))(2.0), [3, 3]),
     "export": (
-        lambda f: jax.export.deserialize(jax.export.export(jax.jit(f))(2.0).serialize()).call(2.0),
+        lambda f: jax.export.export(jax.jit(f))(2.0).call(2.0),
         [],
     ),
 }

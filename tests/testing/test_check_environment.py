@@ -46,7 +46,7 @@ class MisstatesItsLaw(Sound):
 
 
 FAULTY = {
-    "Short": ("shapes", r"`loss` must have the shape \[2\]", lambda _, draws, *rest: (draws[:1],)),
+    "Short": ("shapes", r"gave `loss` the shape \[1\]", lambda _, draws, *rest: (draws[:1],)),
     "Branches": ("jit", "TracerBool", lambda env, draws, *_: (draws if env.top > 0 else -draws,)),
     "UsesNumpy": ("jit", "two traces differ", lambda *_: (np.random.default_rng().random(2),)),
     "SeesTheBatch": (
