@@ -167,6 +167,15 @@ def test_an_empty_state_of_0_2_0_goes_on():
     assert combiner.rounds == 4
 
 
+def test_a_state_of_0_2_0_whose_dates_cannot_be_parsed_goes_on_in_the_order_of_arrival():
+    """It holds these forecasts for `sty 2025` and `lut 2025`."""
+    combiner = Combiner.load(released.FOLDER / "unparsed.npz", Hedge(0.1))
+    rows = pd.DataFrame({"date": ["lut 2025", "mar 2025"], "y": 1.0, "a": 1.5, "b": 3.5})
+    combiner.update(rows)
+    weights = 1 / (1 + np.exp(0.1 * 6 * np.arange(3)))
+    np.testing.assert_allclose(combiner.backtest().forecast, 1.5 + 2 * weights)
+
+
 def daily(count):
     rng = np.random.default_rng(0)
     y = 50 + rng.normal(size=count)

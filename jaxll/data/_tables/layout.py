@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections import Counter
 from collections.abc import Sequence
 from itertools import zip_longest
 
@@ -109,8 +110,13 @@ def _numeric_columns(rows: list[list[str]]) -> list[int]:
     return [
         j
         for j, column in enumerate(zip_longest(*data, fillvalue=""))
-        if sum(map(is_value, column)) >= max(1, sum(not is_number(cell) for cell in column))
+        if _is_numeric(Counter(column))
     ]
+
+
+def _is_numeric(cells: Counter[str]) -> bool:
+    values = sum(count for cell, count in cells.items() if is_value(cell))
+    return values >= max(1, sum(count for cell, count in cells.items() if not is_number(cell)))
 
 
 def _quote_words_of_header(rows: list[list[str]]) -> None:

@@ -47,8 +47,10 @@ def _pivot(
     """Put each row's value where its keys point. `describe` names a place that two rows claim."""
     check_cells(math.prod(shape), sheet.source)
     positions = np.ravel_multi_index(keys, shape)
-    if (repeated := pd.Index(positions).duplicated()).any():
-        again = int(repeated.argmax())
+    is_claimed = np.zeros(math.prod(shape), bool)
+    is_claimed[positions] = True
+    if is_claimed.sum() < len(positions):
+        again = int(pd.Index(positions).duplicated().argmax())
         first = sheet.cells.index[(positions == positions[again]).argmax()]
         raise ValueError(
             f"{sheet.place(again, column)}: {describe(*(key[again] for key in keys))} "
@@ -213,7 +215,8 @@ def one_column_each(
         raise ValueError(f"{where}: an earlier row of this date has another target")
 
     kept = grouping + roles.clocks
-    labels = sheet.cells[kept].iloc[np.unique(row, return_index=True)[1]]
+    # Rounds are numbered as first met, so each one's first row raises the maximum.
+    labels = sheet.cells[kept][np.diff(np.maximum.accumulate(row), prepend=-1) > 0].copy()
     for column, rows in earliest.items():
         labels[column] = sheet.cells[column].iloc[rows].array
     numbers = pd.DataFrame(np.column_stack([observed, forecasts]), index=labels.index)
