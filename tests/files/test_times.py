@@ -158,6 +158,14 @@ def test_codes_stay_as_written_however_far_down(write, codes):
     assert tuple(table.labels.unique()) == codes
 
 
+def test_codes_stay_text_in_a_file_that_pandas_reads_in_chunks(write):
+    rows = "".join(
+        f"{code},1.5,2.5\n" * n for code, n in [("A1", 300), ("3.10", 600_000), ("3.1", 9)]
+    )
+    table = read_forecasts(write(f"item,y,a\n{rows}"), target="y", series="item")
+    assert list(table.series) == ["A1", "3.10", "3.1"]
+
+
 def test_plain_whole_codes_are_numbers(write):
     path = write("store,y,a\n12,1.5,2.5\n7,1.5,2.5\n")
     assert list(read_forecasts(path, target="y", series="store").series) == [12, 7]

@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import csv
+import functools
 import io
 import re
 import warnings
@@ -79,15 +80,21 @@ def _read(
     # Without a known mark, 1.234 must reach the code that refuses it, and not be read by pandas.
     is_unsure = decimal is None and separator == ";"
     coded = [j for j, name in enumerate(layout.names) if _is_code(name, j, options.codes)]
-    coded = [j for j in coded if not _is_counter(body, j)]
-    cells = _read_body(
+    spelt = [j for j in coded if j in layout.numeric and not _is_counter(body, j)]
+    spelt += _spelt_columns(layout, body)
+    read_body = functools.partial(
+        _read_body,
         content,
         above=head[: lines[layout.start] - 1],
         sep=separator,
         decimal=decimal or ("," if is_unsure else "."),
         names=range(width),
-        dtype=dict.fromkeys([*coded, *_spelt_columns(layout, body)], str) or None,
     )
+    # Asking for text is slow. But pandas types a large file in chunks, and makes numbers of a
+    # chunk of codes such as 3.10, even below A1.
+    cells = read_body(dtype=dict.fromkeys(spelt, str) or None)
+    if any(pd.api.types.infer_dtype(cells[j]).startswith(("mixed", "floating")) for j in coded):
+        cells = read_body(dtype=dict.fromkeys(spelt + coded, str))
     limits.check_cells(cells.size, source)  # in case line endings are mixed
     cells.index += lines[layout.start]
     if has_quotes:
