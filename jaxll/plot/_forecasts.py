@@ -32,10 +32,7 @@ class Combined(Protocol):
     def names(self) -> tuple[str, ...]: ...
 
     @property
-    def delay(self) -> int: ...
-
-    @property
-    def block(self) -> int: ...
+    def _timing(self) -> str: ...
 
     def _moments(self) -> Any: ...
 
@@ -88,7 +85,7 @@ def time_axis(ax: "Axes", combination: Combined) -> np.ndarray:
     from matplotlib import dates, ticker
 
     moments = combination._moments()
-    timing = f"delay {combination.delay}, block {combination.block}"
+    timing = combination._timing
     ax.set_xlabel(f"{plot_text(moments.name or 'round')} ({timing})")
     if moments.dtype.kind == "M":
         locator = dates.AutoDateLocator(minticks=3, maxticks=7)
