@@ -27,14 +27,13 @@ from jaxll._core.inspection import (
     blank_stream,
     check_draws,
     check_loops,
-    has_users_code,
     repeats,
     sources_of,
     used_draws,
     values_in,
 )
 from jaxll._core.law import Law
-from jaxll._core.leaves import freeze, is_ours, parts_of, thaw
+from jaxll._core.leaves import freeze, is_built_in, is_ours, parts_of, thaw
 from jaxll._core.records import Outcome, Problem, Round
 from jaxll._core.spaces import JointPlay, JointSimplex, Play, Space
 from jaxll._core.streams import Stream
@@ -81,7 +80,7 @@ def problem_for(env: Environment, num_rounds: int | None, num_tasks: int | None)
 
 def claims_of(env: Environment) -> Claims:
     """Those that hold. A built-in is taken at its word, and costs no trace."""
-    return read(env, None, None).claims if has_users_code(env) else Claims.declared_by(env)
+    return Claims.declared_by(env) if is_built_in(env) else read(env, None, None).claims
 
 
 def users_environments(env: Environment) -> list[Environment]:

@@ -14,6 +14,8 @@ import jax
 import numpy as np
 
 from jaxll._archive.migrations import brought_up_to_date, revision_of
+from jaxll._core.states import is_key as is_key
+from jaxll._core.states import key_words
 
 _LONGEST_LISTED = 32
 _ARRAYS = (np.ndarray, np.generic, jax.Array)
@@ -22,13 +24,9 @@ Hashes = dict[int, tuple[object, dict[str, Any]]]
 """Each large array and its description, by the array's id."""
 
 
-def is_key(value: Any) -> bool:
-    return isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
-
-
 def to_numpy(value: Any) -> np.ndarray:
     """An array on the host; for a JAX key, its words."""
-    return np.asarray(jax.random.key_data(value) if is_key(value) else value)
+    return np.asarray(key_words(value))
 
 
 def digest(*parts: Any) -> str:

@@ -12,16 +12,12 @@ from jaxtyping import PyTree
 
 from jaxll._core.blame import first_users_file, naming_the_line, quoted
 from jaxll._core.dataflow import Draw, Flow, Path, Value
-from jaxll._core.leaves import is_ours, parts_of
+from jaxll._core.leaves import is_built_in
 from jaxll._core.purity import trace_purely
 from jaxll._core.streams import Stream
 
 STREAM, KEY = "stream", "key"
 """The sources of a round's random numbers, and of the key that `init` is given and may keep."""
-
-
-def has_users_code(whole: object) -> bool:
-    return not all(map(is_ours, parts_of(whole)))
 
 
 def blank_stream() -> Stream:
@@ -58,7 +54,7 @@ class Traced:
             return program
 
         with naming_the_line(), jax.disable_jit(False):
-            program = trace_purely(name, subject, trace) if has_users_code(subject) else trace()
+            program = trace() if is_built_in(subject) else trace_purely(name, subject, trace)
         return cls(program, inputs, shapes[0])
 
     def follow(self, flow: Flow, **given: list[Value] | Iterable[Hashable]) -> PyTree:

@@ -7,13 +7,14 @@ import numbers
 import sys
 import types
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import GetAttrKey, SequenceKey
+from jaxtyping import PyTree
 
 
 @jax.tree_util.register_static
@@ -92,6 +93,12 @@ def thaw(tree: Any) -> Any:
     )
 
 
+def signature(frozen: PyTree) -> Hashable:
+    """Return a key that is equal for arguments that one compiled program accepts."""
+    leaves, structure = jax.tree.flatten(frozen)
+    return structure, *((leaf.shape, leaf.dtype) for leaf in leaves)
+
+
 def parts_of(whole: object) -> Iterator[object]:
     """An object and all that it holds, outer ones first. Static fields count too."""
     yield whole
@@ -109,3 +116,8 @@ def is_ours(part: object) -> bool:
         return True
     is_function = isinstance(part, types.FunctionType) and part.__closure__ is None
     return (part if is_function else type(part)).__module__.startswith("jaxll.")
+
+
+def is_built_in(whole: object) -> bool:
+    """Whether it holds no code of the user's, however deep."""
+    return all(map(is_ours, parts_of(whole)))

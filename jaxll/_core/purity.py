@@ -1,6 +1,5 @@
 """Refusing a user's code that keeps a state or draws on the host, which a trace does only once."""
 
-import contextlib
 import gc
 import pickle
 import random
@@ -11,10 +10,10 @@ from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr
 
 from jaxll._core.blame import is_library
-from jaxll._core.describe import to_numpy
+from jaxll._core.fingerprint import fingerprint
 
 _GENERATORS = (np.random.BitGenerator, np.random.RandomState, random.Random)
 _MOST_OBJECTS = 5000
@@ -27,8 +26,9 @@ def trace_purely(name: str, subject: object, trace: Callable[[], ClosedJaxpr]) -
     """`trace()`, if no generator that `subject` can reach moves, and a second trace is alike."""
     generators, names = _reachable(subject)
     before, program = _states(generators), trace()
-    numbers, repeats = list(_numbers(program)), _MANY_TRACES if names & _STATELESS else 1
-    is_steady = all(numbers == list(_numbers(trace())) for _ in range(repeats))
+    # Callbacks are new objects in each trace, so only the digests are compared.
+    first, repeats = fingerprint(program).digest, _MANY_TRACES if names & _STATELESS else 1
+    is_steady = all(first == fingerprint(trace()).digest for _ in range(repeats))
     if not is_steady or _have_moved(generators, before):
         raise ValueError(
             f"{name} draws with numpy.random or random, or changes a Python object as it runs. "
@@ -93,17 +93,3 @@ def _names_in(code: types.CodeType) -> Iterator[str]:
     for inner in code.co_consts:
         if isinstance(inner, types.CodeType):
             yield from _names_in(inner)
-
-
-def _numbers(program: Jaxpr | ClosedJaxpr) -> Iterator[object]:
-    """The operations and constants of a program. Callbacks are new objects in each trace."""
-    for constant in getattr(program, "consts", ()):
-        with contextlib.suppress(jax.errors.TracerArrayConversionError, TypeError):
-            yield hash(to_numpy(constant).tobytes())
-    jaxpr = getattr(program, "jaxpr", program)
-    atoms = [*(atom for equation in jaxpr.eqns for atom in equation.invars), *jaxpr.outvars]
-    yield [np.asarray(atom.val).tobytes() for atom in atoms if isinstance(atom, Literal)]
-    for equation in jaxpr.eqns:
-        yield equation.primitive, equation.params.get("start_indices")
-        for inner in jaxprs_in_params(equation.params):
-            yield from _numbers(inner)

@@ -17,7 +17,7 @@ from jaxtyping import PyTree
 
 from jaxll._core.describe import describe, first_difference, updated
 from jaxll._core.fingerprint import Fingerprint, fingerprint
-from jaxll._core.leaves import freeze, is_ours, parts_of
+from jaxll._core.leaves import freeze, is_built_in, parts_of
 
 BUILT_IN = "built-in"
 """The fingerprint of a computation without code of the user's."""
@@ -50,10 +50,6 @@ def identify(arguments: Mapping[str, PyTree], trace: Callable[[], object]) -> Id
     if not is_built_in(dict(arguments)):
         code = code_fingerprint(fingerprint(trace()), numbers_in(dict(arguments)))
     return Identity(describe(arguments), revisions_in(arguments), code)
-
-
-def is_built_in(tree: PyTree) -> bool:
-    return all(map(is_ours, parts_of(tree)))
 
 
 def revisions_in(tree: PyTree) -> dict[str, int]:

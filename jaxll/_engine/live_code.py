@@ -10,11 +10,12 @@ import numpy as np
 from jaxtyping import PyTree
 
 from jaxll._archive.migrations import Header
+from jaxll._core.checks import is_stepped
 from jaxll._core.describe import classes_in
 from jaxll._core.learner import Learner
-from jaxll._core.leaves import freeze, thaw
+from jaxll._core.leaves import freeze, is_built_in, thaw
 from jaxll._core.records import Feedback, Outcome
-from jaxll._core.sameness import UNKNOWN, Identity, difference, identify, is_built_in
+from jaxll._core.sameness import UNKNOWN, Identity, difference, identify
 from jaxll._core.streams import Stream
 from jaxll._game.player import Move
 from jaxll._game.stepper import Stepper, StepperState
@@ -48,7 +49,7 @@ class LearnerCode:
         self._rounds: list[PyTree] = []
         self._traces: list[object] = []
         self.state: PyTree = None  # the shapes of the stepper's, after those rounds
-        if not (is_built_in(stepper.learner) or jax.config.jax_disable_jit):
+        if not (is_built_in(stepper.learner) or is_stepped()):
             self._stepper = thaw(freeze(stepper))  # so that 2 and 2.0 are one rate
             self._player = self._stepper._player(Stream(np.uint32(0), np.uint32(0)))  # type: ignore[arg-type]
             learner, problem = self._player.learner, self._player.problem

@@ -11,8 +11,8 @@ from jaxtyping import PyTree
 
 from jaxll._backends.native.compiler import compile_jaxpr
 from jaxll._backends.native.ops import Unsupported
-from jaxll._core.leaves import freeze, thaw
-from jaxll._core.sameness import is_built_in
+from jaxll._core.checks import is_stepped
+from jaxll._core.leaves import freeze, is_built_in, thaw
 from jaxll._core.states import is_key, key_words, restore_leaf, stored_shape
 from jaxll._game.stepper import Stepper
 
@@ -94,7 +94,7 @@ class Steps:
         key = function, states, keep, structure, *[(leaf.shape, leaf.dtype) for leaf in leaves]
         if (call := self._calls.get(key)) is None:
             with jax.enable_x64(self.x64):
-                if jax.config.jax_disable_jit:  # so that a learner can be stepped through
+                if is_stepped():  # so that a learner can be stepped through
                     inputs = self._stepper, *states, Buffers.of(given)
                     return Buffers.of(_apply(function, [one.read() for one in inputs]))
                 call = self._calls[key] = self._bind(function, states, given, keep)

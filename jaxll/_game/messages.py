@@ -5,9 +5,8 @@ from jaxtyping import Array, PyTree
 
 from jaxll._core.blame import author
 from jaxll._core.environment import Environment
-from jaxll._core.inspection import has_users_code
 from jaxll._core.learner import Learner
-from jaxll._core.leaves import is_ours
+from jaxll._core.leaves import is_built_in, is_ours
 from jaxll._core.spaces import Ball, JointPlay, Play, Space
 from jaxll._game.faults import LEAST_WEIGHT, Kind, binary_part, check_weights
 
@@ -79,7 +78,7 @@ def play_cause(kind: Kind, learner: Learner, space: Space) -> str:
     weights = "meta weights that are" if kind == Kind.META_PLAY else "a play that is"
     # Of a learner with two levels, the one that made this part of the play.
     level = getattr(learner, "meta" if kind == Kind.META_PLAY else "within", None)
-    is_level = isinstance(level, Learner) and is_ours(learner) and has_users_code(level)
+    is_level = isinstance(level, Learner) and is_ours(learner) and not is_built_in(level)
     name = author(level if is_level else learner, Learner)
     return f"{name}.play gave {weights} not {_wanted(space)}"
 

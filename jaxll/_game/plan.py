@@ -13,9 +13,8 @@ from jaxll._core.blame import UntraceableError
 from jaxll._core.checks import as_choice, as_count, as_integers, is_stepped, is_traced
 from jaxll._core.claims import Claims, Reading, read, users_environments
 from jaxll._core.environment import Environment, as_environment
-from jaxll._core.inspection import has_users_code
 from jaxll._core.learner import Learner, as_learner
-from jaxll._core.leaves import freeze, parts_of, thaw
+from jaxll._core.leaves import freeze, is_built_in, parts_of, signature, thaw
 from jaxll._core.metric import Metric
 from jaxll._core.records import Problem, Round
 from jaxll._core.spaces import Ball, JointSimplex, Simplex
@@ -224,15 +223,10 @@ def _as_save_at(save_at: Any, horizon: int) -> tuple[int, ...]:
 
 def _read(env: Environment, plan: Plan, memo: dict[Hashable, object]) -> Reading:
     """Cells of one structure trace alike, so a study reads one of them."""
-    key = ("env", _structure(env), plan.num_rounds, plan.num_tasks)
+    key = ("env", signature(freeze(env, shapes_only=True)), plan.num_rounds, plan.num_tasks)
     if key not in memo:
         memo[key] = read(env, plan.num_rounds, plan.num_tasks)
     return memo[key]  # type: ignore[return-value]
-
-
-def _structure(whole: object) -> Hashable:
-    leaves, structure = jax.tree.flatten(freeze(whole, shapes_only=True))
-    return structure, *((leaf.shape, leaf.dtype) for leaf in leaves)
 
 
 def _with_rounding(env: Environment, plan: Plan) -> Plan:
@@ -250,7 +244,7 @@ def _settle(env: Environment, plan: Plan, memo: dict[Hashable, object]) -> Plan:
     """The plan with the environment's traits, which a user's code must bear out."""
     plan = dataclasses.replace(_with_rounding(env, plan), **Claims.declared_by(env)._asdict())
     has_reveal = type(env).reveal is not Environment.reveal
-    if not has_users_code(env):
+    if is_built_in(env):
         with jax.disable_jit(False):
             awake = has_reveal and _remembered_awake.eval_shape(freeze(env, shapes_only=True), plan)
         return dataclasses.replace(plan, sleeping=isinstance(awake, jax.ShapeDtypeStruct))
@@ -271,9 +265,10 @@ def _settle(env: Environment, plan: Plan, memo: dict[Hashable, object]) -> Plan:
 
 
 def _vet(learner: Learner, env: Environment, plan: Plan, memo: dict[Hashable, object]) -> None:
-    if not has_users_code(learner) or is_stepped():
+    if is_built_in(learner) or is_stepped():
         return
-    key = ("learner", _structure((learner, env)), plan.num_rounds, plan.num_tasks)
+    shapes = freeze((learner, env), shapes_only=True)
+    key = ("learner", signature(shapes), plan.num_rounds, plan.num_tasks)
     if key not in memo:
         reading = _read(env, plan, memo)
         vet_learner(learner, problem_of(env, plan), reading.revealed, reading.outcome)

@@ -18,9 +18,9 @@ from jaxll._core.inspection import (
     Traced,
     blank_stream,
     check_draws,
-    has_users_code,
     used_draws,
 )
+from jaxll._core.leaves import is_built_in
 from jaxll._core.metric import Metric, Step
 from jaxll._core.records import Problem
 from jaxll._core.streams import Stream
@@ -162,7 +162,7 @@ def vet_metric(metric: Recordable, problem: Problem, step: Step) -> None:
             return metric.update(metric.init(problem), step)
         return _as_values(metric(step))
 
-    if has_users_code(metric):
+    if not is_built_in(metric):
         traced = Traced.of(one_round, "it", metric, stream=blank_stream(), step=step)
         results = traced.follow(flow := Flow(), stream=(STREAM,))
         check_draws("it", flow, used_draws(flow, results))

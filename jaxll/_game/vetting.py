@@ -17,12 +17,11 @@ from jaxll._core.inspection import (
     blank_stream,
     check_draws,
     check_loops,
-    has_users_code,
     line_of,
     used_draws,
 )
 from jaxll._core.learner import Learner
-from jaxll._core.leaves import freeze, is_ours, parts_of, thaw
+from jaxll._core.leaves import freeze, is_built_in, is_ours, parts_of, thaw
 from jaxll._core.records import Outcome, Problem, Round
 from jaxll._core.spaces import JointSimplex, Simplex
 from jaxll._core.streams import Stream
@@ -34,14 +33,14 @@ def vet_step(player: Player, revealed: Round, outcome: Outcome) -> None:
     """For a caller's own loop: when it is traced, or else in its first round."""
     if is_traced(revealed.index):
         vet_learner(player.learner, player.problem, revealed, outcome)
-    elif has_users_code(player.learner) and int(revealed.index) == int(revealed.task) == 0:
+    elif not is_built_in(player.learner) and int(revealed.index) == int(revealed.task) == 0:
         with contextlib.suppress(UntraceableError):  # nothing is compiled here
             vet_learner(player.learner, player.problem, revealed, outcome)
 
 
 def vet_learner(learner: Learner, problem: Problem, revealed: Round, outcome: Outcome) -> None:
     """Refuse code that cannot be traced, is not pure, or repeats a draw. Only shapes are read."""
-    if not has_users_code(learner) or is_stepped():
+    if is_built_in(learner) or is_stepped():
         return
     try:
         _vet(learner, problem, revealed, outcome)

@@ -10,9 +10,8 @@ import numpy as np
 from jaxll._core.checks import as_count
 from jaxll._core.claims import problem_for, read
 from jaxll._core.environment import Environment, as_environment
-from jaxll._core.inspection import has_users_code
 from jaxll._core.learner import Learner, as_learner
-from jaxll._core.leaves import freeze, thaw
+from jaxll._core.leaves import freeze, is_built_in, thaw
 from jaxll._core.spaces import Ball, JointSimplex, Predictions, Simplex, Space
 from jaxll._game.plan import plan_for, problem_of
 from jaxll._game.vetting import vet_learner
@@ -67,7 +66,7 @@ def _check_jit(trials: Trials) -> None:
 
 
 def _check_draws(trials: Trials) -> None:
-    if not has_users_code(trials.learner):
+    if is_built_in(trials.learner):
         return
     env = thaw(trials.env("random"))
     seen = read(env, trials.num_rounds, trials.num_tasks)

@@ -125,3 +125,8 @@ def test_a_stored_result_of_version_3_merges_and_goes_on():
     fresh = small_run(seeds=9, record="final_state")
     later = [small_run(seeds=9, state=one.final_state).regret for one in (merged, fresh)]
     np.testing.assert_allclose(*later, atol=1e-5)
+
+
+def test_a_key_in_a_final_state_stays_a_key():
+    result = jaxll.simulate(Drifting(), Table(LOSSES), key=0, seeds=2, record="final_state")
+    assert result.final_state.learner["key"].dtype == jax.random.key(0).dtype
