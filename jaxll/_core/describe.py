@@ -20,8 +20,8 @@ from jaxll._core.states import key_words
 _LONGEST_LISTED = 32
 _ARRAYS = (np.ndarray, np.generic, jax.Array)
 
-Hashes = dict[int, tuple[object, dict[str, Any]]]
-"""Each large array and its description, by the array's id."""
+Hashes = dict[int, tuple[object, object]]
+"""Each array and its description, by the array's id."""
 
 
 def to_numpy(value: Any) -> np.ndarray:
@@ -125,10 +125,14 @@ class _Describer:
             return None
         if id(value) not in self._hashes:
             array = to_numpy(value)
-            if array.size <= _LONGEST_LISTED:
-                return self.visit(array.tolist())
-            facts = {"shape": list(array.shape), "dtype": array.dtype.name, "sha256": digest(array)}
-            self._hashes[id(value)] = value, facts
+            if array.size > _LONGEST_LISTED:
+                shape, dtype = list(array.shape), array.dtype.name
+                description: object = {"shape": shape, "dtype": dtype, "sha256": digest(array)}
+            elif array.dtype.kind in "biuf" and np.isfinite(array).all():
+                description = array.tolist()
+            else:
+                description = self.visit(array.tolist())
+            self._hashes[id(value)] = value, description
         return self._hashes[id(value)][1]
 
     def _object(self, value: Any) -> dict[str, Any]:

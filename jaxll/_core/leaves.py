@@ -102,16 +102,21 @@ def signature(frozen: PyTree) -> Hashable:
 def parts_of(whole: object) -> Iterator[object]:
     """An object and all that it holds, outer ones first. Static fields count too."""
     yield whole
-    if dataclasses.is_dataclass(whole) and not isinstance(whole, type):
-        whole = [getattr(whole, field.name, None) for field in dataclasses.fields(whole)]
-    if isinstance(whole, Mapping | list | tuple):
-        for part in whole.values() if isinstance(whole, Mapping) else whole:
+    if (names := _field_names(type(whole))) is not None:
+        whole = [getattr(whole, name, None) for name in names]
+    if isinstance(whole, list | tuple | Mapping):
+        for part in whole if isinstance(whole, list | tuple) else whole.values():
             yield from parts_of(part)
+
+
+@functools.lru_cache(maxsize=1024)
+def _field_names(kind: type) -> list[str] | None:
+    return [f.name for f in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else None
 
 
 def is_ours(part: object) -> bool:
     """Whether it is plain data, or an object or function of this package."""
-    data = (numbers.Number, str, np.ndarray, np.generic, jax.Array, jax.ShapeDtypeStruct)
+    data = (str, float, np.ndarray, np.generic, jax.Array, jax.ShapeDtypeStruct, numbers.Number)
     if part is None or isinstance(part, data) or type(part) in (tuple, list, dict):
         return True
     is_function = isinstance(part, types.FunctionType) and part.__closure__ is None

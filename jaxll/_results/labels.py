@@ -59,6 +59,8 @@ class Axes(dict[str, tuple[Any, ...]]):
 
 def plain_label(label: Any) -> Any:
     """Hashable, and unchanged by a trip through JSON: a scalar, a string or nested tuples."""
+    if isinstance(label, np.ndarray) and label.ndim == 1 and label.dtype.kind == "i":
+        return tuple(label.tolist())  # every result's `save_at` comes through here
     if hasattr(label, "tolist"):
         label = label.tolist()
     if isinstance(label, list | tuple):

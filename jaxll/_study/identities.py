@@ -3,22 +3,20 @@
 import dataclasses
 import functools
 from collections.abc import Hashable, Mapping
-from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Bool, PRNGKeyArray, PyTree
 
 from jaxll._backends.lane import Lane
-from jaxll._core.describe import describe, digest, to_numpy
+from jaxll._core.describe import Hashes, describe, digest, to_numpy
 from jaxll._core.fingerprint import Fingerprint, fingerprint
-from jaxll._core.leaves import freeze
+from jaxll._core.leaves import freeze, is_built_in, signature
 from jaxll._core.sameness import (
     BUILT_IN,
     UNKNOWN,
     Identity,
     code_fingerprint,
-    is_built_in,
     numbers_in,
     revisions_in,
 )
@@ -29,15 +27,14 @@ from jaxll._game.plan import Plan
 from jaxll._study.grid.cells import Cell, Grid
 from jaxll._study.schedule.jobs import reference_lane
 from jaxll._study.schedule.programs import Traces
-from jaxll._study.schedule.sharing import signature
-from jaxll._study.table.cells import describe_saves
+from jaxll._study.table.cells import Config, describe_saves
 
 
 class _Side:
     """A learner, an environment or the metrics. Many cells share each, so it is examined once."""
 
-    def __init__(self, tree: PyTree, config: Any) -> None:
-        self.tree, self.config = tree, config
+    def __init__(self, tree: PyTree, hashes: Hashes) -> None:
+        self.tree, self.config = tree, describe(tree, hashes)
         self.is_built_in, self.revisions = is_built_in(tree), revisions_in(tree)
 
     @functools.cached_property
@@ -76,6 +73,9 @@ class Identities:
         own = [self.of(cell) for cell in self._grid.cells]
         return [own[number] for number in self._grid.cell_numbers]
 
+    def __getitem__(self, cell: Cell) -> Identity:
+        return self.by_position[cell.positions[0]]
+
     def of(self, cell: Cell) -> Identity:
         sides = learner, env, metrics = self._sides_of(cell)
         config = {"learner": learner.config, "env": env.config} | self.shared
@@ -96,11 +96,11 @@ class Identities:
         return Identity(config, learner.revisions | env.revisions | metrics.revisions, code)
 
     def saved_at(self, cell: Cell, points: tuple[int, ...]) -> Identity:
-        """The identity that the cell would have with other saves."""
+        """Return the identity that the cell would have with other saves."""
         return self.of(cell._replace(plan=dataclasses.replace(cell.plan, save_at=points)))
 
     def exact(self, metrics: Mapping[str, np.ndarray]) -> dict[str, Bool[np.ndarray, " positions"]]:
-        """For each of `metrics`, `[positions, seeds, saves, ...]`, where the seed plays no part."""
+        """Mark, for each metric `[positions, seeds, saves, ...]`, the deterministic cells."""
         exact = {name: np.zeros(self._grid.axes.size, bool) for name in metrics}
         # A cell that was restored, or shared its run, has no trace yet. It needs none if its seeds
         # differ in every metric.
@@ -110,7 +110,7 @@ class Identities:
                 exact[name][cell.positions] = True
         return exact
 
-    def _plan(self, cell: Cell) -> dict[str, Any]:
+    def _plan(self, cell: Cell) -> Config:
         return self._of_plan(cell.plan, isinstance(cell.env.space, JointSimplex))
 
     def _lane(self, cell: Cell) -> Lane:
@@ -123,14 +123,13 @@ class Identities:
         return self._lanes[kind]
 
     def _sides_of(self, cell: Cell) -> list[_Side]:
-        trees = cell.learner, cell.env, cell.metrics
-        for tree in (tree for tree in trees if id(tree) not in self._sides):
-            self._sides[id(tree)] = _Side(tree, describe(tree, self._grid.hashes))
-        return [self._sides[id(tree)] for tree in trees]
+        for tree in (tree for tree in cell.sides if id(tree) not in self._sides):
+            self._sides[id(tree)] = _Side(tree, self._grid.hashes)
+        return [self._sides[id(tree)] for tree in cell.sides]
 
 
-def _plan_config(plan: Plan, is_joint: bool) -> dict[str, Any]:
-    """The back end and the schedule change only rounding, and are left out."""
+def _plan_config(plan: Plan, is_joint: bool) -> Config:
+    """Describe a plan, but not its back end and schedule, which change only rounding."""
     horizon = plan.num_rounds, plan.num_tasks
     is_default = plan.by_task == (is_joint or plan.num_tasks > 1)
     return {

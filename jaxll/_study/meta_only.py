@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 from numpy.typing import ArrayLike
 
 from jaxll._core.claims import claims_of, law_of
@@ -31,11 +31,11 @@ _MAX_TABLE = 5 * 10**8
 class _TaskMinima(Environment):
     """A single task over representations. Its round k draws the ERMs' empirical risks on task k."""
 
-    risks: Any  # [K, G]
-    constant: Any  # [K, G]
-    row: Any  # [K, G]
-    first: Any  # [rows]
-    cumulative: Any  # [rows, totals]
+    risks: Float[np.ndarray, "K G"]
+    constant: Float[np.ndarray, "K G"]
+    row: Int[np.ndarray, "K G"]
+    first: Int[np.ndarray, " rows"]
+    cumulative: Float[np.ndarray, "rows totals"]
     task_length: float
     is_population: bool = eqx.field(static=True)
     is_noisy: bool = eqx.field(static=True)
@@ -46,7 +46,7 @@ class _TaskMinima(Environment):
     def space(self) -> Space:
         return Simplex(self.risks.shape[1])
 
-    def step(self, state: None, round: Round, play: Any) -> tuple[None, Outcome]:
+    def step(self, state: None, round: Round, play: Array) -> tuple[None, Outcome]:
         task = round.index
         if self.is_population:
             task = round.fork(0).integer(len(self.risks))
@@ -58,7 +58,7 @@ class _TaskMinima(Environment):
         return None, Outcome(loss=loss, mean=jnp.asarray(self.risks)[task])
 
 
-def _count_at_most(cumulative: Any, uniform: Any) -> Any:
+def _count_at_most(cumulative: Array, uniform: Array) -> Array:
     return jnp.searchsorted(cumulative, uniform, side="right")
 
 

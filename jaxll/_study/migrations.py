@@ -7,7 +7,7 @@ but not of a result, and its hashes of code cannot be compared with ours.
 import itertools
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,8 +20,15 @@ from jaxll._core.final_state import migrate_from_0_2
 from jaxll._core.sameness import BUILT_IN, UNKNOWN, Identity
 from jaxll._results.labels import Axes
 from jaxll._study.grid.cells import Grid
-from jaxll._study.grid.sweep import HORIZONS, ROOTS, values_on
-from jaxll._study.table.cells import Config, ConfigIndex, identities_in, record_of, saves_in
+from jaxll._study.grid.sweep import HORIZONS, ROOTS, horizons_in, values_on
+from jaxll._study.table.cells import (
+    Config,
+    ConfigIndex,
+    dicts_in,
+    identities_in,
+    record_of,
+    saves_in,
+)
 from jaxll._study.table.final_states import STATE, metrics_in
 
 _FIRST_STUDY = "experiment.npz"
@@ -118,7 +125,7 @@ class EarlierReleases:
         self._unknown = set(header.get("earlier", {}).get("unknown", ()))
 
     def identified(self, path: Path, header: Header) -> list[Header]:
-        """A block's cells, as the present version stores them."""
+        """Return a block's cells, as the present version stores them."""
         if header["version"] == BLOCK.version:
             return header["cells"]
         if header["version"] == 1:
@@ -241,23 +248,23 @@ def _shared(info: Header) -> Config:
 
 
 def _fingerprints(info: Header) -> list[str]:
-    """Of each cell of 0.2.0. They equal those of its other shards, and none of ours."""
+    """Read those of 0.2.0's cells. They equal those of its other shards, and none of ours."""
     wholes = [whole for _, whole in info["programs"]["distinct"]]
     codes = [BUILT_IN if str(one).startswith("jaxll ") else one or UNKNOWN for one in wholes]
     return [codes[number] for number in info["programs"]["cells"]]
 
 
 def _first_identity(info: Header, recipe: Config) -> Identity:
-    """Of a cell of 0.1.0, whose descriptions held hashes of the users' bytecode."""
+    """Identify a cell of 0.1.0, whose descriptions held hashes of the users' bytecode."""
     experiment = info["experiment"]
     parts = (
         recipe[root] if "type" in recipe[root] else experiment[f"built_{root}"] for root in ROOTS
     )
-    learner, env = (list(_nodes(part)) for part in parts)
+    learner, env = (list(dicts_in(part)) for part in parts)
     names = {node.get("type") or node.get("function") for node in learner + env}
     hashes = {
         node["code"]
-        for node in _nodes(experiment)
+        for node in dicts_in(experiment)
         if _has_hash(node) and (node.get("type") or node.get("function")) in names
     }
     code = digest(repr(sorted(hashes)).encode()) if hashes else BUILT_IN
@@ -266,7 +273,7 @@ def _first_identity(info: Header, recipe: Config) -> Identity:
 
 
 def _corrected(learner: list[Config], env: list[Config], record: Sequence[str]) -> list[str]:
-    """The classes among these descriptions whose numbers 0.2.0 corrected."""
+    """List the classes among these descriptions whose numbers 0.2.0 corrected."""
     kinds = {node.get("type") for node in learner + env}
     are_coins = {node["type"] for node in env if "type" in node} <= {"Adversary", "Bernoulli"}
     found = kinds & (
@@ -289,14 +296,14 @@ def _builds_alike(root: str, recipe: Config, built: Config, before: Header, now:
     if "type" in recipe:
         return True
     old, new = before[f"built_{root}"], now[f"built_{root}"]
-    makers = {node.get("function") or node.get("class") for node in _nodes(recipe)}
+    makers = {node.get("function") or node.get("class") for node in dicts_in(recipe)}
     is_ours = makers <= {None, "_finish", *learners.__all__, *envs.__all__}
     is_in_order = not any(first_difference(*pair) for pair in zip(old, new, strict=False))
     return (is_ours or is_in_order) and not all(first_difference(one, built) for one in old)
 
 
 def _first_saves(experiment: Header, recipe: Config, by_task: bool) -> Any:
-    """A cell's described `save_at`. Where horizons differed, 0.1.0 listed one for each."""
+    """Find a cell's described `save_at`. Where horizons differed, 0.1.0 listed one for each."""
     if recipe["save_at"] is not None:
         return recipe["save_at"]
     horizon = recipe["num_tasks" if by_task else "num_rounds"] or 0
@@ -305,13 +312,12 @@ def _first_saves(experiment: Header, recipe: Config, by_task: bool) -> Any:
 
 
 def _recipes(experiment: Header) -> list[Config]:
-    """For each position, its learner, environment, horizons and saves; None where unknown."""
+    """List each position's learner, environment, horizons and saves; None where unknown."""
     names = [name for name, _ in experiment["axes"]]
     shared = {root: experiment[root] for root in ROOTS}
     for name in (*HORIZONS, "save_at"):
-        value = experiment[name]
-        is_one = not isinstance(value, list) or (name == "save_at" and isinstance(value[0], int))
-        shared[name] = value if is_one else None
+        first, *others = horizons_in(experiment, name)
+        shared[name] = None if others else first
     found = []
     for values in itertools.product(*(values_on(experiment, name) for name in names)):
         recipe = shared
@@ -336,14 +342,6 @@ def _with_value(node: Any, path: Sequence[str], value: Any) -> Any:
         new = _with_value(given, path, value) if first in given else {".".join(path): value}
         return call | {"keywords": given | new}
     return node | {first: _with_value(node[first], rest, value)} if first in node else node
-
-
-def _nodes(description: Any) -> Iterator[Config]:
-    if isinstance(description, dict):
-        yield description
-    if isinstance(description, dict | list):
-        for part in description.values() if isinstance(description, dict) else description:
-            yield from _nodes(part)
 
 
 def _has_hash(node: Config) -> bool:

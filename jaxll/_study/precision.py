@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -23,8 +22,8 @@ _MOST_GROWTH = 16
 _LEAST_GROWTH = 1.25
 
 
-def as_targets(precision: Any) -> dict[str, float]:
-    """The half-width wanted for each field."""
+def as_targets(precision: object) -> dict[str, float]:
+    """Return the half-width wanted for each field."""
     targets = precision if isinstance(precision, Mapping) else {"regret": precision}
     if not targets:
         raise ValueError("precision is empty; give a half-width, such as {'regret': 0.5}")
@@ -33,7 +32,7 @@ def as_targets(precision: Any) -> dict[str, float]:
 
 def until_precise(
     extended: Callable[[int], Result], *, most: int, targets: dict[str, float], confidence: float
-) -> dict[str, Any]:
+) -> dict[str, object]:
     """Call `extended(count)`, the result of the first `count` seeds, until it is precise enough.
 
     Returns what `Result.info` records of it.
@@ -79,7 +78,7 @@ def seeds_needed(
     confidence: float,
     is_exact: ArrayLike = False,
 ) -> float:
-    """The seeds at which every row's interval reaches no further; inf if one has no interval.
+    """Estimate the seeds that make every row's interval short enough; inf if one has none.
 
     Stopping as soon as the interval is narrow enough favours samples whose variance came out
     low, and so loses coverage. The rule here, which is this project's, raises the variance by
@@ -94,7 +93,7 @@ def seeds_needed(
 
 
 def next_count(count: int, needed: float) -> int:
-    """The total after one more stage; `count` itself to stop."""
+    """Return the total after one more stage, or `count` itself to stop."""
     if needed <= count:
         return count
     return math.ceil(min(max(needed, _LEAST_GROWTH * count), _MOST_GROWTH * count))

@@ -18,7 +18,8 @@ from numpy.typing import ArrayLike
 
 from jaxll import __version__
 from jaxll._archive.files import PathLike
-from jaxll._core.checks import as_count, as_number, is_traced
+from jaxll._archive.migrations import Arrays, Header
+from jaxll._core.checks import as_count, as_number, is_stepped, is_traced
 from jaxll._core.describe import distinct
 from jaxll._core.environment import Environment
 from jaxll._core.learner import Learner
@@ -38,7 +39,7 @@ from jaxll._study.schedule.hardware import Hardware
 from jaxll._study.study import Study
 from jaxll._study.table.cells import record_of
 from jaxll._study.table.final_states import metrics_in
-from jaxll._study.table.store import Arrays, check_memory
+from jaxll._study.table.store import check_memory
 
 
 def run(
@@ -61,7 +62,7 @@ def run(
     precision: float | Mapping[str, float] | None = None,
     confidence: float = 0.95,
     shard: str | tuple[int, int] | None = None,
-    devices: Sequence[Any] | None = None,
+    devices: Sequence[jax.Device] | None = None,
     block_size: int | None = None,
     max_memory: float = 8e9,
     progress: bool = True,
@@ -114,7 +115,7 @@ def run(
         raise ValueError("run works on the host; under jit, vmap or grad use jaxll.simulate")
     if precision is not None and shard is not None:
         raise ValueError("precision looks at all seeds, so it cannot be used with shard")
-    is_stepping = jax.config.values["jax_disable_jit"]
+    is_stepping = is_stepped()
     if checkpoint is not None and is_stepping:
         raise ValueError("a checkpoint compares traced code, so cannot be used under disable_jit")
     strings, metrics = split_record(record)
@@ -138,7 +139,7 @@ def run(
     # With precision a count is only a limit, so the ids are made stage by stage.
     is_limit = targets and not isinstance(seeds, range) and np.ndim(seeds) == 0 and state is None
     ids = every_id = as_seed_ids(1 if is_limit else seeds)
-    notes: dict[str, Any] = {}
+    notes: Header = {}
     if shard is not None:
         ids, notes["shard"] = take_shard(shard, ids)
     if state is not None:
@@ -172,7 +173,7 @@ def run(
     arrays: Arrays = {}
 
     def extended(count: int) -> Result:
-        """The result of the first `count` seeds, of which only the new ones are run."""
+        """Return the result of the first `count` seeds, running only the new ones."""
         asked = as_seed_ids(count) if len(ids) < count else ids[:count].copy()
         done = arrays["regret"].shape[1] if arrays else 0
         if count > done:
@@ -200,8 +201,8 @@ def _refuse_hopeless(study: Study, num_seeds: int) -> None:
     check_memory(values * study.dtype.itemsize, study.max_memory, what="its results")
 
 
-def _account(study: Study, processes: int) -> dict[str, Any]:
-    """What a run was computed with, and what it cost."""
+def _account(study: Study, processes: int) -> Header:
+    """Record what a run was computed with, and what it cost."""
     versions = {module.__name__: module.__version__ for module in (jax, jaxlib, np)}
     return {
         "versions": {"jaxll": __version__, **versions, "python": platform.python_version()},

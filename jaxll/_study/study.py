@@ -5,27 +5,27 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from operator import itemgetter
-from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jaxll._game.debugging import Runs, play_in_python
-from jaxll._game.game import Sides
+from jaxll._archive.migrations import Arrays
+from jaxll._core.checks import is_stepped
+from jaxll._game.debugging import play_in_python
 from jaxll._study.checkpoint.resuming import Checkpoint
 from jaxll._study.grid.cells import Cell, Grid
 from jaxll._study.schedule.hardware import Hardware
-from jaxll._study.schedule.jobs import Job, make_jobs
+from jaxll._study.schedule.jobs import Block, Job, make_jobs
 from jaxll._study.schedule.programs import Traces
 from jaxll._study.schedule.sharing import make_units
-from jaxll._study.schedule.work import Piece, Work, first_positions
+from jaxll._study.schedule.work import Work
 from jaxll._study.schedule.workers import progress_bar, work_through
 from jaxll._study.table import final_states
-from jaxll._study.table.store import Arrays, Store, check_memory, of_cell, widest
+from jaxll._study.table.store import Store, check_memory, of_cell, widest
 
-Tick = Callable[[], None]
+Tick = Callable[[], object]
+"""Is called now and then during long work. It raises if another process has failed."""
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -47,9 +47,9 @@ class Study:
     updates: int = 0
 
     def compute(self, seeds: np.ndarray, *, seeds_kept: int, tick: Tick) -> Arrays:
-        """Results `[positions, seeds, saves, ...]`, if `seeds_kept` of them fit in memory."""
+        """Return arrays `[positions, seeds, saves, ...]`; those of `seeds_kept` must fit."""
         store, slots = Store(self.grid.axes.size, seeds), self.hardware.slots
-        if jax.config.values["jax_disable_jit"]:
+        if is_stepped():
             return self._step_in_python(store)
         was_done = store.done
         if self.checkpoint is not None:
@@ -57,7 +57,7 @@ class Study:
             was_done, slots = self.checkpoint.restore(store, slots)
         jobs, keeps_width = self._jobs(store, was_done, slots), self.block_size is not None
         work = Work(store, jobs, self.hardware, self.hardware.threads, keeps_width)
-        while work.pieces():
+        while work.blocks():
             try:
                 self._prepare(work, seeds_kept, tick)
                 self._run(work, slots, tick)
@@ -67,42 +67,31 @@ class Study:
         return store.arrays
 
     def _step_in_python(self, store: Store) -> Arrays:
-        """For debugging: one seed after another, with real numbers in the user's code."""
+        """Play one seed after another, with real numbers in the user's code, to debug it."""
         for cell in self.grid.cells:
-            sides, clock, states = Sides(cell.learner, cell.env, cell.metrics), None, None
-            if cell.start:
-                rows = np.searchsorted(cell.start.seeds, store.seeds)
-                clock, states = cell.start.clock, jax.tree.map(itemgetter(rows), cell.start.learner)
             with cell.blamed():
-                played = play_in_python(
-                    Runs(sides, cell.plan, self.key, store.seeds, clock, states)
-                )
+                played = play_in_python(cell.runs(self.key, store.seeds))
             arrays = jax.device_get(played.metrics) | final_states.to_arrays(played.final_state)
             store.put(cell.positions, np.arange(len(store.seeds)), arrays)
             self.updates += len(store.seeds) * cell.updates
         return store.arrays
 
-    def _jobs(self, store: Store, was_done: np.ndarray, slots: int) -> dict[Job, np.ndarray]:
-        """Cells that lacked the same seeds are cut up together."""
+    def _jobs(self, store: Store, was_done: np.ndarray, slots: int) -> list[Job]:
+        """Make jobs of the unfinished cells. Those that lacked the same seeds go together."""
         groups: dict[bytes, list[Cell]] = defaultdict(list)
         for cell in self.grid.cells:
             groups[was_done[cell.positions[0]].tobytes()].append(cell)
-        jobs: dict[Job, np.ndarray] = {}
+        jobs: list[Job] = []
         for cells in groups.values():
-            if not store.done[first_positions(cells)].all():
-                rows = np.flatnonzero(~was_done[cells[0].positions[0]])
-                made = make_jobs(
-                    make_units(cells),
-                    self.hardware,
-                    num_seeds=len(rows),
-                    slots=slots,
-                    block_size=self.block_size,
+            if not all(store.done[cell.positions[0]].all() for cell in cells):
+                units, rows = make_units(cells), np.flatnonzero(~was_done[cells[0].positions[0]])
+                jobs += make_jobs(
+                    units, rows, self.hardware, slots=slots, block_size=self.block_size
                 )
-                jobs |= dict.fromkeys(made, rows)
         return jobs
 
     def _lowered(self, jobs: Iterable[Job]) -> Iterator[Job]:
-        placed: dict[int, Any] = {}
+        placed: dict[int, jax.Array] = {}
         for job in jobs:
             # The caller's mesh would clash with the run's own devices.
             with jax.set_mesh(None):
@@ -110,18 +99,20 @@ class Study:
             yield job
 
     def _compile(self, jobs: Iterable[Job], tick: Tick) -> None:
-        jobs = [job for job in jobs if not job.is_compiled]
+        programs = [job.program for job in jobs if not job.program.is_compiled]
         # Exiting while XLA compiles can crash, and compiling takes only seconds.
-        work_through(jobs, Job.compile, threads=self.hardware.threads, tick=tick, grace=60)
+        threads = self.hardware.threads
+        work_through(programs, lambda one: one.compile(), threads=threads, tick=tick, grace=60)
 
     def _prepare(self, work: Work, seeds_kept: int, tick: Tick) -> None:
+        """Trace and compile the jobs, and make room for their blocks and their results."""
         store = work.store
         start, shapes = time.perf_counter(), store.shapes
         for job in self._lowered(work.jobs):
-            self.accounts.add(job.account)
+            self.accounts.add(job.backend.account(job.lane))
             # This names the part that is too large. For the default metrics, the next check does.
             kept = seeds_kept * len(job.units) * bool(job.units[0].arguments.metrics)
-            job.footprint.check(
+            job.lane.shapes.footprint.check(
                 self.max_memory, "max_memory is", seeds=kept, lanes=self.block_size or 1
             )
             shapes = widest([shapes, job.shapes])
@@ -133,35 +124,35 @@ class Study:
         self.compile_seconds += time.perf_counter() - start
 
     def _run(self, work: Work, slots: int, tick: Tick) -> None:
-        store, pieces = work.store, work.pieces()
+        store, blocks = work.store, work.blocks()
         start, is_over = time.perf_counter(), threading.Event()
-        finished: list[Piece] = []
+        finished: list[Block] = []
 
-        def compute(piece: Piece) -> Arrays:
+        def compute(block: Block) -> Arrays:
             def report(done: float) -> None:
                 if is_over.is_set():
                     raise InterruptedError
-                advance(id(piece), done * piece.updates)
+                advance(id(block), done * block.updates)
 
-            return piece.block.job.run(piece.block.units, store.seeds[piece.rows], report)
+            return block.job.run(block.units, store.seeds[block.rows], report)
 
-        def keep(piece: Piece, arrays: Arrays) -> None:
-            size, cells = piece.block.job.backend.seeds, piece.block.cells
+        def keep(block: Block, arrays: Arrays) -> None:
+            size, cells = block.job.backend.seeds, block.cells
             if self.checkpoint is not None:
                 self.checkpoint.save(
-                    cells, store.seeds[piece.rows], arrays, block_size=size, slots=slots
+                    cells, store.seeds[block.rows], arrays, block_size=size, slots=slots
                 )
             for index, cell in enumerate(cells):
-                store.put(cell.positions, piece.rows, of_cell(arrays, index))
+                store.put(cell.positions, block.rows, of_cell(arrays, index))
             store.block_sizes.add(size)
-            advance(id(piece), piece.updates)
-            finished.append(piece)
+            advance(id(block), block.updates)
+            finished.append(block)
 
-        total = sum(piece.updates for piece in pieces)
+        total = sum(block.updates for block in blocks)
         with progress_bar(total, wanted=self.progress) as advance:
             try:
-                work_through(pieces, compute, keep, threads=work.threads, tick=tick)
+                work_through(blocks, compute, keep, threads=work.threads, tick=tick)
             finally:
                 is_over.set()  # a block that an interrupt left behind stops at its next pause
-                self.updates += sum(piece.updates for piece in finished)
+                self.updates += sum(block.updates for block in finished)
                 self.seconds += time.perf_counter() - start

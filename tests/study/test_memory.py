@@ -96,13 +96,15 @@ def test_smaller_jobs_cover_every_cell_and_seed_once(factor):
     sweep = {"learner.within.rate": np.arange(1.0, 12)}
     learner = jaxll.learners.Lifelong(*[jaxll.learners.Hedge(1)] * 2)
     units = make_units(grid_of(learner, jaxll.envs.Table(TASKS), sweep).cells)
-    (job,) = make_jobs(units, Hardware(tuple(jax.devices())), num_seeds=3, slots=1, block_size=None)
+    (job,) = make_jobs(
+        units, np.arange(3), Hardware(tuple(jax.devices())), slots=1, block_size=None
+    )
     assert job.units_per_block == 11
     job.backend = dataclasses.replace(job.backend, loops=Whiles(tasks=4, known_lengths=True))
     while smaller := job.smaller(factor, keep_width=False):
         job, covered = smaller, np.zeros((11, 3), int)
-        for block in job.blocks(3):
+        for block in job.blocks():
             covered[block.units.start : block.units.stop, block.rows] += 1
-            assert len(block.units) * len(range(3)[block.rows]) <= job.lanes
+            assert len(block.units) * len(block.rows) <= job.lanes
         assert (covered == 1).all()
     assert (job.lanes, job.backend.loops.tasks) == (1, 1)

@@ -184,7 +184,7 @@ def test_an_environments_own_horizons_are_each_run_or_refused():
 
 def test_shapes_count_towards_the_limit_on_programs(monkeypatch):
     monkeypatch.setattr("jaxll._study.grid.cells.MAX_PROGRAMS", 2)
-    assert grid_of(Hedge(1), Table(TABLES[0]), {"env.losses": TABLES}).shape == (3,)
+    assert grid_of(Hedge(1), Table(TABLES[0]), {"env.losses": TABLES}).axes.shape == (3,)
     with pytest.raises(ValueError, match="over 2 different horizons or shapes"):
         grid_of(Hedge(1), Table(TABLES[0]), {"env.losses": [np.eye(n) for n in (2, 3, 4)]})
 

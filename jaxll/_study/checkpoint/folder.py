@@ -7,19 +7,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxll._archive.files import PathLike, read_archive
-from jaxll._archive.migrations import Header
+from jaxll._archive.migrations import Arrays, Header
 from jaxll._core.describe import digest
 from jaxll._core.sameness import Identity
 from jaxll._study.migrations import BLOCK, STUDY, EarlierReleases
 from jaxll._study.table.cells import cell_id
-from jaxll._study.table.store import Arrays, Store
+from jaxll._study.table.store import Store
 from jaxll._study.table.union import Layout, Part
 
 _STUDY = "study.npz"
 
 
-class Block(NamedTuple):
-    """A block file's header."""
+class BlockFile(NamedTuple):
+    """A finished block, as far as its header tells."""
 
     path: Path
     cells: list[tuple[str, Identity]]  # each with its id
@@ -32,7 +32,7 @@ class Folder:
 
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path).expanduser()
-        self._blocks: dict[Path, Block | None] = {}
+        self._blocks: dict[Path, BlockFile | None] = {}
         latest = STUDY.read(self.path / _STUDY) if (self.path / _STUDY).exists() else None
         self.earlier = EarlierReleases(self.path, latest)
         self.study = latest or self.earlier.first_study
@@ -59,13 +59,13 @@ class Folder:
             self.path / f"{prefix}{name}.npz", header, arrays | {"seeds": part.seeds}, tidy=False
         )
 
-    def blocks(self) -> list[Block]:
-        """Those that are there now."""
+    def blocks(self) -> list[BlockFile]:
+        """List the blocks that are there now."""
         paths = sorted(self.path.glob("block-*.npz"))
         self._blocks |= {path: self._header(path) for path in paths if path not in self._blocks}
         return [block for path in paths if (block := self._blocks[path])]
 
-    def _header(self, path: Path) -> Block | None:
+    def _header(self, path: Path) -> BlockFile | None:
         try:
             header, _ = read_archive(path, kind=BLOCK.kind, version=BLOCK.version, header_only=True)
             header = header if header["version"] == BLOCK.version else BLOCK.read(path)[0]
@@ -74,10 +74,10 @@ class Folder:
             return None
         entries = self.earlier.identified(path, header)
         cells = [(one["id"], Identity(*(one[n] for n in Identity._fields))) for one in entries]
-        return Block(path, cells, header["block_size"], header["slots"])
+        return BlockFile(path, cells, header["block_size"], header["slots"])
 
-    def read(self, block: Block) -> Part | None:
-        """None, with a warning, if the file is damaged."""
+    def read(self, block: BlockFile) -> Part | None:
+        """Return a block's numbers; None, with a warning, if the file is damaged."""
         try:
             header, arrays = BLOCK.read(block.path)
         except ValueError as error:
@@ -90,14 +90,14 @@ class Folder:
         warnings.warn(f"{error}; its seeds will run again", stacklevel=2)
         self._blocks[path] = None
 
-    def holding(self, ids: Mapping[str, object]) -> list[Block]:
+    def holding(self, ids: Mapping[str, object]) -> list[BlockFile]:
         return [block for block in self.blocks() if any(name in ids for name, _ in block.cells)]
 
     def fill(
         self,
         store: Store,
         layout: Layout,
-        blocks: Iterable[Block],
+        blocks: Iterable[BlockFile],
         positions: Mapping[str, list[int]],
     ) -> None:
         """Enter each cell of these blocks at the positions given for its id."""

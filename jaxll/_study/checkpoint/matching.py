@@ -14,7 +14,7 @@ class Matcher:
     def __init__(self, grid: Grid, identities: Identities, stored: Mapping[str, Identity]) -> None:
         """`stored` has each cell that has a block, by id."""
         self._identities, self._stored = identities, stored
-        self._asked = [identities.by_position[cell.positions[0]] for cell in grid.cells]
+        self._asked = [identities[cell] for cell in grid.cells]
         # A cell that is asked for as it was stored needs no search, which spares most resumptions.
         known = set(map(cell_id, self._asked))
         self._others = {n: stored[n].up_to_date(grid.classes) for n in stored if n not in known}
@@ -26,11 +26,11 @@ class Matcher:
         return Counter(repr(identity.config) for identity in self._asked)
 
     def serving(self, cell: Cell, before: Sequence[str], *, same_code: bool) -> list[str]:
-        """The cell's own id, then those of other stored cells whose numbers hold for it.
+        """List the cell's own id, then those of other stored cells whose numbers hold for it.
 
         `before` are the ids that served these labels in the folder's latest study.
         """
-        own = self._identities.by_position[cell.positions[0]]
+        own = self._identities[cell]
         alike = self._index.like(own.config)
         found = [cell_id(own), *(name for name in alike if not self._difference(name, cell))]
         if not same_code:
@@ -44,8 +44,8 @@ class Matcher:
         return found + [n for n in possible if n not in found and (n in before or is_plain)]
 
     def reason(self, cell: Cell, before: Sequence[str]) -> str | None:
-        """Why a cell that nothing serves cannot use what its labels, or its config, had."""
-        own = self._identities.by_position[cell.positions[0]]
+        """Say why a cell runs anew, if its labels or its config had stored numbers."""
+        own = self._identities[cell]
         earlier = [name for name in before if name in self._stored]
         earlier += [
             n for n in self._index.like(own.config) if not self._difference(n, cell, same_code=True)
@@ -55,7 +55,7 @@ class Matcher:
     def _difference(self, name: str, cell: Cell, *, same_code: bool = False) -> str | None:
         """Compare with the cell as it would be if it recorded all that the stored one did."""
         stored = self._others.get(name) or self._stored[name]
-        own = self._identities.by_position[cell.positions[0]]
+        own = self._identities[cell]
         theirs, ours = stored.config, own.config
         if theirs["save_at"] != ours["save_at"]:
             points = saves_in(theirs["save_at"], cell.plan.save_at[-1]) or [0]

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from jaxll._archive.files import PathLike
-from jaxll._archive.migrations import Header
+from jaxll._archive.migrations import Arrays, Header
 from jaxll._core.describe import digest, first_difference
 from jaxll._results.labels import Axes, Place
 from jaxll._study.checkpoint.folder import Folder, positions_by_id
 from jaxll._study.checkpoint.matching import Matcher
 from jaxll._study.grid.cells import Cell, Grid
 from jaxll._study.identities import Identities
-from jaxll._study.table.store import Arrays, Store
+from jaxll._study.table.store import Store
 from jaxll._study.table.union import Part
 
 _MOST_LINES = 8
@@ -92,8 +92,7 @@ class Checkpoint:
         slots: int,
     ) -> None:
         """Keep a block of the seeds last restored."""
-        identities = [self._identities.by_position[cell.positions[0]] for cell in cells]
-        part = Part(identities, seeds, arrays)
+        part = Part([self._identities[cell] for cell in cells], seeds, arrays)
         self._folder.write_block(self._prefix, part, block_size=block_size, slots=slots)
 
     def _report(self, reasons: Mapping[int, str]) -> None:

@@ -13,7 +13,7 @@ import jax
 
 
 def visible_cards() -> list[str]:
-    """A name for each card that CUDA would show, equal in processes that see the same card."""
+    """Name each card that CUDA would show, alike in all processes that see the same card."""
     present = _present_cards()
     if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
         return present
@@ -41,7 +41,7 @@ def _present_cards() -> list[str]:
 
 
 def own_cards(seen: Sequence[Sequence[str]], process: int) -> list[int]:
-    """The positions of a process's cards among those it sees, given what each process sees."""
+    """Pick a process's cards among those that it sees, given what each process sees."""
     sharers = [other for other, cards in enumerate(seen) if cards == seen[process]]
     count, place = len(seen[process]), sharers.index(process)
     if count < len(sharers):

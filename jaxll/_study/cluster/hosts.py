@@ -11,13 +11,13 @@ import os
 import socket
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import jax
 import numpy as np
 from jax._src import clusters, distributed, xla_bridge
 from jax._src.lib import _jax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from numpy.typing import ArrayLike
 
 from jaxll._core.checks import as_count
 from jaxll._core.describe import digest
@@ -97,7 +97,7 @@ def connected(
 
 
 def _own_address(*coordinators: str) -> str | None:
-    """The address from which this host reaches the first of these that names one interface."""
+    """Find the address from which this host reaches the first of these that is no wildcard."""
     for coordinator in coordinators:
         host, _, port = coordinator.rpartition(":")
         # Gloo needs one family in all processes, and a name may have addresses of both.
@@ -146,8 +146,8 @@ def _share_cards(seen: list[str], process: int, count: int) -> None:
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
-def _speakers() -> list[Any]:
-    """One device for each process. JAX's `process_allgather` needs all to have equally many."""
+def _speakers() -> list[jax.Device]:
+    """Pick one device of each process. JAX's `process_allgather` needs equally many in all."""
     # NCCL fails between processes that share a card, or that cannot see each other's.
     backend = "cpu" if "cpu" in (jax.config.values["jax_platforms"] or "cpu") else None
     return [jax.local_devices(process, backend)[0] for process in range(jax.process_count())]
@@ -157,8 +157,8 @@ def _unchanged(array: jax.Array) -> jax.Array:
     return array
 
 
-def _exchange(value: Any) -> np.ndarray:
-    """Every process's value, stacked."""
+def _exchange(value: ArrayLike) -> np.ndarray:
+    """Stack the values of all processes."""
     speakers = _speakers()
     mesh = Mesh(np.array(speakers), ("processes",))
     try:
@@ -186,7 +186,7 @@ def _all_finished(own: int) -> bool:
 
 
 @contextlib.contextmanager
-def watching() -> Iterator[Callable[[], Any]]:
+def watching() -> Iterator[Callable[[], object]]:
     """Yields a function to call while working. All processes leave together, or all raise."""
     try:
         yield lambda: _all_finished(_RUNNING)
@@ -200,7 +200,7 @@ def watching() -> Iterator[Callable[[], Any]]:
         pass
 
 
-def check_agreement(*parts: Any) -> None:
+def check_agreement(*parts: bytes | np.ndarray) -> None:
     own = np.frombuffer(digest(*parts).encode(), np.uint8)
     everyone = _exchange(own)
     if (differs := (everyone != everyone[0]).any(-1)).any():
@@ -211,7 +211,7 @@ def check_agreement(*parts: Any) -> None:
 
 
 def own_part(seeds: np.ndarray) -> np.ndarray:
-    """Equal parts for all processes; spare places repeat seeds, which `gather` drops."""
+    """Take this process's equal share. Spare places repeat seeds, which `gather` drops."""
     width = -(-len(seeds) // jax.process_count())
     start = jax.process_index() * width
     return seeds[np.arange(start, start + width) % len(seeds)]
@@ -233,5 +233,5 @@ def gather(arrays: dict[str, np.ndarray], num_seeds: int) -> dict[str, np.ndarra
 
 
 def total(count: int) -> int:
-    """The sum over processes, of counts that may not fit in 32 bits."""
+    """Sum over the processes counts that may not fit in 32 bits."""
     return int(_exchange(np.array([count], np.int64).view(np.int32)).copy().view(np.int64).sum())

@@ -1,18 +1,18 @@
 """Cutting a run's seeds into shards, and putting those back in order."""
 
 import re
-from typing import Any
 
 import numpy as np
 
+from jaxll._archive.migrations import Header
 from jaxll._core.checks import as_count
 from jaxll._core.describe import digest
 
 _MOST_NAMED = 20
 
 
-def as_shard(shard: Any) -> tuple[int, int]:
-    """(i, n), from that pair or from `"i/n"`."""
+def as_shard(shard: object) -> tuple[int, int]:
+    """Return (i, n), from that pair or from `"i/n"`."""
     pair = shard
     if isinstance(shard, str) and (found := re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", shard)):
         pair = tuple(map(int, found.groups()))
@@ -22,8 +22,8 @@ def as_shard(shard: Any) -> tuple[int, int]:
     return as_count("i in shard i/n", pair[0], maximum=count), count
 
 
-def take_shard(shard: Any, seeds: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
-    """The seeds of a shard, counted from 1, and a record of it for `merge`."""
+def take_shard(shard: object, seeds: np.ndarray) -> tuple[np.ndarray, Header]:
+    """Return the seeds of a shard, counted from 1, and a record of it for `merge`."""
     index, count = as_shard(shard)
     as_count("n in shard i/n, with a seed or more for each,", count, maximum=len(seeds))
     start, stop = (len(seeds) * edge // count for edge in (index - 1, index))
@@ -31,8 +31,8 @@ def take_shard(shard: Any, seeds: np.ndarray) -> tuple[np.ndarray, dict[str, Any
     return seeds[start:stop], record
 
 
-def shard_order(names: list[str], records: list[dict[str, Any]]) -> list[int]:
-    """From the records of `take_shard`. Raises ValueError unless each shard is there once."""
+def shard_order(names: list[str], records: list[Header]) -> list[int]:
+    """Order the records of `take_shard`. Raises ValueError unless each shard is there once."""
     count = records[0]["count"]
     places: dict[int, int] = {}
     for place, record in enumerate(records):

@@ -11,13 +11,16 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import PyTree
+from jaxtyping import PRNGKeyArray, PyTree
 
+from jaxll._archive.migrations import Header
 from jaxll._core.checks import is_traced
 from jaxll._core.describe import Hashes, classes_in, describe, distinct
 from jaxll._core.environment import Environment, as_environment
 from jaxll._core.learner import Learner, as_learner
-from jaxll._core.leaves import freeze
+from jaxll._core.leaves import freeze, signature
+from jaxll._game.debugging import Runs
+from jaxll._game.game import Sides
 from jaxll._game.plan import Plan, even_saves, make_plan
 from jaxll._game.recording import split_record
 from jaxll._results.labels import Axes
@@ -28,7 +31,7 @@ from jaxll._study.table.union import Layout
 from jaxll.metrics._standard import Recordable
 
 MAX_PROGRAMS = 1000
-"""Each takes a second or more to compile."""
+"""The most horizons and shapes in a study, since each is compiled on its own."""
 
 
 @contextlib.contextmanager
@@ -48,6 +51,10 @@ class Start(NamedTuple):
     seeds: np.ndarray  # increasing
     learner: PyTree  # [seeds, ...]
 
+    def states(self, seeds: np.ndarray) -> PyTree:
+        rows = np.searchsorted(self.seeds, seeds)
+        return jax.tree.map(lambda leaf: leaf[rows], self.learner)
+
 
 class Cell(NamedTuple):
     learner: Learner
@@ -60,11 +67,25 @@ class Cell(NamedTuple):
     start: Start | None = None
 
     def blamed(self) -> contextlib.AbstractContextManager[None]:
+        """Put the cell's labels before the message of any ValueError."""
         return _blaming(self.place)
 
     @property
+    def sides(self) -> Sides:
+        return Sides(self.learner, self.env, self.metrics)
+
+    @property
+    def clock(self) -> PyTree:
+        """The rounds and tasks of an earlier run, as a program takes them; None without one."""
+        return self.start and tuple(map(np.int32, self.start.clock))
+
+    def runs(self, key: PRNGKeyArray, seeds: np.ndarray) -> Runs:
+        states = self.start and self.start.states(seeds)
+        return Runs(self.sides, self.plan, key, seeds, self.clock, states)
+
+    @property
     def updates(self) -> int:
-        """(round, representation, hypothesis) triples in one seed's run."""
+        """Count the (round, representation, hypothesis) triples in one seed's run."""
         plan, lengths = self.plan, self.env.task_lengths
         rounds = plan.save_at[-1] * (plan.num_rounds if plan.by_task else 1)
         if plan.by_task and lengths is not None:
@@ -76,12 +97,8 @@ class Cell(NamedTuple):
 class Grid:
     dimensions: tuple[Dimension, ...]
     cells: tuple[Cell, ...]
-    description: dict[str, Any]
+    description: Header  # `info["experiment"]`
     hashes: Hashes  # of its large arrays, for describing them again
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.axes.shape
 
     @functools.cached_property
     def axes(self) -> Axes:
@@ -112,19 +129,20 @@ class Grid:
 class _Variants:
     """The learners, or the environments, of a grid. Equal choices give the same object."""
 
-    def __init__(self, root: str, given: Any, dimensions: Sequence[Dimension]) -> None:
+    def __init__(self, root: str, given: object, dimensions: Sequence[Dimension]) -> None:
         self._root, self._given, self._dimensions = root, given, dimensions
         self._own = [axis for axis, d in enumerate(dimensions) if d.path[0] == root]
-        self._built: dict[Any, Any] = {}
+        self._built: dict[Hashable, Learner | Environment] = {}
         self._paths: dict[int, set[Path]] = {}
-        self._from_factories: list[Any] = []
+        self._from_factories: list[object] = []
 
     @property
-    def bases(self) -> Sequence[Any]:
+    def bases(self) -> Sequence[object]:
+        """The objects or factories as the user gave them, before any swept change."""
         whole = (d.values for d in self._dimensions if d.name == self._root)
         return next(whole, (self._given,))
 
-    def has(self, base: Any, path: Path) -> bool:
+    def has(self, base: object, path: Path) -> bool:
         """Whether `base` has a parameter, or may have it once an outer one is swept."""
         if id(base) not in self._paths:
             self._paths[id(base)] = set(sweeps.paths_in(base))
@@ -138,7 +156,8 @@ class _Variants:
             for d in outer
         )
 
-    def at(self, index: tuple[int, ...], horizons: Mapping[str, Any]) -> Any:
+    def at(self, index: tuple[int, ...], horizons: Mapping[str, object]) -> Any:
+        """Return the learner or environment of the cell at `index`."""
         chosen = {self._dimensions[axis].path: (axis, index[axis]) for axis in self._own}
         whole = chosen.pop((self._root,), None)
         base = self._given if whole is None else self._dimensions[whole[0]].values[whole[1]]
@@ -164,7 +183,7 @@ class _Variants:
             raise ValueError("run works on the host; under jit, vmap or grad use jaxll.simulate")
         return (as_learner if self._root == "learner" else as_environment)(self._root, value)
 
-    def describe(self, hashes: Hashes) -> dict[str, Any]:
+    def describe(self, hashes: Hashes) -> Header:
         description = {self._root: describe(self._given, hashes)}
         if self._from_factories:
             # A factory may read files or draw at random, so what it built is what counts.
@@ -172,9 +191,7 @@ class _Variants:
         return description
 
 
-def make_grid(
-    learner: Any, env: Any, sweep: Mapping[str, Any] | None, options: Mapping[str, Any]
-) -> Grid:
+def make_grid(learner: object, env: object, sweep: object, options: Mapping[str, Any]) -> Grid:
     """Build and validate every cell. `options` are the keyword arguments of `make_plan`."""
     given = {"learner": learner, "env": env}
     named = [sweeps.as_dimension(root, v) for root, v in given.items() if isinstance(v, Mapping)]
@@ -204,7 +221,7 @@ def make_grid(
     return Grid(dimensions, tuple(cells), description, hashes)
 
 
-def _swept_dimensions(sweep: Any, *, taken: list[str]) -> list[Dimension]:
+def _swept_dimensions(sweep: object, *, taken: list[str]) -> list[Dimension]:
     if sweep is None:
         return []
     if not isinstance(sweep, Mapping) or not all(isinstance(path, str) for path in sweep):
@@ -227,24 +244,25 @@ def _make_cells(
         )
     horizons = {d.path[-1]: len(d.values) for d in dimensions if d.path[-1] in HORIZONS}
     _check_programs(math.prod(horizons.values()))
-    cells: dict[Any, Cell] = {}
+    cells: dict[Hashable, Cell] = {}
     programs: set[Hashable] = set()
     shapes: dict[int, Hashable] = {}
-    memo: dict[Hashable, Any] = {}  # lets a user's code be inspected once for each structure
+    memo: dict[Hashable, object] = {}  # lets a user's code be inspected once for each structure
     _, metrics = split_record(options.get("record", ()))
     for position, index in enumerate(itertools.product(*map(range, shape))):
         place = list(zip(dimensions, index, strict=True))
         settings = {**options, **{d.name: d.values[i] for d, i in place if d.name in HORIZONS}}
         where = ", ".join(f"{d.name}={d.labels[i]!r}" for d, i in place)
         with _blaming(where):
-            learner, env = (variants[root].at(index, settings) for root in ("learner", "env"))
+            learner, env = (one.at(index, settings) for one in variants.values())
             identity = (id(learner), id(env), *(repr(settings[name]) for name in HORIZONS))
             if identity not in cells:
                 plan = make_plan(learner, env, memo=memo, **settings)
                 cells[identity] = Cell(learner, env, plan, [], metrics, where)
             _check_horizons(cells[identity].plan, place)
         cells[identity].positions.append(position)
-        shapes |= {id(one): _shapes(one) for one in (learner, env) if id(one) not in shapes}
+        for one in (one for one in (learner, env) if id(one) not in shapes):
+            shapes[id(one)] = signature(freeze(one, shapes_only=True))
         programs.add((shapes[id(learner)], shapes[id(env)], cells[identity].plan))
         _check_programs(len(programs))
     return list(cells.values())
@@ -257,11 +275,6 @@ def _check_programs(count: int) -> None:
             "as each compiles its own program; sweep fewer, or read one long run at several "
             "points with save_at"
         )
-
-
-def _shapes(tree: Learner | Environment) -> Hashable:
-    leaves, structure = jax.tree.flatten(freeze(tree, shapes_only=True))
-    return structure, tuple(leaf.shape for leaf in leaves)
 
 
 def _check_horizons(plan: Plan, place: Sequence[tuple[Dimension, int]]) -> None:

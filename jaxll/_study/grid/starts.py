@@ -9,7 +9,6 @@ from jaxtyping import PRNGKeyArray
 from jaxll._core.describe import distinct
 from jaxll._core.final_state import FinalState
 from jaxll._engine.resuming import as_final_state, resume, state_shapes
-from jaxll._game.game import Sides
 from jaxll._study.grid.cells import Cell, Grid, Start
 from jaxll._study.table.final_states import follow_values
 
@@ -17,7 +16,10 @@ from jaxll._study.table.final_states import follow_values
 def with_starts(
     grid: Grid, state: object, key: PRNGKeyArray, seeds: np.ndarray, own_seeds: np.ndarray
 ) -> Grid:
-    """`state` is `[seeds, ...]` for all cells, or `[*axes, seeds, ...]`; or has a shard's seeds."""
+    """Give each cell its start, from a `state` that is `[seeds, ...]` or `[*axes, seeds, ...]`.
+
+    Its seeds are all of the study's, or only a shard's `own_seeds`.
+    """
     earlier = follow_values(as_final_state(state), grid.description)
     *own_axes, count = np.shape(earlier.rounds) or (None,)
     seeds = own_seeds if count == len(own_seeds) else seeds
@@ -26,8 +28,8 @@ def with_starts(
 
     def started(cell: Cell) -> Cell:
         with cell.blamed():
-            own = earlier.cell(axes, np.unravel_index(cell.positions[0], grid.shape))  # type: ignore[arg-type]
-            plan, clock, learner = resume(own, _sides(cell), cell.plan, key, seeds)  # type: ignore[arg-type]
+            own = earlier.cell(axes, np.unravel_index(cell.positions[0], grid.axes.shape))  # type: ignore[arg-type]
+            plan, clock, learner = resume(own, cell.sides, cell.plan, key, seeds)  # type: ignore[arg-type]
         rows = jax.tree.map(lambda leaf: leaf[order], learner)
         start = Start((int(clock[0]), int(clock[1])), seeds[order], rows)
         return cell._replace(plan=plan, start=start)
@@ -40,10 +42,6 @@ def with_starts(
 
 
 def in_its_classes(state: FinalState, grid: Grid, key: PRNGKeyArray) -> FinalState:
-    """As `simulate` gives it, if all cells have one kind of state."""
+    """Turn arrays by path into the learner's own classes, if all cells have one kind of state."""
     cell = grid.cells[0]
-    return state if state.is_mixed else state.in_classes(state_shapes(_sides(cell), cell.plan, key))
-
-
-def _sides(cell: Cell) -> Sides:
-    return Sides(cell.learner, cell.env, cell.metrics)
+    return state if state.is_mixed else state.in_classes(state_shapes(cell.sides, cell.plan, key))

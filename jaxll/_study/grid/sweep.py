@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import numpy as np
 
+from jaxll._archive.migrations import Header
 from jaxll._core.describe import describe, first_difference
 
 MAX_CELLS = 100_000
@@ -36,7 +37,7 @@ class Dimension(NamedTuple):
 
 
 def as_dimension(name: str, values: Any) -> Dimension:
-    """From a list of values, or a mapping from labels to values."""
+    """Make an axis of a list of values, or of a mapping from labels to values."""
     is_list = isinstance(values, Iterable) and isinstance(values, Sized)
     if not is_list or isinstance(values, str | bytes | set) or getattr(values, "ndim", 1) == 0:
         raise ValueError(f"sweep[{name!r}] must be a list of values, got {values!r}")
@@ -72,19 +73,26 @@ def _label(value: Any) -> Any:
     return description.get("type") or description.get("function") or type(value).__name__
 
 
-def values_on(experiment: Mapping[str, Any], axis: str) -> list[Any]:
-    """The description of each value along an axis, from a grid's description."""
+def horizons_in(experiment: Header, name: str) -> list[Any]:
+    """List the horizons or `save_at`s in a grid's description, where a single one stands bare."""
+    value = experiment[name]
+    is_many = isinstance(value, list) and not (name == "save_at" and isinstance(value[0], int))
+    return value if is_many else [value]
+
+
+def values_on(experiment: Header, axis: str) -> list[Any]:
+    """List the values along an axis, as a grid's description has them."""
     swept = experiment["sweep"]
     return swept[axis] if axis in swept else list(experiment[axis].values())
 
 
-def is_factory(value: Any) -> bool:
+def is_factory(value: object) -> bool:
     """Whether it is a function or class that builds a learner or environment."""
     return callable(value) and not isinstance(value, eqx.Module)
 
 
 def _children(node: Any) -> dict[str, Any]:
-    """The parts of an object that a sweep may replace."""
+    """Return the parts of an object that a sweep may replace."""
     if is_factory(node):
         parameters = inspect.signature(node).parameters.values()
         named = {
@@ -113,22 +121,22 @@ def _rebuilds(kind: Any) -> bool:
     return True
 
 
-def paths_in(node: Any) -> Iterator[Path]:
+def paths_in(node: object) -> Iterator[Path]:
     for name, child in _children(node).items():
         yield (name,)
         if not is_factory(child):
             yield from ((name, *rest) for rest in paths_in(child))
 
 
-def missing_arguments(factory: Any) -> list[str]:
+def missing_arguments(factory: object) -> list[str]:
     return [name for name, value in _children(factory).items() if value is inspect.Parameter.empty]
 
 
-def with_changes(node: Any, changes: Mapping[Path, Any]) -> Any:
-    """A copy made through the constructors, each called once with all of its changes."""
+def with_changes(node: Any, changes: Mapping[Path, object]) -> Any:
+    """Copy it through the constructors, calling each once with all of its changes."""
     if () in changes:
         node = changes[()]
-    inner: dict[str, dict[Path, Any]] = defaultdict(dict)
+    inner: dict[str, dict[Path, object]] = defaultdict(dict)
     for path, value in changes.items():
         if path:
             inner[path[0]][path[1:]] = value
@@ -159,7 +167,7 @@ def _check_copies_unchanged(node: Any) -> None:
         )
 
 
-def unknown_path(name: str, roots: Mapping[str, Iterable[Any]]) -> ValueError:
+def unknown_path(name: str, roots: Mapping[str, Iterable[object]]) -> ValueError:
     known = {".".join((r, *path)) for r in roots for node in roots[r] for path in paths_in(node)}
     choices = [*sorted(known), *HORIZONS]
     same_end = [choice for choice in choices if choice.split(".")[-1] == name.split(".")[-1]]

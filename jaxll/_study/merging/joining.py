@@ -14,7 +14,7 @@ from jaxll._core.sameness import Identity
 from jaxll._results.labels import Axes, Place, plain_label
 from jaxll._results.result import Result
 from jaxll._study.cluster.shards import shard_order
-from jaxll._study.grid.sweep import HORIZONS, ROOTS, values_on
+from jaxll._study.grid.sweep import HORIZONS, ROOTS, horizons_in, values_on
 from jaxll._study.loading import load
 from jaxll._study.merging.parts import Source, check_together
 from jaxll._study.migrations import with_comparable_cells
@@ -64,7 +64,7 @@ def merge(parts: Iterable[Result | PathLike], *, same_code: bool = False) -> Res
 
 
 def _in_order(group: list[Source]) -> list[Source]:
-    """Parts with the same cells, which may share no seed."""
+    """Order parts that have the same cells, and refuse a seed or shard that comes twice."""
     first = group[0]
     records: list[Any] = [part.info.get("shard") for part in group]
     for part, record in zip(group, records, strict=True):
@@ -124,7 +124,7 @@ def _united(sources: Sequence[Source], identities: Mapping[Place, Identity]) -> 
 
 
 def _joint_info(sources: Sequence[Source]) -> Header:
-    """The first part's record, with costs added up, and lists where the parts' machines differ."""
+    """Take the first part's record, add up the costs, and list the machines that differ."""
     infos = [source.info for source in sources]
     info = {name: value for name, value in infos[0].items() if name not in _OF_ONE_PART}
     info["experiment"] = _joint_experiment([source.experiment for source in sources])
@@ -152,15 +152,8 @@ def _joint_experiment(experiments: Sequence[Header]) -> Header:
         else:
             joint[name] = {str(label): value for label, value in values.items()}
     for name in (*HORIZONS, "save_at"):
-        found = (one[name] for one in experiments)
-        joint[name] = distinct(v for vs in found for v in _each(vs, name))
+        joint[name] = distinct(value for one in experiments for value in horizons_in(one, name))
     for name in {f"built_{root}" for root in ROOTS} & {n for one in experiments for n in one}:
         built = {repr(made): made for one in experiments for made in one.get(name, ())}
         joint[name] = list(built.values())
     return joint
-
-
-def _each(value: Any, name: str) -> list[Any]:
-    """The values that `distinct` was given."""
-    is_many = isinstance(value, list) and not (name == "save_at" and isinstance(value[0], int))
-    return value if is_many else [value]

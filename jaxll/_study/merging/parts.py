@@ -4,7 +4,6 @@ import functools
 import importlib
 import json
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
 
 import equinox as eqx
 import numpy as np
@@ -19,7 +18,7 @@ from jaxll._study.table import final_states
 from jaxll._study.table.cells import identities_in
 from jaxll._study.table.union import Part
 
-Claim = tuple[str, Hashable, Any]
+Claim = tuple[str, Hashable, object]
 """An argument's name, the cells for which it holds, and its value."""
 
 
@@ -49,7 +48,7 @@ class Source:
 
 def check_together(sources: Sequence[Source], *, same_code: bool) -> dict[Place, Identity]:
     """Return each cell's identity. Each source is compared with the first that made each claim."""
-    claims: dict[Hashable, tuple[Source, Any]] = {}
+    claims: dict[Hashable, tuple[Source, object]] = {}
     cells: dict[Place, tuple[Source, Identity]] = {}
     for source in sources:
         for name, scope, value in _claims(source):
@@ -98,7 +97,7 @@ def _check_code_along_sweeps(sources: Sequence[Source]) -> None:
 
 
 def _claims(source: Source) -> Iterator[Claim]:
-    """What must hold in other sources too, even if they have other cells."""
+    """Yield what must hold in other sources too, even if they have other cells."""
     info, experiment, result = source.info, source.experiment, source.result
     axes = dict(experiment["axes"])
     shared = {name: info[name] for name in ("key", "dtype")}
@@ -136,7 +135,7 @@ def _at(place: Place) -> str:
 
 @functools.cache
 def _built_ins() -> dict[str, type]:
-    """By name. They know the fields that they have gained since a result was stored."""
+    """Map names to built-in classes, which know the fields that they have gained since."""
     packages = tuple(f"jaxll.{name}" for name in ("learners", "envs", "metrics"))
     for package in packages:
         importlib.import_module(package)

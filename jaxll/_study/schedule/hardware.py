@@ -4,11 +4,11 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import PyTree
 
 from jaxll._backends.kernels import usable_cores
 
@@ -17,11 +17,11 @@ _LANES = "lanes"
 
 @dataclasses.dataclass(frozen=True)
 class Hardware:
-    devices: tuple[Any, ...]
+    devices: tuple[jax.Device, ...]
 
     @classmethod
-    def choose(cls, devices: Sequence[Any] | None) -> "Hardware":
-        """The given devices; else the one under `jax.default_device`; else all local ones."""
+    def choose(cls, devices: Sequence[jax.Device] | None) -> "Hardware":
+        """Take the given devices; else the one under `jax.default_device`; else all local ones."""
         if devices is None:
             default = jax.default_device.value
             is_platform = default is None or isinstance(default, str)
@@ -50,7 +50,7 @@ class Hardware:
         return len(self.devices) * (self.threads if self.platform == "cpu" else 1)
 
     def free_bytes(self) -> float:
-        """On the fullest device; infinite where it does not say, as a CPU does not."""
+        """Return the room on the fullest device; infinite for a CPU, which reports none."""
         usages = (device.memory_stats() or {} for device in self.devices)
         return min(u.get("bytes_limit", math.inf) - u.get("bytes_in_use", 0) for u in usages)
 
@@ -58,19 +58,19 @@ class Hardware:
     def _mesh(self) -> Mesh:
         return Mesh(np.array(self.devices), (_LANES,))
 
-    def _place(self, tree: Any, spec: PartitionSpec) -> Any:
+    def _place(self, tree: PyTree, spec: PartitionSpec) -> PyTree:
         many = len(self.devices) > 1
         return jax.device_put(tree, NamedSharding(self._mesh, spec) if many else self.devices[0])
 
-    def replicate(self, tree: Any) -> Any:
+    def replicate(self, tree: PyTree) -> PyTree:
         return self._place(tree, PartitionSpec())
 
-    def split(self, tree: Any) -> Any:
+    def split(self, tree: PyTree) -> PyTree:
         """Share the first axis out among the devices."""
         return self._place(tree, PartitionSpec(_LANES))
 
-    def on_each(self, function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-        """`function(whole, split)` on each device, which gets its share of `split`'s first axis."""
+    def on_each(self, function: Callable[..., PyTree]) -> Callable[..., PyTree]:
+        """Run `function(whole, split)` on each device, with its share of `split`'s first axis."""
         if len(self.devices) == 1:
             return function
         whole, split = PartitionSpec(), PartitionSpec(_LANES)

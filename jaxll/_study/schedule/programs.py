@@ -16,11 +16,11 @@ from jaxll._backends.interface import Backend
 from jaxll._backends.lane import Common, Lane, Own, trace_lane
 from jaxll._backends.native.kernel import as_buffer
 from jaxll._backends.primitive import as_results
+from jaxll._core.leaves import signature
 from jaxll._game.loops import Loops
 from jaxll._game.plan import Plan
 from jaxll._game.schedules import Played
 from jaxll._study.schedule.hardware import Hardware
-from jaxll._study.schedule.sharing import signature
 from jaxll._study.schedule.workers import GRACE_SECONDS, sleep_until_ready
 
 Report = Callable[[float], None]

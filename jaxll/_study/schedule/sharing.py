@@ -6,7 +6,7 @@ The run is mapped over the index of a member, on which only the weights that are
 import dataclasses
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -17,7 +17,7 @@ from jaxtyping import Array, Float, Int32, PRNGKeyArray, PyTree
 
 from jaxll._core.describe import to_numpy
 from jaxll._core.learner import Learner
-from jaxll._core.leaves import freeze
+from jaxll._core.leaves import freeze, signature
 from jaxll._core.records import Problem, Round
 from jaxll._core.spaces import JointSimplex
 from jaxll._game.game import Sides
@@ -29,7 +29,7 @@ from jaxll.learners._lifelong.lifelong import Lifelong, TwoLevel
 
 
 class Unit(NamedTuple):
-    """What one lane runs. With several cells, its results gain an axis before the saves."""
+    """Cells that one run computes together. With several, its results gain an axis of cells."""
 
     arguments: Sides  # frozen
     plan: Plan
@@ -47,10 +47,10 @@ class _Family(eqx.Module):
     levels: MetaLevel
     size: int = eqx.field(static=True)
 
-    def map(self, function: Callable[..., Any], *stacked: Any) -> Any:
+    def map(self, function: Callable[..., PyTree], *stacked: PyTree) -> PyTree:
         numbers, constants = eqx.partition(self.levels, eqx.is_array)
 
-        def one(numbers: Any, *rows: Any) -> Any:
+        def one(numbers: PyTree, *rows: PyTree) -> PyTree:
             return function(eqx.combine(numbers, constants), *rows)
 
         return jax.vmap(one, axis_size=self.size)(numbers, *stacked)
@@ -75,7 +75,7 @@ class _Families(eqx.Module):
     def is_fixed_within_tasks(self) -> bool:
         return all(family.levels.is_fixed_within_tasks for family in self.families)
 
-    def _map(self, function: Callable[..., Any], *parts: Sequence[Any]) -> list[Any]:
+    def _map(self, function: Callable[..., PyTree], *parts: Sequence[PyTree]) -> list[PyTree]:
         rows = zip(self.families, *parts, strict=True)
         return [family.map(function, *stacked) for family, *stacked in rows]
 
@@ -109,14 +109,8 @@ class _Shared(TwoLevel):
         return self.meta, WithinLevel(self.within, self.meta.meta_losses)
 
 
-def signature(frozen: Any) -> Any:
-    """Equal for arguments that one compiled program accepts."""
-    leaves, structure = jax.tree.flatten(frozen)
-    return structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-
-
 def make_units(cells: Sequence[Cell]) -> list[Unit]:
-    groups: dict[Any, list[Cell]] = defaultdict(list)
+    groups: dict[Hashable, list[Cell]] = defaultdict(list)
     for cell in cells:
         groups[_sharing_key(cell)].append(cell)
     learners = {id(group[0].learner): group[0].learner for group in groups.values()}
@@ -132,7 +126,8 @@ def make_units(cells: Sequence[Cell]) -> list[Unit]:
     return units
 
 
-def _sharing_key(cell: Cell) -> Any:
+def _sharing_key(cell: Cell) -> Hashable:
+    """Return a key that is equal for cells whose within-task runs are the same."""
     learner, env, plan = cell.learner, cell.env, cell.plan
     can_share = isinstance(env.space, JointSimplex) and plan.oblivious and not plan.sleeping
     is_state_read = cell.metrics or cell.start or FINAL_STATE in plan.record
@@ -144,18 +139,18 @@ def _sharing_key(cell: Cell) -> Any:
 
 
 def _share(cells: list[Any]) -> tuple[_Shared, list[Cell]]:
-    """The frozen shared learner, and the cells in the order of its results."""
-    alike: dict[Any, list[tuple[Cell, MetaLevel]]] = defaultdict(list)
+    """Return the frozen shared learner, and the cells in the order of its results."""
+    alike: dict[Hashable, list[tuple[Cell, MetaLevel]]] = defaultdict(list)
     for cell in cells:
         level = freeze(cell.learner._levels()[0])
         alike[signature(level)].append((cell, level))
     families = tuple(
-        _Family(jax.tree.map(stack, *(level for _, level in members)), len(members))
+        _Family(jax.tree.map(_stack, *(level for _, level in members)), len(members))
         for members in alike.values()
     )
     learner = _Shared(_Families(np.zeros((), np.int32), families), freeze(cells[0].learner.within))
     return learner, [cell for members in alike.values() for cell, _ in members]
 
 
-def stack(*leaves: Any) -> Any:
+def _stack(*leaves: PyTree) -> PyTree:
     return (jnp if any(isinstance(leaf, jax.Array) for leaf in leaves) else np).stack(leaves)

@@ -2,12 +2,10 @@
 
 import dataclasses
 import heapq
-from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from jaxll._study.grid.cells import Cell
 from jaxll._study.schedule.hardware import Hardware
 from jaxll._study.schedule.jobs import Block, Job
 from jaxll._study.table.store import Store, check_memory
@@ -15,37 +13,24 @@ from jaxll._study.table.store import Store, check_memory
 _USABLE = 0.9  # of a device's free memory, which may lie in pieces
 
 
-class Piece(NamedTuple):
-    block: Block
-    rows: np.ndarray  # of the store
-
-    @property
-    def updates(self) -> int:
-        return len(self.rows) * sum(cell.updates for cell in self.block.cells)
-
-
-def first_positions(cells: Iterable[Cell]) -> np.ndarray:
-    return np.array([cell.positions[0] for cell in cells])
-
-
 @dataclasses.dataclass
 class Work:
     store: Store
-    jobs: dict[Job, np.ndarray]  # each with the rows of the store that it runs
+    jobs: list[Job]
     hardware: Hardware
     threads: int  # the blocks that may be under way
     keeps_width: bool  # whether the user chose the block size
 
-    def pieces(self) -> list[Piece]:
-        """The unfinished blocks. Jobs that have none are forgotten."""
-        pieces = [
-            Piece(block, rows[block.rows])
-            for job, rows in self.jobs.items()
-            for block in job.blocks(len(rows))
-            if not self.store.done[first_positions(block.cells)[:, None], rows[block.rows]].all()
+    def blocks(self) -> list[Block]:
+        """Return the unfinished blocks, and forget the jobs that have none."""
+        blocks = [
+            block
+            for job in self.jobs
+            for block in job.blocks()
+            if not self.store.done[[[cell.positions[0]] for cell in block.cells], block.rows].all()
         ]
-        self.jobs = {piece.block.job: self.jobs[piece.block.job] for piece in pieces}
-        return pieces
+        self.jobs = list(dict.fromkeys(block.job for block in blocks))
+        return blocks
 
     def fit(self, results: int, max_memory: float, compile: Callable[[list[Job]], None]) -> None:
         """Make blocks smaller, and failing that run fewer at once. On a CPU, results take room."""
@@ -54,7 +39,7 @@ class Work:
         room = min(room, (max_memory - results) / devices) if is_cpu else room
         while True:
             sizes = {job: job.working_bytes for job in self.jobs}
-            largest = heapq.nlargest(self.threads, (sizes[p.block.job] for p in self.pieces()))
+            largest = heapq.nlargest(self.threads, (sizes[block.job] for block in self.blocks()))
             if sum(largest) <= room:
                 return
             share = max(room / len(largest), 1)
@@ -83,9 +68,9 @@ class Work:
         self.threads = 1
 
     def _shrink(self, factors: Mapping[Job, float]) -> list[Job]:
-        """Returns the new jobs, which are none if all were at their smallest."""
+        """Return the new jobs, which are none if all were at their smallest."""
         new = {job: job.smaller(by, keep_width=self.keeps_width) for job, by in factors.items()}
-        self.jobs = {new.get(job) or job: rows for job, rows in self.jobs.items()}
+        self.jobs = [new.get(job) or job for job in self.jobs]
         return [job for job in new.values() if job]
 
     @property

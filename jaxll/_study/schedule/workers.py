@@ -11,13 +11,15 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
+from jaxtyping import PyTree
 
-from jaxll._core.describe import is_key
+from jaxll._core.states import is_key
 
 Item = TypeVar("Item")
+Value = TypeVar("Value")
 _NAME = "jaxll"
 _TICK_SECONDS = 0.2
 _EXIT_SECONDS = 5
@@ -32,14 +34,14 @@ _SETTINGS = (jax.enable_x64, jax.default_device, jax.debug_nans, jax.debug_infs)
 
 def work_through(
     items: Sequence[Item],
-    compute: Callable[[Item], Any],
-    keep: Callable[[Item, Any], None] = lambda item, value: None,
+    compute: Callable[[Item], Value],
+    keep: Callable[[Item, Value], None] = lambda item, value: None,
     *,
     threads: int,
-    tick: Callable[[], None],
+    tick: Callable[[], object],
     grace: float = GRACE_SECONDS,
 ) -> None:
-    """`keep(item, compute(item))` for each item, while this thread calls `tick` now and then.
+    """Call `keep(item, compute(item))` for each item, while this thread calls `tick` now and then.
 
     An error or an interrupt starts nothing more. It is raised once the items under way are kept,
     or `grace` seconds have passed and no `keep` is under way. Of several errors, that of the
@@ -101,7 +103,7 @@ def _let_blocks_end() -> None:
             thread.join(max(0, deadline - time.monotonic()))
 
 
-def sleep_until_ready(arrays: Any) -> None:
+def sleep_until_ready(arrays: PyTree) -> None:
     """Wait in Python: a daemon thread that waits inside JAX aborts an interpreter that exits."""
     start = time.monotonic()
     for array in jax.tree.leaves(arrays):
@@ -111,9 +113,9 @@ def sleep_until_ready(arrays: Any) -> None:
 
 @contextlib.contextmanager
 def progress_bar(total: int, *, wanted: bool) -> Iterator[Callable[[int, float], None]]:
-    """Yields a function that says how much of a piece is done. The bar needs a terminal."""
+    """Yield a function to tell how much of a block is done. The bar needs a terminal."""
     if not (wanted and sys.stderr is not None and sys.stderr.isatty()):
-        yield lambda piece, amount: None
+        yield lambda block, amount: None
         return
     from rich.console import Console
     from rich.progress import Progress
@@ -122,8 +124,8 @@ def progress_bar(total: int, *, wanted: bool) -> Iterator[Callable[[int, float],
         task = progress.add_task("Running", total=total)
         done: dict[int, float] = {}
 
-        def advance(piece: int, amount: float) -> None:
-            progress.advance(task, amount - done.get(piece, 0))
-            done[piece] = amount
+        def advance(block: int, amount: float) -> None:
+            progress.advance(task, amount - done.get(block, 0))
+            done[block] = amount
 
         yield advance

@@ -2,12 +2,13 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxll._archive.migrations import Header
 from jaxll._core.describe import describe, digest
 from jaxll._core.sameness import Identity
 from jaxll._game.plan import even_saves
@@ -35,8 +36,8 @@ def saves_in(described: Any, last: int) -> Sequence[int] | None:
     return described
 
 
-def record_of(axes: Axes, identities: Sequence[Identity]) -> dict[str, Any]:
-    """`info["cells"]`: a column for each entry, in which each distinct value stands once."""
+def record_of(axes: Axes, identities: Sequence[Identity]) -> Header:
+    """Make `info["cells"]`: a column for each entry, in which each distinct value stands once."""
     rows = [
         {**one.config, "revisions": one.revisions, "fingerprint": one.fingerprint}
         for one in identities
@@ -45,15 +46,17 @@ def record_of(axes: Axes, identities: Sequence[Identity]) -> dict[str, Any]:
     return {"axes": describe(list(axes.items())), "columns": columns}
 
 
-def _column(values: Sequence[Any]) -> dict[str, Any]:
+def _column(values: Sequence[object]) -> Header:
+    if all(value is values[0] for value in values):
+        return {"values": [values[0]]}
     texts = {key: json.dumps(value) for key, value in {id(v): v for v in values}.items()}
     numbers: dict[str, int] = {}
     index = [numbers.setdefault(texts[id(value)], len(numbers)) for value in values]
     return {"values": list(map(json.loads, numbers))} | ({"index": index} if any(index) else {})
 
 
-def identities_in(info: Mapping[str, Any], axes: Axes) -> list[Identity]:
-    """Those of the cells of `axes`, which `select` may have narrowed since they were recorded."""
+def identities_in(info: Header, axes: Axes) -> list[Identity]:
+    """Undo `record_of` for the cells of `axes`, which `select` may have narrowed since."""
     columns, recorded = info["cells"]["columns"], Axes.from_json(info["cells"]["axes"])
 
     def identity(n: int) -> Identity:
@@ -67,33 +70,37 @@ def identities_in(info: Mapping[str, Any], axes: Axes) -> list[Identity]:
     return [identity(position[place]) for place in wanted.places()]
 
 
+def dicts_in(description: object) -> Iterator[Config]:
+    """Yield every object and mapping in a description, outer ones first."""
+    if isinstance(description, dict):
+        yield description
+    if isinstance(description, dict | list):
+        for part in description.values() if isinstance(description, dict) else description:
+            yield from dicts_in(part)
+
+
 class ConfigIndex:
     """Find stored configs that may equal a given one, without comparing every pair."""
 
     def __init__(self, configs: Mapping[str, Config]) -> None:
         # A class may have gained a field that it derives from the others, which old configs lack.
         self._fields: dict[str, set[str]] = {}
-        self._note_fields(list(configs.values()))
+        for node in dicts_in(list(configs.values())):
+            if isinstance(kind := node.get("type"), str):
+                self._fields[kind] = self._fields.get(kind, set(node)) & set(node)
         self._ids: dict[str, list[str]] = defaultdict(list)
         for name, config in configs.items():
             self._ids[self._key(config)].append(name)
 
     def like(self, config: Config) -> list[str]:
-        """The ids of those with the same learner, environment and state."""
+        """Return the ids of those with the same learner, environment and state."""
         return self._ids.get(self._key(config), []) if self._ids else []
 
     def _key(self, config: Config) -> str:
         parts = [config["learner"], config["env"], config["state"]]
         return json.dumps(self._plain(parts), sort_keys=True)
 
-    def _note_fields(self, node: Any) -> None:
-        if isinstance(node, dict) and isinstance(kind := node.get("type"), str):
-            self._fields[kind] = self._fields.get(kind, set(node)) & set(node)
-        if isinstance(node, dict | list):
-            for child in node.values() if isinstance(node, dict) else node:
-                self._note_fields(child)
-
-    def _plain(self, node: Any) -> Any:
+    def _plain(self, node: object) -> object:
         if isinstance(node, list):
             return [self._plain(item) for item in node]
         if isinstance(node, dict):

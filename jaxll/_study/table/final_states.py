@@ -7,11 +7,10 @@ from collections.abc import Hashable, Mapping
 
 import numpy as np
 
-from jaxll._archive.migrations import Header
+from jaxll._archive.migrations import Arrays, Header
 from jaxll._core.final_state import FinalState
 from jaxll._results.labels import Axes
 
-Arrays = dict[str, np.ndarray]
 STATE = "\0"  # starts their names, and is in no metric's
 
 

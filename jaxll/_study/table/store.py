@@ -7,19 +7,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxll._study.table.final_states import Arrays as Arrays
+from jaxll._archive.migrations import Arrays
 
 Shapes = Mapping[str, jax.ShapeDtypeStruct]
-"""Of one cell and seed."""
+"""The shape of each array, for one cell and seed."""
 
 
 def shapes_of(arrays: Arrays, rank: int) -> Shapes:
-    """After `rank` leading axes."""
+    """Return their shapes without the first `rank` axes."""
     return {name: jax.ShapeDtypeStruct(a.shape[rank:], a.dtype) for name, a in arrays.items()}
 
 
 def widest(shapes: Iterable[Shapes]) -> Shapes:
-    """For each field, the smallest shape that holds all of its shapes."""
+    """Return, for each field, the smallest shape that holds all of its shapes."""
     result: dict[str, jax.ShapeDtypeStruct] = {}
     for name, like in (item for fields in shapes for item in fields.items()):
         other = result.get(name, like)
@@ -57,6 +57,7 @@ class Store:
         return len(self.done) * sum(like.size * like.dtype.itemsize for like in shapes.values())
 
     def reserve(self, shapes: Shapes) -> None:
+        """Add or widen arrays until they hold these shapes."""
         for name, like in widest([self.shapes, shapes]).items():
             old = self.arrays.get(name)
             if old is None or old.shape[2:] != like.shape:
@@ -66,7 +67,7 @@ class Store:
                     self.arrays[name][tuple(map(slice, old.shape))] = old
 
     def rows_of(self, seeds: np.ndarray) -> np.ndarray:
-        """The row of each seed, or -1 if it has none."""
+        """Return the row of each seed, or -1 if it has none."""
         if self._order is None:
             self._order = np.argsort(self.seeds)
         places = np.searchsorted(self.seeds, seeds, sorter=self._order) % len(self.seeds)

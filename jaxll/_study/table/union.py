@@ -1,19 +1,20 @@
 """Fill a study's table from parts: a checkpoint's blocks, or whole results."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Integer, UInt32
 
+from jaxll._archive.migrations import Arrays, Header
 from jaxll._core.sameness import Identity
 from jaxll._game.recording import FINAL_STATE
 from jaxll._results.labels import Axes
 from jaxll._results.result import Result
 from jaxll._study.table import final_states
 from jaxll._study.table.cells import Config, saves_in
-from jaxll._study.table.store import Arrays, Store, of_cell
+from jaxll._study.table.store import Store, of_cell
 
 
 class Part(NamedTuple):
@@ -60,9 +61,9 @@ class Layout(NamedTuple):
         return arrays | of_cell(metrics, (slice(None), np.searchsorted(stored, points)))
 
     def result(
-        self, arrays: Arrays, seeds: np.ndarray, info: Mapping[str, Any], exact: Arrays | None
+        self, arrays: Arrays, seeds: np.ndarray, info: Header, exact: Arrays | None
     ) -> Result:
-        """From `arrays` `[positions, seeds, saves, ...]`, and `exact` `[positions]`."""
+        """Make a result of `arrays` `[positions, seeds, saves, ...]` and `exact` `[positions]`."""
         if FINAL_STATE in self.record:
             arrays = final_states.value_marks(self.axes, info["experiment"], len(seeds)) | arrays
         shape = self.axes.shape
@@ -85,7 +86,7 @@ class Layout(NamedTuple):
 
 
 def _owner(array: str, record: Sequence[str]) -> str | None:
-    """The entry of `record` that gave an array. A metric's parts are named `metric.part`."""
+    """Find the entry of `record` that gave an array. A metric's parts are named `metric.part`."""
     if final_states.STATE in array:
         return FINAL_STATE
     return max(
