@@ -106,8 +106,8 @@ def mistakes(folder: Path) -> None:
         for kind in (simple.untuned, simple.tuned):
             found = kind(list(stream.X.values()), y, stream.task)
             # The tuned one may also be an untuned one.
-            best = min((found | rows).items(), key=lambda item: item[1].mean())
-            rows[f"{kind.__name__}: {best[0]}"] = best[1]
+            label, own = min((found | rows).items(), key=lambda item: item[1].mean())
+            rows[f"{kind.__name__}: {label.removeprefix('untuned: ')}"] = own
         untuned, tuned = rows.values()
         if has_prototype(folder):
             rows["prototype"] = simple.mistakes(stream.play(Prototype(folder, stream)), y)

@@ -85,6 +85,7 @@ def test_centroid_scores_come_from_the_batch_posterior(x64, seed):
                     -np.log(growth),
                     np.log(1 + counts[c]),
                     2 * (1 - trust[c]) * gaps[c] @ shift / growth / (10 + distance),
+                    -np.log(1 + (x - means[c]) @ metric @ (x - means[c]) / 10),
                 ]
             )
         prior, state = after(head, prior, X, np.eye(3)[y])

@@ -183,10 +183,11 @@ class CentroidHead(Head[_CentroidPrior, _CentroidState]):
 
     Rows are Gaussian about their class's centre, with a covariance W that all tasks share. In a
     new task, a centre is Gaussian about that class's earlier centres, with a learned multiple of W.
-    A class has five scores: the row's distance from its posterior centre under W; that distance
+    A class has six scores: the row's distance from its posterior centre under W; that distance
     along the directions in which earlier centres differed; how uncertain the centre is; how often
-    the class has occurred in the task; and whether the row is off the centre in the way that the
-    task's other classes are. They are this project's. It suits tasks that bring new classes.
+    the class has occurred in the task; whether the row is off the centre in the way that the task's
+    other classes are; and its distance from the earlier centres alone, for tasks that hardly
+    differ. They are this project's. It suits tasks that bring new classes.
     """
 
     def init(self, width: int, num_outputs: int) -> _CentroidPrior:
@@ -209,7 +210,9 @@ class CentroidHead(Head[_CentroidPrior, _CentroidState]):
         variance = prior.spread / (1 + state.counts * prior.spread)
         trust = state.counts * variance
         moves = trust[:, None] * (state.means - prior.means)
-        gaps = x[None] - prior.means - moves
+        usual = x[None] - prior.means
+        pooled = jnp.maximum(prior.freedom * (usual @ prior.precision * usual).sum(1), 0)
+        gaps = usual - moves
         whitened = prior.freedom * (gaps @ prior.precision)
         distance = jnp.maximum((whitened * gaps).sum(1), 0)
         along = jnp.maximum((whitened @ prior.between * whitened).sum(1), 0)
@@ -222,6 +225,7 @@ class CentroidHead(Head[_CentroidPrior, _CentroidState]):
             -math.sqrt(len(x)) * jnp.log1p(variance) / 2,
             jnp.log1p(state.counts),
             math.sqrt(len(x)) * (whitened * shifts).sum(1) / (10 * (1 + variance) + distance),
+            -math.sqrt(len(x)) * jnp.log1p(pooled / 10) / 2,
         )
         return jnp.stack(scores)
 
