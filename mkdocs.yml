@@ -17,51 +17,27 @@ nav:
       - Overview: index.md
       - concepts.md
       - tutorial.md
-      - recipes.md
   - Estimate regret:
-      - choosing-a-learner.md
-      - bandits.md
-      - changing-losses.md
+      - learners.md
+      - lifelong.md
       - environments.md
-      - regret.md
-      - metrics.md
       - studies.md
       - results.md
-      - tables-and-figures.md
       - command-line.md
-  - Test my own learner:
-      - writing-a-learner.md
-  - Use a learner in my own jitted code:
-      - live.md
-  - Learn across my own tasks:
+  - Bring your own:
       - your-examples.md
-      - lifelong.md
-      - transfer-risk.md
-  - Combine my forecasts:
       - forecasts.md
-      - daily-job.md
-      - your-data.md
-  - Check a theorem:
-      - algorithm-5.md
-      - certificates.md
-      - bounds.md
-      - Theory and errata: theory.md
-      - further-results.md
-      - adaptive-learners.md
-      - achievability.md
-      - figures.md
+      - writing-a-learner.md
+  - Check the theory:
+      - checking-theorems.md
+      - theory.md
       - Coverage: coverage.md
-  - Go fast or big:
-      - performance.md
-      - many-devices.md
   - Reference:
-      - glossary.md
+      - performance.md
       - formats.md
       - changelog.md
       - architecture.md
-      - contributing.md
-  - API:
-      - api.md
+  - API: []
 
 theme:
   name: material

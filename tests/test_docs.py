@@ -41,8 +41,15 @@ def test_docstring_examples(name):
 
 
 def test_links_lead_to_files_and_the_readme_lists_every_page():
-    for page in PAGES:
+    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
         for target in re.findall(r"\]\((?!https?:|#)([\w./-]+)[^)]*\)", page.read_text("utf-8")):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
     readme = PAGES[0].read_text("utf-8")
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+
+
+def test_pages_that_the_code_names_exist():
+    for folder in ("jaxll", "tests", "benchmarks", "examples"):
+        for path in (ROOT / folder).rglob("*.py"):
+            for page in re.findall(r"docs/[\w-]+\.md", path.read_text("utf-8")):
+                assert (ROOT / page).exists(), f"{path} names {page}"

@@ -24,7 +24,22 @@ class Certificate(Figures):
 
     @property
     def notes(self) -> dict[str, str]:
-        """What to know before quoting a result on this instance, by a short fixed name."""
+        """What to know before quoting a result on this instance, by a short fixed name.
+
+        - `tie`: the smallest total is shared, so SCA fails.
+        - `no_rival`: there is one expert or representation.
+        - `tau_is_1`: the best leads from the first step, so the instance does not test tau.
+        - `late_tau`: it takes the lead only in the second half.
+        - `short_horizon`: the horizon is below `plateau`.
+        - `negative_regret`: the best loses some steps, so regret may be negative.
+        - `infinite_bernstein`: different losses tie for the best risk, so B is infinite.
+        - `lock_on`: the ERM's bias makes another representation look best.
+        - `large_bias`: short of that, the bias is not below the gap.
+        - `large_epsilon`: the perturbation is not below a quarter of the gap.
+        - `empirical`: recorded losses stand in for means.
+        - `heads`: the hypotheses learn, so Theorem 2 does not apply.
+        - `unknown_rounds`, `unbounded`, `bandit`, `population`, `perturbed`: why no bound is given.
+        """
         return report.notes(self)
 
     def to_dict(self) -> dict[str, Any]:

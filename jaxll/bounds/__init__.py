@@ -11,7 +11,7 @@ Arguments are keyword-only, and losses lie in [0, 1] unless a function says othe
 The thesis's theorems are given as corrected in this project (docs/theory.md). The printed forms
 end in `_as_printed`.
 
-docs/bounds.md lists the sources whose constants were checked against their text.
+docs/checking-theorems.md lists the sources whose constants were checked against their text.
 """
 
 from jaxll.bounds._adaptive_lifelong import adaptive_lifelong

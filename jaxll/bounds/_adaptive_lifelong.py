@@ -18,7 +18,7 @@ def adaptive_lifelong(
     """The regret (3.1) of `learners.adaptive_lifelong()`: `A(nK, G) + K A(n, H) + 2 A(nK, 3)`.
 
     `A` is `ada_hedge_worst_case`. It holds on every sequence, adaptive adversaries included, and
-    for tasks of at most n rounds. Derived in this project; the proof is in docs/lifelong.md.
+    for tasks of at most n rounds. Derived in this project; the proof is in docs/theory.md.
 
     >>> size = dict(num_rounds=100, num_representations=4, num_hypotheses=4)
     >>> round(adaptive_lifelong(num_tasks=10, **size))

@@ -17,7 +17,7 @@ def online_to_batch(
     `adversarial_lifelong`. `sca_lifelong` will not: its tau and gap belong to one fixed sequence.
 
     The plays' average is a batch predictor with the same risk, or less under a convex loss. The
-    standard conversion, derived again in this project (docs/further-results.md).
+    standard conversion, derived again in this project (docs/theory.md).
 
     >>> online_to_batch(pseudo_regret=200, num_tasks=20, num_rounds=100)
     0.1

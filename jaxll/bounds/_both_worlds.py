@@ -31,7 +31,7 @@ def tsallis_lifelong(
         S = (4 (G - 1) (ln K + 3) + 1) / D,    C = (first_task - 1) (1 + D).
 
     With `reduced_variance`, S loses its 4, and the 4 ln K + 8 becomes 28 G ln K + 32. The reduction
-    to Theorem 1 of Zimmert and Seldin (2021) is this project's (docs/further-results.md).
+    to Theorem 1 of Zimmert and Seldin (2021) is this project's (docs/theory.md).
 
     >>> size = dict(num_tasks=10**6, num_rounds=1, num_representations=2, num_hypotheses=1)
     >>> round(tsallis_lifelong(**size)), round(tsallis_lifelong(**size, task_gap=0.1))

@@ -1,6 +1,6 @@
 """Wu, Hong and Lu's (2021) learners for experts that branch.
 
-The paper gives orders. The constants are this project's (docs/further-results.md), for children
+The paper gives orders. The constants are this project's (docs/theory.md), for children
 that inherit their parents' losses exactly, as in `envs.Branching`.
 """
 

@@ -24,7 +24,7 @@ def sca_every_round(
 
     It is `K W` plus `sca_single_task` over all `n K` rounds, with `n tau` for `tau` and
     `gap - (1 + 1/tau) w / n` for the gap. Losses are i.i.d. within a task and independent across
-    tasks. Derived in this project (docs/further-results.md).
+    tasks. Derived in this project (docs/theory.md).
 
     `w = within_regret` bounds the within-task learner's regret after each round of every sequence,
     by default Decreasing Hedge's `sqrt(n ln H)`. `W = within_pseudo_regret`, by default `w`, bounds

@@ -69,7 +69,7 @@ def decreasing_hedge_gap(*, num_experts: ArrayLike, gap: ArrayLike) -> Bound:
     """Decreasing Hedge's pseudo-regret on i.i.d. losses with a gap: `(4 ln M + 25) / gap`.
 
     For `scale = 2` and every horizon. Theorem 2 of Mourtada and Gaiffas (2019) needs M >= 3. For
-    M = 2 it rests on this project's bound of `10 / gap` (docs/further-results.md).
+    M = 2 it rests on this project's bound of `10 / gap` (docs/theory.md).
     `sca_single_task` with `tau=1` covers the same case and is usually smaller.
     """
     log_experts = np.log(check.count("num_experts", num_experts))

@@ -68,7 +68,7 @@ def test_algorithm5_follows_the_thesis(x64):
 
 
 def test_the_manuals_flat_algorithm5_is_ours(x64):
-    page = (Path(__file__).parents[2] / "docs" / "algorithm-5.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "lifelong.md").read_text("utf-8")
     names = {"__name__": __name__}
     exec(page.split("```python\n")[1].split("```")[0], names)
     flat, ours = (jaxll.replay(one, TASKS) for one in (names["Algorithm5"](), algorithm5()))

@@ -164,7 +164,7 @@ def adaptive_lifelong() -> Lifelong:
     For losses in [0, 1], on every sequence and against adaptive adversaries, its regret is at most
     A(nK, G) + K A(n, H) + 2 A(nK, 3), with A(T, M) = sqrt(T ln M) + 4 ln(M)/3 + 2
     (`bounds.adaptive_lifelong`). The learner and the bound are this project's; the proof is in
-    docs/lifelong.md.
+    docs/theory.md.
 
     >>> import jaxll
     >>> jaxll.learners.adaptive_lifelong().meta_update

@@ -17,7 +17,7 @@ def transfer_lifelong() -> Guarded:
     latest ones, and the third learns hypotheses afresh. On every sequence its total loss is at
     most Algorithm 5's plus 4 widths of the loss range, which must be finite, so the thesis's
     bounds on the total regret hold for it (`bounds.guarded`). Its memory does not grow with the
-    number of tasks. The learner is this project's, and is measured in docs/choosing-a-learner.md.
+    number of tasks. The learner is this project's, and is measured in docs/lifelong.md.
 
     >>> import jaxll
     >>> jaxll.learners.transfer_lifelong().budget
