@@ -142,5 +142,12 @@ class Figures:
 
     @functools.cached_property
     def bounds(self) -> dict[str, Guarantee]:
-        """The bounds that apply. Each has `statement`, `value`, `informative`, `tau` and `gap`."""
+        """The bounds that apply. Each has `statement`, `value`, `informative`, `tau` and `gap`.
+
+        The keys are the names in `jaxll.bounds`: `decreasing_hedge`, `sca_single_task` and
+        `squint_bernstein` for one task; `adversarial_lifelong`, `sca_lifelong` and
+        `sca_every_round` for many, with `sca_lifelong_online` for `meta_loss="online"`. One that
+        needs (tau, gap) is minimised over up to 16 points of the curve. It is `informative` if it
+        is below the pseudo-regret of always playing the largest mean.
+        """
         return guarantees(self._instance, self._curve)

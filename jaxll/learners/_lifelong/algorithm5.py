@@ -11,7 +11,7 @@ def algorithm5() -> Lifelong:
     On task k, representation g has a weight proportional to exp(-2 sqrt(ln(G)/k) L_g). L_g adds up,
     over the earlier tasks, the mean loss of g's best hypothesis in hindsight. Within the task, a
     fresh Squint weighs each representation's hypotheses. Its bounds are Theorems 2 and 3 of the
-    thesis (`bounds.sca_lifelong`, `bounds.adversarial_lifelong`), and docs/algorithm-5.md writes
+    thesis (`bounds.sca_lifelong`, `bounds.adversarial_lifelong`), and docs/lifelong.md writes
     it out line by line.
 
     >>> import jaxll
