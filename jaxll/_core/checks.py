@@ -11,6 +11,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxll._core.labelled import keep_labels
+
 Range = tuple[float, float]
 Scalar = float | jax.Array  # an argument that may be traced
 Numbers = np.ndarray | jax.Array  # an array that may be traced
@@ -71,6 +73,7 @@ def as_array(name: str, value: Any, *, shapes: Mapping[int, str] | None = None) 
             array = np.array(value, dtype=np.float32 if is_single else np.float64)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} must be real numbers in a regular shape: {error}") from None
+        keep_labels(name, value, array)
     if shapes is not None and array.ndim not in shapes:
         raise ValueError(
             f"{name} must have shape {' or '.join(shapes.values())}, got {list(array.shape)}"

@@ -114,12 +114,14 @@ def read(env: Environment, num_rounds: int | None, num_tasks: int | None) -> Rea
         if not repeats(flow, draws):
             break
     check_draws(name, flow, draws)
-    check_loops(name, used_draws(flow, (ended, revealed, outcome), KEY))
+    kept = used_draws(flow, (ended, revealed, outcome), KEY)
+    # A key that never advances is there to repeat its draws, as for fixed random features.
+    check_loops(name, {path: draw for path, draw in kept.items() if _ROUND in draw.sources})
     charged = sources_of(outcome.loss)
     if charged & flow.draws.keys() and not charged & {_ROUND, _PLAY, _TASK}:
         raise ValueError(
             f"{name} draws its losses from a key that never changes, so every round would have "
-            "the same ones; draw with round.uniform or round.key"
+            "the same ones; draw with round.uniform or round.key, or once in init"
         )
 
     mean_moves = bool(sources_of(outcome.mean) & {_ROUND, _PLAY})

@@ -61,9 +61,9 @@ class Flow:
             return [self._constant(a.val) if isinstance(a, Literal) else known[a] for a in atoms]
 
         for place, equation in enumerate(jaxpr.eqns):
-            # A `vmap` leaves no operation of its own, but the name stack remembers it.
-            vmaps = outer.vmaps + str(equation.source_info.name_stack).count("vmap(")
-            context = outer._replace(path=(*outer.path, place), vmaps=vmaps)
+            context = outer._replace(
+                path=(*outer.path, place), vmaps=outer.vmaps + _vmaps(equation)
+            )
             results = self._results(equation, read(equation.invars), context)
             known.update(zip(equation.outvars, results, strict=True))
         return read(jaxpr.outvars)
@@ -81,6 +81,9 @@ class Flow:
     def _results(self, equation: JaxprEqn, operands: list[Value], context: _Context) -> list[Value]:
         name, params = equation.primitive.name, equation.params
         scopes, results = str(equation.source_info.name_stack), range(len(equation.outvars))
+        if "transpose(" in scopes:
+            # A gradient's backward pass rightly makes the draws of its forward pass again.
+            return [self._join((context.path, n), operands) for n in results]
         if AGAIN in scopes:
             # From here on it counts as a new stream, also in each turn of a loop around it.
             fresh = self.value((AGAIN, context.path), *operands[0].sources, *context.loops)
@@ -162,6 +165,14 @@ class Flow:
         drawn = [(case.sources - condition.sources) & self.draws.keys() for case in cases]
         for one, other in itertools.permutations(drawn, 2):
             self.alternatives.update(itertools.product(one - other, other - one))
+
+
+def _vmaps(equation: JaxprEqn) -> int:
+    """Those around it, which only the name stack remembers. A Jacobian's own is not counted."""
+    scopes = str(equation.source_info.name_stack)
+    frames = getattr(equation.source_info.traceback, "frames", []) if "vmap(jvp(" in scopes else []
+    jacobians = sum(frame.function_name.startswith("jacfwd.") for frame in frames)
+    return scopes.count("vmap(") - min(jacobians, scopes.count("vmap(jvp("))
 
 
 def _rank(atom: Literal | Var) -> int:

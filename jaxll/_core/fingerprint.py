@@ -32,12 +32,14 @@ class Fingerprint(NamedTuple):
 def fingerprint(*program: object) -> Fingerprint:
     """Of jaxprs, arrays and plain values, alone or in tuples and lists."""
     walker = _Walker()
-    return Fingerprint(walker.digest(program), tuple(walker.objects), walker.calls_python)
+    whole = walker.digest(program)
+    return Fingerprint(whole, (*walker.objects, *walker.printed), walker.calls_python)
 
 
 class _Walker:
     def __init__(self) -> None:
         self.objects: dict[Hashable, str] = {}
+        self.printed: list[Hashable] = []
         self.calls_python = False
         # A jitted helper's jaxpr recurs at each call, and is walked once.
         self._jaxprs: dict[int, str] = {}
@@ -86,13 +88,18 @@ class _Walker:
 
         lines = [self._object(variable.aval) for variable in places]
         for equation in jaxpr.eqns:
+            if equation.primitive.name in ("debug_print", "debug_callback"):
+                # It changes no result, but a compiled program must print what is asked now.
+                shown = fingerprint(sorted(equation.params.items()), [*map(name, equation.invars)])
+                self.printed.append((len(self._jaxprs), len(lines), shown))
+                continue
             lines.append(f"{self._operation(equation)}({','.join(map(name, equation.invars))})")
             for variable in equation.outvars:
                 places.setdefault(variable, len(places))
         return [*lines, "return", *map(name, jaxpr.outvars)]
 
     def _operation(self, equation: JaxprEqn) -> str:
-        # A callback that returns nothing, as `jax.debug.callback` does, cannot change a result.
+        # A callback that returns nothing cannot change a result.
         self.calls_python |= "callback" in equation.params and bool(equation.outvars)
         params = sorted(item for item in equation.params.items() if item[0] not in _IGNORED)
         return self._text((equation.primitive, equation.ctx, params))

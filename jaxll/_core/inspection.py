@@ -98,7 +98,8 @@ def check_loops(name: str, draws: dict[Path, Draw]) -> None:
             raise ValueError(
                 f"{name} makes the same draw throughout a {draw.repeats_in}, whose body is traced "
                 "once. Draw from round.fork(i), with i counting its turns, or from a split key; or "
-                f"draw a whole array before it{line_of(draw)}"
+                "draw a whole array before it. To repeat a draw on purpose, call round.again() "
+                f"inside it{line_of(draw)}"
             )
 
 
@@ -109,7 +110,8 @@ def check_draws(name: str, flow: Flow, draws: dict[Path, Draw]) -> None:
         raise ValueError(
             f"{name} uses the same random numbers twice. Split round.key before each use, and give "
             "each round.fork, and each function that is passed the round through jit or lax, a "
-            f"label of its own. To repeat a draw on purpose, use round.again(){line_of(one, other)}"
+            "label of its own. To repeat a draw on purpose, call round.again() for each use"
+            + line_of(one, other)
         )
 
 

@@ -2,8 +2,10 @@
 
 import dataclasses
 import itertools
+import reprlib
+import weakref
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Self
 
 import jax
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
 Labels = tuple[tuple[str, ...], ...]
 """Along each axis."""
 _EXPERTS = "experts"
+# The last axis's labels of each copied argument, by the copy's id, so that it stays a plain array.
+_KEPT: dict[int, tuple[str, "pd.Index"]] = {}
 
 
 def indexes_of(value: object) -> list["pd.Index"]:
@@ -59,6 +63,30 @@ def _disagree(one: "pd.Index", other: "pd.Index", *, may_lag: bool) -> bool:
     # Rows keep their pairing on purpose under a lag, or where only one side was renumbered.
     is_renumbered = any(np.array_equal(index, np.arange(len(index))) for index in (one, other))
     return bool((np.diff(places[shared]) < 0).any() if is_renumbered else np.diff(moves).any())
+
+
+def keep_labels(name: str, given: object, copy: np.ndarray) -> None:
+    """Remember them for `check_order`, since a learner meets its experts only in a run."""
+    indexes = indexes_of(given)
+    if kept := (name, indexes[-1]) if indexes else _KEPT.get(id(given)):
+        _KEPT[id(copy)] = kept
+        weakref.finalize(copy, _KEPT.pop, id(copy))
+
+
+def check_order(learner: PyTree, names: Sequence[str] | None, env: PyTree = None) -> None:
+    """Refuse a prior, or the like, that has the experts' labels in another order."""
+    own, others = (
+        [_KEPT[id(leaf)] for leaf in jax.tree.leaves(side) if id(leaf) in _KEPT] if _KEPT else []
+        for side in (learner, env)
+    )
+    for (name, one), (_, other) in itertools.product(own, [*others, ("", names or ())]):
+        if len(one) == len(other):
+            given, wanted = [*map(str, one)], [*map(str, other)]
+            if given != wanted and sorted(given) == sorted(wanted):
+                raise ValueError(
+                    f"{name} and the experts have their labels in different orders; reindex it "
+                    f"by {reprlib.repr(wanted)}, or pass a NumPy array to pair them by position"
+                )
 
 
 def check_forwards(name: str, value: object) -> None:
@@ -117,7 +145,7 @@ class Names:
         return type(self)(tuple(known.items())), array
 
     def match(
-        self, given: Mapping[str, PyTree], shape: tuple[int, ...]
+        self, given: Mapping[str, PyTree], shape: tuple[int, ...], learner: PyTree
     ) -> tuple[Self, dict[str, PyTree]]:
         """Order each argument of a round whose losses have this `shape`, and drop those of None."""
         names = self
@@ -133,6 +161,8 @@ class Names:
                 names, ordered[name] = names.by_expert(name, value, shape)
             else:
                 names, ordered[name] = names.by_feature(name, value)
+        if names.known and names.experts and not self.experts:
+            check_order(learner, names.experts[0])
         return names, ordered
 
 

@@ -23,12 +23,17 @@ _MANY_TRACES = 24
 
 
 def trace_purely(name: str, subject: object, trace: Callable[[], ClosedJaxpr]) -> ClosedJaxpr:
-    """`trace()`, if no generator that `subject` can reach moves, and a second trace is alike."""
+    """`trace()`, if a second trace is alike, and moves no generator that `subject` can reach."""
     generators, names = _reachable(subject)
-    before, program = _states(generators), trace()
+    untouched, program, before = _states(generators), trace(), _states(generators)
     # Callbacks are new objects in each trace, so only the digests are compared.
     first, repeats = fingerprint(program).digest, _MANY_TRACES if names & _STATELESS else 1
     is_steady = all(first == fingerprint(trace()).digest for _ in range(repeats))
+    if untouched != before == _states(generators):
+        # It drew once, to fill a cache or after a new seed, unless a `jit` hid its later draws.
+        jax.clear_caches()
+        trace()
+        jax.clear_caches()
     if not is_steady or _have_moved(generators, before):
         raise ValueError(
             f"{name} draws with numpy.random or random, or changes a Python object as it runs. "

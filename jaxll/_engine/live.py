@@ -20,7 +20,7 @@ from jaxll._core.streams import as_key
 from jaxll._core.sums import Sum
 from jaxll._engine.live_code import REVEALED, LearnerCode, check_learner_is, shapes_of, zeros_of
 from jaxll._engine.live_inputs import Inputs
-from jaxll._engine.live_state import FORMAT, FirstStepper, resuming
+from jaxll._engine.live_state import FORMAT, FirstStepper, check_plays, resuming
 from jaxll._engine.live_steps import Buffers, Function, Steps
 from jaxll._game.player import Move
 from jaxll._game.stepper import Stepper, StepperState, as_space
@@ -152,7 +152,7 @@ class Live:
         given: dict[str, PyTree] = {}
         if awake is not None or hint is not None or context is not None:
             arguments = {"awake": awake, "hint": hint, "context": context}
-            names, given = names.match(arguments, self._inputs.shape)
+            names, given = names.match(arguments, self._inputs.shape, self._stepper.learner)
             self._inputs.prepare_play(given)
         self._move, self._names = self._next_move(given), names
         play = self._move.tree.play
@@ -178,7 +178,7 @@ class Live:
         """
         move = self._move or self._next_move({})
         arguments = {"loss": loss, "incurred": incurred, "shown": shown, "label": label}
-        names, given = self._names.match(arguments, self._inputs.shape)
+        names, given = self._names.match(arguments, self._inputs.shape, self._stepper.learner)
         self._inputs.prepare_update(given, move.tree, self._state.tree.spread)
         state = self._steps.call(_update, (self._state, move), given)
         if state.tree.fault:
@@ -293,6 +293,8 @@ class Live:
                 spread=np.float64(header["spread"]),
                 negative=np.float64(header["negative"]),
             )
+            if header.get("probe") and not same_code:
+                check_plays(name, live._stepper, (blank.read(), state), header, arrays)
             live._state, known = Buffers.of(state), header["names"].items()
             live._names = Names(tuple((n, tuple(map(tuple, axes))) for n, axes in known))
             if header["pending"] is not None:

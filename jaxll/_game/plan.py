@@ -13,6 +13,7 @@ from jaxll._core.blame import UntraceableError
 from jaxll._core.checks import as_choice, as_count, as_integers, is_stepped, is_traced
 from jaxll._core.claims import Claims, Reading, read, users_environments
 from jaxll._core.environment import Environment, as_environment
+from jaxll._core.labelled import check_order
 from jaxll._core.learner import Learner, as_learner
 from jaxll._core.leaves import freeze, is_built_in, parts_of, signature, thaw
 from jaxll._core.metric import Metric
@@ -88,6 +89,7 @@ def make_plan(
     """
     given, memo = as_learner("learner", learner), {} if memo is None else memo
     learner = fit_to_space(given, as_environment("env", env).space)
+    check_order(given, env.names, env)
     plan = plan_for(env, num_rounds, num_tasks, memo)
     is_joint, num_tasks = isinstance(env.space, JointSimplex), plan.num_tasks
     save_by = None if save_by is None else as_choice("save_by", save_by, ("task", "round"))

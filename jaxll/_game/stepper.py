@@ -108,9 +108,9 @@ class Stepper(eqx.Module):
         self._check_range()
 
     def _check_range(self) -> None:
-        """Traced losses come already rounded, so only the range can show that too much is lost."""
+        """Traced losses come already rounded, so only the range can show at once what is lost."""
         if not is_traced(self.loss_range) and math.isfinite(self._problem.loss_width):
-            check_resolved("the losses in this loss_range", np.array(self.loss_range))
+            check_resolved("the losses in this loss_range", np.array(self.loss_range), steps=8)
 
     def init(self, key: PRNGKeyArray | int) -> StepperState:
         """The state before the first round. The key is for draws, such as a bandit's."""
@@ -250,7 +250,7 @@ class Stepper(eqx.Module):
         return Player(fit_to_space(self.learner, self.space), self._problem, seed)
 
     def _by_name(self, state: StepperState, **given: PyTree) -> tuple[StepperState, list[PyTree]]:
-        names, ordered = state.names.match(given, self.space.loss_shape)
+        names, ordered = state.names.match(given, self.space.loss_shape, self.learner)
         # Names are part of the state's structure, which a loop under a trace cannot change.
         state = state if is_traced(state) else state._replace(names=names)
         return state, [*map(ordered.get, given)]

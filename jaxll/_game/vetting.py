@@ -19,6 +19,7 @@ from jaxll._core.inspection import (
     check_loops,
     line_of,
     used_draws,
+    values_in,
 )
 from jaxll._core.learner import Learner
 from jaxll._core.leaves import freeze, is_built_in, is_ours, parts_of, thaw
@@ -59,13 +60,13 @@ def _vet(learner: Learner, problem: Problem, revealed: Round, outcome: Outcome) 
 
     def one_round(
         learner: Learner, start: Stream, seed: Stream, clock: tuple[Array, Array], seen: PyTree
-    ) -> tuple[PyTree, PyTree, PyTree]:
+    ) -> tuple[PyTree, ...]:
         player, (revealed, outcome) = Player(thaw(learner), problem, start), seen
         state, playing = player.init(), dataclasses.replace(player, seed=seed)
         move = playing.move(state, revealed, index=clock[0], task=clock[1])
         later = playing.learn(move, outcome, revealed).state
         check_kept(f"{name}'s state", state, later, is_loose=True)
-        return (move.state, move.play), later, player.end_task(later, clock[1])
+        return state, (move.state, move.play), later, player.end_task(later, clock[1])
 
     traced = Traced.of(
         one_round,
@@ -77,10 +78,13 @@ def _vet(learner: Learner, problem: Problem, revealed: Round, outcome: Outcome) 
         clock=(jax.ShapeDtypeStruct((), jnp.int32),) * 2,
         seen=(revealed, outcome),
     )
-    played, later, _ = traced.follow(flow := Flow(), start=(KEY,), seed=(STREAM,))
+    begun, played, later, _ = traced.follow(flow := Flow(), start=(KEY,), seed=(STREAM,))
     if sum(isinstance(part, Learner) for part in parts_of(learner)) == 1:
         # A wrapper may rightly start all its copies from one key.
-        check_loops(name, used_draws(flow, (played, later), KEY))
+        # So may a loop over a key that never advances, as for fixed random features.
+        pairs = zip(values_in(begun), values_in(later), strict=False)
+        advances = any(old != new and new.sources == {KEY} for old, new in pairs)
+        check_loops(name, used_draws(flow, (played, later) if advances else begun, KEY))
     in_play = used_draws(flow, played)
     in_update = {p: draw for p, draw in used_draws(flow, later).items() if p not in in_play}
     check_draws(f"{name}.play", flow, in_play)

@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from jaxll._core.checks import Range
 from jaxll._core.final_state import FinalState
+from jaxll._core.labelled import check_order
 from jaxll._core.learner import Learner, as_learner
 from jaxll._core.metric import Step
 from jaxll._core.sameness import is_built_in
@@ -117,6 +118,7 @@ class Method:
     def play(self, events: Batch, num_targets: int | None = None) -> Weights:
         """Return the weights in each event of each series, from the learner's start."""
         check_magnitudes(events, self.rules.loss)
+        check_order(self.learner, events.table.names)
         learner, arrays = OnKnownTargets(self.learner, num_targets), _arrays(events)
 
         def play(forecasts: ArrayLike, target: ArrayLike, is_known: ArrayLike) -> Array:
@@ -146,6 +148,7 @@ class Method:
     def go_on(self, events: Batch, start: Progress) -> tuple[Weights, Progress]:
         """Play one series from `start`. Its clock also counts the padding of `events`."""
         check_magnitudes(events, self.rules.loss)
+        check_order(self.learner, events.table.names)
         forecasts, target, is_known = (array[0] for array in _arrays(events))
         with jax.enable_x64(True):
             env = ForecastEnv(forecasts, target, is_known, np.array(start.largest), self.rules)

@@ -95,13 +95,13 @@ def less_offset(values: Numbers, loss_range: Range) -> Numbers:
     return shifted.clip(*loss_range) if not is_traced(shifted) else shifted
 
 
-def check_resolved(name: str, *arrays: Numbers) -> None:
+def check_resolved(name: str, *arrays: Numbers, steps: int = 1000) -> None:
     """Refuse numbers that no offset can save, since learners must predict them as they are."""
     if is_traced(arrays):
         return
     least, most = min(part.min() for part in arrays), max(part.max() for part in arrays)
     step = max(least, -most) * np.finfo(jax.numpy.result_type(float)).eps
-    if 0 < most - least < 1000 * step:
+    if 0 < most - least < steps * step:
         raise ValueError(
             f"{name} lie between {least:.10g} and {most:.10g}, where rounding loses their "
             f"differences; subtract {least:.10g} from them, or enable JAX's x64 mode"

@@ -1,5 +1,6 @@
 """Every draw of a user's code is independent, unless it asks for a repeat, or it is an error."""
 
+import functools
 import itertools
 import random
 
@@ -133,6 +134,7 @@ def looped(draw):
     return lambda round: lax.fori_loop(0, 3, lambda i, total: total + draw(round, i), jnp.zeros(2))
 
 
+JITTED = jax.jit(lambda: RNG.random(2))
 HOST, TWICE = "numpy.random or random", "same random numbers twice"
 MISTAKES = {
     "vmap": ("throughout a vmap", lambda round: jax.vmap(lambda _: round.uniform())(TWO)),
@@ -159,6 +161,8 @@ MISTAKES = {
     "python": (HOST, lambda round: jnp.full(2, random.random() < 1e-9)),
     "scipy": (HOST, lambda round: stats.bernoulli.rvs(1e-9, size=2)),
     "key as words": (TWICE, lambda round: from_key(round) + jr.normal(jr.key_data(round.key))),
+    "behind jit": (HOST, lambda round: JITTED()),
+    "gradients": ("a vmap", lambda round: jax.vmap(jax.grad(noisy(round)))(jnp.eye(2))[0]),
     "iterator": (HOST, lambda round: jnp.full(2, next(COUNTER))),
 }
 CAUSES = ["vmap", "key twice", "generator"]
@@ -220,9 +224,22 @@ def test_a_kept_key_must_not_be_shared_by_a_vmap_either():
         def init(self, problem, key):
             return shared(key)
 
-    for sides in (Reader(), Keeping(uniform, None)), (Starting(uniform), envs.Table(LOSSES)):
+    class Holding(Drawing):
+        def init(self, problem, key):
+            return key
+
+        def play(self, key, round):
+            return self.first(key), jax.nn.softmax(shared(key))
+
+        def update(self, key, feedback):
+            return key
+
+    advancing, table = Holding(lambda key: jr.split(key)[0]), envs.Table(LOSSES)
+    for sides in (Reader(), Keeping(uniform, None)), (Starting(uniform), table), (advancing, table):
         with pytest.raises(ValueError, match="throughout a vmap"):
             make_plan(*sides, num_rounds=4)
+    # A key that stays as it is gives fixed features on purpose.
+    make_plan(Holding(lambda key: key), table)
 
 
 def test_update_may_repeat_a_draw_of_play_but_not_make_another_of_it():
@@ -231,7 +248,27 @@ def test_update_may_repeat_a_draw_of_play_but_not_make_another_of_it():
         make_plan(Drawing(uniform, lambda round: round.integer(2)), envs.Table(LOSSES))
 
 
+def noisy(round):
+    return lambda point: ((point + from_key(round)) ** 3).sum()
+
+
+@functools.cache
+def features():
+    return RNG.random(2)
+
+
+def reseeded():
+    random.seed(0)
+    return random.random()
+
+
 SOUND = {
+    "jacfwd": lambda round: jax.jacfwd(noisy(round))(jnp.ones(2)),
+    "hessian": lambda round: jax.hessian(noisy(round))(jnp.ones(2))[0],
+    "checkpoint": lambda r: sum(jax.value_and_grad(jax.checkpoint(noisy(r)))(jnp.ones(2))),
+    "cached": lambda round: features() * uniform(round),
+    "reseeded": lambda round: reseeded() * uniform(round),
+    "printed count": lambda round: (jax.debug.print(f"{next(COUNTER)}"), uniform(round))[1],
     "forked loop": looped(lambda round, i: uniform(round.fork(i))),
     "folded loop": looped(lambda round, i: jr.uniform(jr.fold_in(round.key, i))),
     "split keys": lambda round: jax.vmap(jr.normal)(jr.split(round.key)),

@@ -134,6 +134,13 @@ def test_the_live_states_of_0_2_0_go_on():
     assert built_in.names == ("b", "c", "a")
 
 
+def test_a_live_state_of_0_2_0_refuses_code_that_plays_otherwise():
+    path, edited = released.FOLDER / "live-own.npz", released.optimiser(rate=0.12)
+    with pytest.warns(UserWarning), pytest.raises(ValueError, match="plays otherwise"):
+        jaxll.Live.load(path, edited)
+    assert jaxll.Live.load(path, edited, same_code=True).rounds == 6
+
+
 # The problem that a state came from
 
 
@@ -266,6 +273,14 @@ def test_differences_that_rounding_would_lose_are_refused(play, loss_range, ordi
     losses = np.vstack([loss_range[0] + LOSSES[:ordinary_rounds], 1e8 + LOSSES])
     with pytest.raises(ValueError, match="rounding loses their differences"):
         play(Hedge(1), 3, rounds_of(losses), loss_range=loss_range)
+
+
+@pytest.mark.parametrize("play", [by_live, by_stepper, by_jitted_stepper])
+@pytest.mark.parametrize("loss_range", [(1e5, 1e5 + 1), (0, 2e5)])
+def test_large_losses_that_float32_holds_exactly_are_played(play, loss_range):
+    losses = 1e5 + np.array([[0, 0], [0, 1], [1, 1], [0, 1]])
+    _, regret = play(Hedge(1), 2, rounds_of(losses), loss_range=loss_range)
+    assert regret == pytest.approx(0.5 + 1 / (1 + np.e), abs=1e-5)
 
 
 def test_traced_losses_that_rounding_has_merged_make_the_regret_nan():
@@ -422,6 +437,37 @@ def test_a_series_is_matched_to_the_first(play):
     ]
     weights, _ = play(Hedge(1), 3, rounds_of(rows))
     assert_allclose(weights, jax.nn.softmax(-FRAME[:4].sum().to_numpy()), atol=1e-6)
+
+
+def combiner_on(learner):
+    combiner = jaxll.data.Combiner(learner, target="y")
+    combiner.update(FRAME.assign(y=0.0)[:-1])
+    combiner.predict(FRAME[-1:])
+
+
+WITH_NAMED_EXPERTS = {
+    "replay": lambda own: jaxll.replay(own, FRAME),
+    "simulate": lambda own: jaxll.simulate(own, envs.Table(FRAME), key=0),
+    "means": lambda own: jaxll.simulate(own, envs.Bernoulli(ROW), key=0, num_rounds=2),
+    "sweep": lambda own: jaxll.run(
+        own, envs.Table(FRAME), key=0, seeds=1, sweep={"learner.rate": [1, 2]}
+    ),
+    "wrapped": lambda own: jaxll.replay(learners.Delayed(own, delay=1), FRAME),
+    "Live": lambda own: jaxll.Live(own, 3).update(ROW),
+    "Stepper": lambda own: by_stepper(own, 3, rounds_of([ROW])),
+    "combine": lambda own: jaxll.data.combine(
+        own, jaxll.data.read_forecasts(FRAME.assign(y=0.0), target="y")
+    ),
+    "Combiner": combiner_on,
+}
+
+
+@pytest.mark.parametrize("entry", WITH_NAMED_EXPERTS)
+def test_a_prior_in_another_order_than_the_experts_is_refused(entry):
+    prior = pd.Series({"a": 0.7, "b": 0.2, "c": 0.1})
+    WITH_NAMED_EXPERTS[entry](Hedge(1, prior=prior))
+    with pytest.raises(ValueError, match=r"prior .* different orders.*\['a', 'b', 'c'\]"):
+        WITH_NAMED_EXPERTS[entry](Hedge(1, prior=prior.sort_values()))
 
 
 @pytest.mark.parametrize("scalar", [jnp.asarray, np.asarray, np.int8])

@@ -157,7 +157,8 @@ def test_an_offset_that_rounds_the_differences_away_is_refused(entry):
     def regret(offset):
         return WITH_AN_ENV[entry](Hedge(1), Far(offset), seeds=1, num_rounds=10).regret
 
-    assert regret(1e3)[0, -1] == pytest.approx(sum(1 / (1 + np.exp(range(10)))), abs=1e-3)
+    for exact in (1e3, 1e5, 1e6):
+        assert regret(exact)[0, -1] == pytest.approx(sum(1 / (1 + np.exp(range(10)))), abs=1e-3)
     if entry == "jit":
         assert np.isnan(regret(1e8)).all()
     else:
@@ -172,10 +173,11 @@ def test_in_float64_that_offset_is_harmless(x64):
 
 @pytest.mark.parametrize("is_narrow", [False, True])
 def test_a_traced_table_comes_rounded_too(is_narrow):
-    def regret(offset):
+    def regret(offset, gap=1.0):
         ends = (offset, offset + 1) if is_narrow else (0, 2e8)
         replay = jax.jit(lambda losses: jaxll.replay(Hedge(1), losses, loss_range=ends).regret)
-        return replay(offset + np.tile([0.0, 1.0], (10, 1)))
+        return replay(offset + np.tile([0.0, gap], (10, 1)))
 
-    assert regret(1e3)[-1] == pytest.approx(0.964, abs=1e-3)
+    assert regret(1e5)[-1] == pytest.approx(0.964, abs=1e-3)
     assert np.isnan(regret(1e8)).all()
+    assert np.isnan(regret(1e6, gap=0.3)).all()

@@ -19,6 +19,7 @@ from jaxll._core.checks import (
     as_number,
     check_within,
     is_traced,
+    nan_unless,
 )
 from jaxll._core.environment import Environment
 from jaxll._core.labelled import check_aligned, check_forwards
@@ -126,7 +127,10 @@ class Convex(Environment):
         if self.comparator is not None:
             return jnp.broadcast_to(self.comparator, (self.num_tasks, self.space.dimension))
         assert self._hindsight is not None
-        return self._hindsight.best_points(num_rounds, num_tasks)
+        is_solved = self._hindsight.is_for(self.data, self._rows)
+        if not (is_traced(is_solved) or is_solved):
+            raise ValueError("its data was replaced after it was made; make a new envs.Convex")
+        return nan_unless(is_solved, self._hindsight.best_points(num_rounds, num_tasks))
 
     def check_horizon(self, *, num_rounds: int, num_tasks: int) -> None:
         super().check_horizon(num_rounds=num_rounds, num_tasks=num_tasks)

@@ -7,8 +7,9 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
+from jaxll._core.checks import Numbers, is_traced
 from jaxll._core.describe import digest, to_numpy
 from jaxll._core.spaces import Ball, dual_exponent
 from jaxll.envs._linear.solver import Point, least_point
@@ -40,6 +41,13 @@ class Hindsight:
         """`rows` lists each task's rounds, and then -1."""
         self._loss, self._data, self._ball, self._rows = loss, data, ball, rows
         self._solved: dict[tuple[int, str], Point] = {}
+
+    def is_for(self, data: PyTree, rows: Numbers) -> ArrayLike:
+        """Whether these are what it was made from, which `equinox.tree_at` can change."""
+        xp = jnp if is_traced(data, rows) else np
+        given, own = jax.tree.leaves((data, rows)), jax.tree.leaves((self._data, self._rows))
+        pairs = zip(map(xp.asarray, given), own, strict=False)
+        return xp.array([xp.array_equal(new, old.astype(new.dtype)) for new, old in pairs]).all()
 
     def best_points(self, num_rounds: int, num_tasks: int) -> Float[np.ndarray, "K d"]:
         """The best point for each task's first `num_rounds` rounds."""

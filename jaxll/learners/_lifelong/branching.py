@@ -16,7 +16,7 @@ from jaxll.learners._lifelong.lifelong import Lifelong
 
 def _stand_ins(round: Round, level: str, count: int) -> Array:
     """The living ancestor of each, as `envs.Branching` reveals it. Elsewhere all are alive."""
-    if isinstance(round.context, dict) and level in round.context:
+    if isinstance(round.context, dict) and round.context.get(level) is not None:
         return round.context[level].astype(jnp.int32)
     return jnp.arange(count, dtype=jnp.int32)
 
@@ -43,6 +43,7 @@ class BranchingHedge(Learner):
 
     needs_bounded_losses = True
     supports_sleeping = False
+    _follows_experts = True
     _revision = 1  # m once left out the first stretch
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> _HedgeState:

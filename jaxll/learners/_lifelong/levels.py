@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int32, PRNGKeyArray, PyTree
 from jaxll._archive.migrations import Parts, revised
 from jaxll._core.copies import for_each_copy
 from jaxll._core.learner import Learner
+from jaxll._core.leaves import parts_of
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import JointPlay, JointSimplex, Simplex
 from jaxll._core.sums import Sum
@@ -38,6 +39,14 @@ def within_round(round: Round, representation: Array) -> Round:
     """One representation's part of a round."""
     awake, hint = jax.tree.map(lambda rows: rows[representation], (round.awake, round.hint))
     return round.fork(representation).replace(awake=awake, hint=hint)
+
+
+def meta_round(learner: Learner, round: Round) -> Round:
+    """A learner that follows `envs.Branching` is given the representations' tree as its own."""
+    follows = any(hasattr(part, "_follows_experts") for part in parts_of(learner))
+    if not (follows and isinstance(round.context, dict)):
+        return round
+    return round.replace(context=round.context | {"experts": round.context.get("representations")})
 
 
 class Computed(NamedTuple):
@@ -165,7 +174,8 @@ class MetaLevel(eqx.Module):
 
     def _round(self, state: MetaState, round: Round) -> Round:
         awake = None if round.awake is None else round.awake.any(-1)
-        return round.fork(2**31).replace(index=state.updates, awake=awake, hint=None)
+        round = round.fork(2**31).replace(index=state.updates, awake=awake, hint=None)
+        return meta_round(self.learner, round)
 
     def _plan_task(self, learner_state: PyTree, updates: Array, round: Round) -> MetaState:
         round = round.replace(index=updates)

@@ -1,5 +1,6 @@
 """True regret on a user's convex loss, against closed forms, linear programs and grids."""
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -52,6 +53,18 @@ def test_regret_is_that_of_a_plain_loop_at_any_horizon(radius):
     assert_allclose(jaxll.replay(SGD, env).regret, descent_regret(X, Y, radius), atol=2e-4)
     short = jaxll.simulate(SGD, env, key=0, num_rounds=7).regret[0]
     assert_allclose(short, descent_regret(X[:7], Y[:7], radius), atol=2e-4)
+
+
+def test_the_best_point_is_not_kept_for_other_data():
+    env = envs.Convex(square, (X, Y), space=DISC)
+
+    def regret(targets):
+        return jaxll.replay(SGD, eqx.tree_at(lambda env: env.data[1], env, targets)).regret
+
+    assert_allclose(jax.jit(regret)(Y), descent_regret(X, Y, 1), atol=2e-4)
+    assert np.isnan(jax.jit(regret)(-Y)).all()
+    with pytest.raises(ValueError, match="data was replaced"):
+        regret(-Y)
 
 
 def test_each_task_has_its_own_best_point():

@@ -70,6 +70,17 @@ def test_without_branching_branching_hedge_is_decreasing_hedge():
     np.testing.assert_allclose(played.weights, thesis.decreasing_hedge(losses, 1.0), atol=1e-12)
 
 
+@pytest.mark.parametrize("births", [None, [0, 0, 2, 9]])
+def test_branching_hedge_as_a_meta_learner_follows_the_representations(births):
+    tree = {"representation_parents": [0, 0, 0, 1], "representation_births": births}
+    env = envs.Branching(
+        envs.Table(LOSSES[..., :4]), parents=[0] * 4, births=[0, 3, 3, 5], **tree if births else {}
+    )
+    learner = learners.Lifelong(learners.BranchingHedge(), learners.Hedge(1), meta_update="round")
+    is_born = np.arange(6)[:, None, None] >= np.array(births or [0] * 4)
+    assert ((jaxll.replay(learner, env).meta_weights > 0) == is_born).all()
+
+
 def test_num_explore_tasks_is_checked():
     with pytest.raises(ValueError, match="num_explore_tasks must be between 1"):
         learners.explore_then_commit(num_explore_tasks=0)
