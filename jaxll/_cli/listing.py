@@ -2,13 +2,12 @@
 
 import inspect
 import textwrap
-from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from jaxll._core.spelling import match
-from jaxll._experiments.catalogue import built_ins
+from jaxll._experiments.catalogue import Maker, built_ins
 
 _KINDS = {"learners": "learner", "environments": "environment", "metrics": "metric"}
 
@@ -42,7 +41,7 @@ def list_names(
     print("`jaxll list NAME` describes one. Name your own as module:Name.")
 
 
-def _usage(name: str, maker: Callable[..., Any]) -> str:
+def _usage(name: str, maker: Maker) -> str:
     arguments = [
         key if parameter.default is parameter.empty else f"{key}={_short(parameter.default)}"
         for key, parameter in inspect.signature(maker).parameters.items()
@@ -50,5 +49,5 @@ def _usage(name: str, maker: Callable[..., Any]) -> str:
     return f"{name}({', '.join(arguments)})"
 
 
-def _short(default: Any) -> str:
+def _short(default: object) -> str:
     return repr(default) if len(repr(default)) < 30 and "\n" not in repr(default) else "..."

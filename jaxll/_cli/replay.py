@@ -10,19 +10,20 @@ import typer
 from jaxll._cli import table_options as options
 from jaxll._cli.output import reserved
 from jaxll._cli.replay_text import as_text
-from jaxll._cli.run import Record, typed_record, use_cache
+from jaxll._cli.run import Overwrite, Record, SameCode, typed_record, use_cache
 from jaxll._experiments.names import make_learner
 from jaxll._results.text import csv_table, one_line
 
 if TYPE_CHECKING:
     import pandas as pd
+    from numpy.typing import ArrayLike
 
-    from jaxll._cli.replay_forecasts import Outcome
+    from jaxll.data._reports import Report
 
 _CSV = (".csv", ".txt", "")
 _IMAGES = (".png", ".pdf", ".svg")
 
-Learner = Annotated[
+LearnerName = Annotated[
     list[str] | None,
     typer.Option(
         help="A name from `jaxll list`, with any parameters, as in 'hedge(rate=0.5)'. "
@@ -36,12 +37,8 @@ Gradient = Annotated[
     ),
 ]
 Key = Annotated[int, typer.Option(help="For bandit draws and learners that draw at random.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the files to be written.")]
 WeightsFile = Annotated[Path | None, typer.Option(help="Write the weights played to this CSV.")]
-ForecastFile = Annotated[
-    Path | None,
-    typer.Option(help="Write the combined forecast to this CSV."),
-]
+ForecastFile = Annotated[Path | None, typer.Option(help="Write the combined forecast to this CSV.")]
 PlotFile = Annotated[
     Path | None, typer.Option(help="Draw the forecasts' weights and losses to this png or pdf.")
 ]
@@ -54,14 +51,11 @@ Block = Annotated[
 State = Annotated[
     Path | None, typer.Option(help="Go on from this file, or start it, and add the new rows to it.")
 ]
-SameCode = Annotated[
-    bool, typer.Option("--same-code", help="Vouch that your edited learner computes as before.")
-]
 
 
 def replay(
     file: options.File,
-    learner: Learner = None,
+    learner: LearnerName = None,
     key: Key = 0,
     as_json: options.Json = False,
     save_weights: WeightsFile = None,
@@ -108,18 +102,26 @@ def replay(
     if target is None:
         report = _replay_losses(file, reading, name, key, save_weights, record)
     else:
+        from jaxll._cli.replay_forecasts import backtest, go_on
+
         method: dict[str, Any] = {"loss": loss or "square", "quantile": quantile, "key": key}
         method |= {"gradient": gradient, "loss_range": loss_range, "rescale": rescale, "clip": clip}
         timing = {"delay": delay or 0, "block": 1 if block is None else block}
         name = name or "ada-hedge"
-        outcome = _combine(file, reading, name, state, same_code, method, timing)
-        report = outcome.report | {"learner": name, "loss": method["loss"]}
+        use_cache(None)
+        made = make_learner(name, where="--learner")
+        if state is None:
+            replayed = backtest(made, file, reading, method, timing)
+        else:
+            with reserved(state.parent, [state.name], option="--state"):
+                replayed = go_on(made, file, state, reading, method, timing, same_code)
+        report = replayed.report | {"learner": name, "loss": method["loss"]}
         if save_forecast:
-            _save(outcome.forecasts(), save_forecast)
+            _save(replayed.forecasts(), save_forecast)
         if save_weights:
-            _save(outcome.weights(), save_weights)
+            _save(replayed.weights(), save_weights)
         if save_plot:
-            outcome.save_plot(save_plot)
+            replayed.save_plot(save_plot)
     _print_notes(report["notes"])
     typer.echo(json.dumps(report, allow_nan=False) if as_json else as_text(report))
 
@@ -131,7 +133,7 @@ def _replay_losses(
     key: int,
     save_weights: Path | None,
     record: list[str] | None,
-) -> dict[str, Any]:
+) -> "Report":
     import jaxll
     from jaxll.data import _reports as reports
 
@@ -149,30 +151,11 @@ def _replay_losses(
     return report
 
 
-def _as_json(array: Any) -> Any:
+def _as_json(values: "ArrayLike") -> object:
     import numpy as np
 
-    array = np.asarray(array, float)
+    array = np.asarray(values, float)
     return np.where(np.isfinite(array), array, np.array(None)).tolist()
-
-
-def _combine(
-    file: Path,
-    reading: dict[str, Any],
-    name: str,
-    state: Path | None,
-    same_code: bool,
-    method: dict[str, Any],
-    timing: dict[str, Any],
-) -> "Outcome":
-    from jaxll._cli import replay_forecasts
-
-    use_cache(None)
-    learner = make_learner(name, where="--learner")
-    if state is None:
-        return replay_forecasts.backtest(learner, file, reading, method, timing)
-    with reserved(state.parent, [state.name], option="--state"):
-        return replay_forecasts.go_on(learner, file, state, reading, method, timing, same_code)
 
 
 def certify(
@@ -225,7 +208,7 @@ def _check_outputs(
     outputs: Sequence[tuple[Path | None, tuple[str, ...]]],
     overwrite: bool,
 ) -> None:
-    """Each output comes with the suffixes that suit it."""
+    """Refuse, before any work, a path that would lose a file. Each comes with its suffixes."""
     from jaxll._archive.files import is_taken
 
     taken = [source.resolve()]
@@ -245,12 +228,11 @@ def _check_outputs(
 
 
 def _save(frame: "pd.DataFrame", path: Path) -> None:
-    from jaxll._archive.files import atomic_file
+    from jaxll._results.tables import deliver
 
-    with atomic_file(path) as file:
-        file.write(csv_table(frame).encode())
+    deliver(csv_table(frame), path)
 
 
-def _print_notes(notes: Any) -> None:
+def _print_notes(notes: Sequence[str]) -> None:
     for note in notes:
         typer.echo(f"jaxll: note: {one_line(note)}", err=True)

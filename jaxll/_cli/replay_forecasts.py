@@ -13,8 +13,8 @@ from jaxll.data._forecasts import wide_sheet
 from jaxll.data._tables.wide import asleep_notes, means_asleep
 
 
-class Outcome(NamedTuple):
-    """A report, and for the rows of the file what can be saved."""
+class Replayed(NamedTuple):
+    """The report of a replay, with what can be saved for the file's `rows`."""
 
     report: reports.Report
     keys: pd.DataFrame
@@ -31,17 +31,17 @@ class Outcome(NamedTuple):
         return reports.beside(self.keys, values, ["target", "forecast", "loss"])
 
     def save_plot(self, path: Path) -> None:
+        from matplotlib.figure import Figure
+
         from jaxll import plot
-        from jaxll._cli.report import headless_pyplot
         from jaxll.plot._style import for_paper, save_figure
 
         (combined,) = self.parts
-        pyplot = headless_pyplot()
-        figure, (upper, lower) = pyplot.subplots(2, figsize=(6, 5.5), dpi=200, layout="constrained")
+        figure = Figure(figsize=(6, 5.5), dpi=200, layout="constrained")
+        upper, lower = figure.subplots(2)
         plot.weights(combined, ax=for_paper(upper))
         plot.cumulative_loss(combined, baseline="uniform", ax=for_paper(lower))
         save_figure(figure, path)
-        pyplot.close(figure)
 
 
 def backtest(
@@ -50,13 +50,13 @@ def backtest(
     reading: dict[str, Any],
     method: dict[str, Any],
     timing: dict[str, Any],
-) -> Outcome:
+) -> Replayed:
     table = read_forecasts(file, **reading)
     combined = combine(learner, table, **method, **timing)
     keys, rows = reports.row_keys(table._keys, table.labels, len(table.target)), slice(None)
     if isinstance(combined, Combination):
-        return Outcome(reports.forecast_report(combined, keys, rows), keys, [combined], rows)
-    return Outcome(reports.series_report(combined, keys), keys, [*combined.values()], rows)
+        return Replayed(reports.forecast_report(combined, keys, rows), keys, [combined], rows)
+    return Replayed(reports.series_report(combined, keys), keys, [*combined.values()], rows)
 
 
 def go_on(
@@ -67,7 +67,7 @@ def go_on(
     method: dict[str, Any],
     timing: dict[str, Any],
     same_code: bool,
-) -> Outcome:
+) -> Replayed:
     """Add the file's rows to the state. The report covers every row that the state has."""
     reading = dict(reading)
     if reading["series"] is not None or reading.pop("keep_order"):
@@ -85,4 +85,4 @@ def go_on(
     keys = reports.row_keys(new.keys(slice(None)), None, len(rows))
     report = reports.forecast_report(combined, keys, rows)
     report["notes"] = new.notes + asleep_notes(new.values) + combined.notes
-    return Outcome(report, keys, [combined], rows)
+    return Replayed(report, keys, [combined], rows)

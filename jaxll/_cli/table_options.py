@@ -54,7 +54,7 @@ _FOR_FORECASTS = (
 
 
 def reading(*, target: str | None, **given: Any) -> dict[str, Any]:
-    """The reader's arguments among a command's. Those that would have no effect are refused."""
+    """Pick the reader's arguments from a command's, and refuse those that would have no effect."""
     pairs = [pair.partition("=") for pair in given["columns"] or ()]
     if not all(name for _, _, name in pairs):
         raise ValueError("--columns takes ROLE=NAME, as in --columns task=site")

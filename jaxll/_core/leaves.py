@@ -102,7 +102,8 @@ def signature(frozen: PyTree) -> Hashable:
 def parts_of(whole: object) -> Iterator[object]:
     """An object and all that it holds, outer ones first. Static fields count too."""
     yield whole
-    if (names := _field_names(type(whole))) is not None:
+    kind: type = type(whole)
+    if (names := _field_names(kind)) is not None:
         whole = [getattr(whole, name, None) for name in names]
     if isinstance(whole, list | tuple | Mapping):
         for part in whole if isinstance(whole, list | tuple) else whole.values():

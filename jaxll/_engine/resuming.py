@@ -124,7 +124,7 @@ def _check_origin(before: Named, player: Player) -> Verdict:
     is_ok: Verdict = True
     for other in sorted(within("class", before).keys() - now.keys()):
         message = f"state does not fit this {name}: it comes from a {other.partition('.')[2]}"
-        is_ok &= _require(~before[other], message)
+        is_ok &= _require(~jnp.asarray(before[other]), message)
     settings = within("settings", now)
     shapes = [jax.tree.map(np.shape, part) for part in (within("settings", before), settings)]
     _require(shapes[0] == shapes[1], f"state does not fit this {name}: it had other arguments")
@@ -158,7 +158,7 @@ def _or_else(known: ArrayLike, default: ArrayLike) -> Array:
 
 
 def _are_close(one: PyTree, other: PyTree) -> Verdict:
-    """Equal but for the rounding to float32, since the two runs may differ in precision."""
+    """Compare but for the rounding to float32, since the two runs may differ in precision."""
     one, other = (jax.tree.leaves(jax.tree.map(key_words, tree)) for tree in (one, other))
     xp = jnp if is_traced(one, other) else np
     tests = [xp.allclose(a, b, 1e-6, 0, equal_nan=True) for a, b in zip(one, other, strict=True)]

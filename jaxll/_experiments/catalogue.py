@@ -44,7 +44,7 @@ def built_ins(kind: str) -> dict[str, Maker]:
     return {name: named[name] for name in sorted(named) if builds(named[name], kind)}
 
 
-def builds(maker: Any, kind: str) -> bool:
+def builds(maker: object, kind: str) -> bool:
     """Tell whether it is a concrete class of this kind, or a function declared to return one."""
     if inspect.isfunction(maker):
         maker = _resolved(maker.__annotations__.get("return"), maker)
@@ -60,14 +60,14 @@ def takes(maker: Maker, parameter: inspect.Parameter) -> Takes:
 @functools.cache
 def built_in_arguments() -> dict[str, Takes]:
     """Map each argument's name to all that any built-in takes under it."""
-    found: dict[str, list[Any]] = collections.defaultdict(list)
+    found: dict[str, list[object]] = collections.defaultdict(list)
     for maker in (maker for kind in KINDS for maker in built_ins(kind).values()):
         for name, parameter in inspect.signature(maker).parameters.items():
             found[name] += _members(_resolved(parameter.annotation, maker))
     return {name: _takes(members) for name, members in found.items()}
 
 
-def _takes(members: list[Any]) -> Takes:
+def _takes(members: list[object]) -> Takes:
     kinds = (kind for kind in KINDS if any(_is_subclass(one, base_of(kind)) for one in members))
     return Takes(tuple(kinds), any(one is collections.abc.Callable for one in members))
 
@@ -76,7 +76,7 @@ def _is_subclass(value: object, base: type) -> bool:
     return isinstance(value, type) and issubclass(value, base)
 
 
-def _members(annotation: Any) -> Iterator[Any]:
+def _members(annotation: object) -> Iterator[object]:
     """Yield the types in unions and containers, but not those in a function's signature."""
     yield (origin := typing.get_origin(annotation) or annotation)
     if origin is not collections.abc.Callable:
@@ -87,7 +87,7 @@ def _members(annotation: Any) -> Iterator[Any]:
         yield from () if inner is None or inner is origin else [inner, *typing.get_args(inner)]
 
 
-def _resolved(annotation: Any, maker: Maker) -> Any:
+def _resolved(annotation: object, maker: Maker) -> object:
     """Evaluate an annotation, postponed or not; None if that fails."""
     # A module may import these under TYPE_CHECKING alone.
     names = {"jaxll": jaxll, "Callable": Callable, "Sequence": collections.abc.Sequence}

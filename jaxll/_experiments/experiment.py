@@ -5,7 +5,7 @@ import functools
 import io
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -52,7 +52,7 @@ class Experiment:
     text: str
     origin: Origin
     arguments: dict[str, Any]
-    over: Any = None
+    over: object = None
     """The axis of instances, as it is written."""
 
     def axis_of_instances(self, built: Mapping[str, Any]) -> str | None:
@@ -86,11 +86,11 @@ class Experiment:
             built["record"] = make_record(self.arguments["record"], place)
         return self.arguments | built
 
-    def _build_root(self, root: str, sweep: Mapping[str, Any]) -> Any:
+    def _build_root(self, root: str, sweep: Iterable[str]) -> object:
         given = self.arguments[root]
         horizons = tuple(name for name in _HORIZONS if name in self.arguments or name in sweep)
 
-        def build(description: Description, key: str) -> Any:
+        def build(description: Description, key: str) -> object:
             place = Place(f"{self.path}: {key}", self.origin, paths_below(root, sweep), horizons)
             return make(description, _KINDS[root], place)
 
@@ -98,7 +98,7 @@ class Experiment:
             return build(given, root)
         return {name: build(one, f"{root}s.{name}") for name, one in given.items()}
 
-    def _build_values(self, path: str, written: Any) -> Any:
+    def _build_values(self, path: str, written: list[object] | dict[str, object]) -> object:
         place = Place(f"{self.path}: sweep.{path}", self.origin)
         build = functools.partial(make_swept_value, parameter=path.rpartition(".")[2], place=place)
         if isinstance(written, dict):
@@ -135,7 +135,7 @@ def _read_text(path: Path) -> str:
     return io.StringIO(decode_text(raw), newline=None).read()
 
 
-def _check_version(table: Mapping[str, Any], path: Path) -> None:
+def _check_version(table: Mapping[str, object], path: Path) -> None:
     """Call this before checking the keys, as a newer file may have some that are unknown here."""
     version = next((value for key, value in table.items() if folded(key) == "version"), 1)
     if (
@@ -152,7 +152,7 @@ def _check_version(table: Mapping[str, Any], path: Path) -> None:
         )
 
 
-def _check_required(table: Mapping[str, Any], path: Path) -> None:
+def _check_required(table: Mapping[str, object], path: Path) -> None:
     examples = {"learner": '"squint"', "env": '"digits"', "seeds": "1000"}
     for key, example in examples.items():
         if key in table or f"{key}s" in table:
@@ -164,7 +164,7 @@ def _check_required(table: Mapping[str, Any], path: Path) -> None:
         raise ValueError(f"{path}: {key} is missing; {advice} the top of the file")
 
 
-def _one_or_named(table: Mapping[str, Any], root: str, path: Path) -> Any:
+def _one_or_named(table: Mapping[str, object], root: str, path: Path) -> object:
     if root in table and f"{root}s" in table:
         raise ValueError(f"{path}: give either {root} or {root}s, not both")
     given = table.get(root, table.get(f"{root}s"))
@@ -203,7 +203,7 @@ def _expanded(table: Mapping[str, Any], path: Path) -> dict[str, Any]:
     return options
 
 
-def _sweep_paths(node: Any, keys: tuple[str, ...], where: str) -> Iterator[tuple[str, Any]]:
+def _sweep_paths(node: object, keys: tuple[str, ...], where: str) -> Iterator[tuple[str, object]]:
     """TOML reads `learner.scale` without quotes as nested tables; either spelling is one path."""
     path = ".".join(keys)
     if isinstance(node, list):
@@ -219,11 +219,11 @@ def _sweep_paths(node: Any, keys: tuple[str, ...], where: str) -> Iterator[tuple
         raise ValueError(f"{where}.{path} must be a list of values, got {node!r}")
 
 
-def _is_range(node: Any) -> bool:
+def _is_range(node: object) -> TypeGuard[dict[str, object]]:
     return isinstance(node, dict) and len(node) == 1 and folded(next(iter(node))) in _RANGES
 
 
-def _range(node: Mapping[str, Any], where: str) -> list[float]:
+def _range(node: Mapping[str, object], where: str) -> list[float]:
     ((name, arguments),) = node.items()
     name = folded(name)
     match arguments:

@@ -6,17 +6,19 @@ the outermost call waits as the one, and the calls nested in it as the other.
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from typing import ClassVar
+
+from jaxll._experiments.catalogue import Maker
 
 
 class Waiting:
     """A call whose arguments are the fields of a dataclass."""
 
-    maker: ClassVar[Callable[..., Any]]
+    maker: ClassVar[Maker]
 
 
-def waiting(maker: Callable[..., Any], arguments: Mapping[str, Any]) -> Waiting:
+def waiting(maker: Maker, arguments: Mapping[str, object]) -> Waiting:
     namespace = {"maker": staticmethod(maker)}
     name = getattr(maker, "__name__", "call")
     return dataclasses.make_dataclass(name, arguments, bases=(Waiting,), namespace=namespace)(
@@ -24,11 +26,11 @@ def waiting(maker: Callable[..., Any], arguments: Mapping[str, Any]) -> Waiting:
     )
 
 
-def as_factory(call: Waiting) -> Callable[..., Any]:
+def as_factory(call: Waiting) -> Maker:
     return functools.partial(_finish, type(call).maker, **vars(call))
 
 
-def _finish(maker: Callable[..., Any], /, **arguments: Any) -> Any:
+def _finish(maker: Maker, /, **arguments: object) -> object:
     for name, value in arguments.items():
         if isinstance(value, Waiting):
             arguments[name] = as_factory(value)()

@@ -12,7 +12,6 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from jaxll._experiments.catalogue import KINDS, builds
 
@@ -25,7 +24,7 @@ class Origin:
     allowed: tuple[str, ...] | None = None
     """Modules that the user vouches for; None stands for all, in a description that they typed."""
 
-    def imported(self, path: str, where: str) -> Any:
+    def imported(self, path: str, where: str) -> object:
         """Import the object that `module:name` or `module.name` leads to."""
         path = path.replace(".py:", ":")
         # Each step is checked before the next is taken, since importing a module runs it.
@@ -47,7 +46,7 @@ class Origin:
     def _allows(self, module: str) -> bool:
         return self.allowed is None or _package(module) in map(_package, self.allowed)
 
-    def _own(self, steps: list[str]) -> Any:
+    def _own(self, steps: list[str]) -> object:
         """Import what a module in one of the folders defines, but not what it has imported."""
         if re.search(r"[.:]__", steps[-1]):
             raise ValueError("Python's own attributes cannot be named")
@@ -99,11 +98,11 @@ def _owner(value: object) -> str | None:
     return owner if callable(value) and not is_ours else None
 
 
-def _public(steps: list[str]) -> Any:
+def _public(steps: list[str]) -> object:
     """Find one of jaxll's public constructors, which compute and write nothing."""
     import jaxll
 
-    value: Any = jaxll
+    value: object = jaxll
     for step in steps[1:]:
         name = re.split("[.:]", step)[-1]
         value = getattr(value, name) if name in getattr(value, "__all__", ()) else None

@@ -7,7 +7,7 @@ one of those and whose other keys are arguments. A name with a dot or a colon is
 import inspect
 import re
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ import jaxll
 from jaxll._core.spelling import folded, match, match_keys
 from jaxll._experiments.catalogue import (
     KINDS,
+    Maker,
     Takes,
     base_of,
     builds,
@@ -63,12 +64,12 @@ def make(description: Description, kind: str, place: Place) -> Any:
     return made
 
 
-def make_swept_value(value: Any, parameter: str, place: Place) -> Any:
+def make_swept_value(value: object, parameter: str, place: Place) -> object:
     """Build one value of a sweep. A string is a name if a built-in takes one under `parameter`."""
     return _argument(value, built_in_arguments().get(parameter, Takes()), place)
 
 
-def make_record(written: Any, place: Place) -> list[Any]:
+def make_record(written: object, place: Place) -> list[Any]:
     """Build the `record` argument from fields, metrics' descriptions, and tables of those by name.
 
     A metric that is given no name is called as it is written.
@@ -115,7 +116,7 @@ def proper_path(path: str, roots: Iterable[str]) -> str:
     return ".".join(names.get(folded(key), key.replace("-", "_")) for key in path.split("."))
 
 
-def _make(description: Description, kinds: tuple[str, ...], place: Place) -> Any:
+def _make(description: Description, kinds: tuple[str, ...], place: Place) -> object:
     check_depth(place.depth, place.where)
     table = dict(description) if isinstance(description, Mapping) else {"type": description}
     written = next((table.pop(key) for key in list(table) if folded(key) == "type"), None)
@@ -138,7 +139,7 @@ def _make(description: Description, kinds: tuple[str, ...], place: Place) -> Any
     return _call(maker, positional, keywords | table, place)
 
 
-def _is_function_of_step(value: Any, kinds: tuple[str, ...]) -> bool:
+def _is_function_of_step(value: object, kinds: tuple[str, ...]) -> bool:
     """Tell it from a function that builds a metric, which needs no argument or declares a type."""
     if kinds != ("metric",) or inspect.isclass(value) or not callable(value):
         return False
@@ -147,9 +148,7 @@ def _is_function_of_step(value: Any, kinds: tuple[str, ...]) -> bool:
     return len(required) == 1 and not builds(value, "metric")
 
 
-def _call(
-    maker: Callable[..., Any], positional: list[Any], keywords: dict[str, Any], place: Place
-) -> Any:
+def _call(maker: Maker, positional: list[object], keywords: dict[str, object], place: Place) -> Any:
     signature = inspect.signature(maker)
     parameters = signature.parameters
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
@@ -184,7 +183,7 @@ def _call(
         raise ValueError(f"{place.where}: {error}") from None
 
 
-def _argument(value: Any, taken: Takes, place: Place) -> Any:
+def _argument(value: object, taken: Takes, place: Place) -> object:
     """Build what is nested. The declared type tells a learner's name from an ordinary string."""
     if isinstance(value, list | tuple):
         inside = place.inside(None)
@@ -200,7 +199,7 @@ def _argument(value: Any, taken: Takes, place: Place) -> Any:
     return value
 
 
-def _from_file(table: dict[str, Any], place: Place) -> Any:
+def _from_file(table: dict[str, Any], place: Place) -> object:
     """Read a table of losses as an environment, with the options of `read_losses`."""
     from jaxll.data._losses import read_losses
 
@@ -213,7 +212,7 @@ def _from_file(table: dict[str, Any], place: Place) -> Any:
     return losses.to_env()
 
 
-def _find(name: str, kinds: tuple[str, ...], place: Place) -> Any:
+def _find(name: str, kinds: tuple[str, ...], place: Place) -> object:
     short = re.sub(r"^(learners|envs|datasets|metrics)\.(?=[\w-]+$)", "", name)
     if re.search(r"[.:]\w", short):
         return place.origin.imported(name, place.where)

@@ -49,7 +49,7 @@ def parse_toml(text: str, where: str) -> dict[str, Any]:
     return table
 
 
-def parse_call(text: str, where: str) -> tuple[str, list[Any], dict[str, Any]]:
+def parse_call(text: str, where: str) -> tuple[str, list[object], dict[str, object]]:
     """Split `name(arguments)`. An argument is a literal, or else the text of a description."""
     name, bracket, rest = text.partition("(")
     rest = bracket + rest
@@ -72,7 +72,7 @@ def _dotted(found: re.Match[str]) -> str:
     return found["path"].replace(".py:", ":").replace(":", ".") if found["path"] else found[0]
 
 
-def _literal(node: ast.expr) -> Any:
+def _literal(node: ast.expr) -> object:
     if isinstance(node, ast.List | ast.Tuple):
         return [_literal(item) for item in node.elts]
     try:
@@ -89,7 +89,7 @@ def _check_brackets(bare: str, where: str) -> None:
         check_depth(depth, where)
 
 
-def _check_nesting(node: dict[str, Any] | list[Any], depth: int, where: str) -> None:
+def _check_nesting(node: dict[str, object] | list[object], depth: int, where: str) -> None:
     """Headings, dotted keys and brackets add up."""
     check_depth(depth, where)
     for inner in node.values() if isinstance(node, dict) else node:

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, Self
 
 import equinox as eqx
@@ -72,7 +72,7 @@ class LabelledArrays(eqx.Module):
         info: str = "{}",
         final_state: PyTree = None,
         exact: Mapping[str, ArrayLike] | None = None,
-        learner_ranks: Mapping[Any, int] | None = None,
+        learner_ranks: Mapping[Hashable, int] | None = None,
     ) -> Self:
         """Wrap arrays under any names.
 
@@ -97,7 +97,7 @@ class LabelledArrays(eqx.Module):
             _tagged=Tagged.of(Facts(info, known, learner_ranks or {}), np.shape(seeds)),
         )
 
-    def _with_info(self, info: Mapping[str, Any]) -> Self:
+    def _with_info(self, info: Mapping[str, object]) -> Self:
         facts = dataclasses.replace(self._tagged.facts, info=json.dumps(info))
         return dataclasses.replace(self, _tagged=Tagged.of(facts, np.shape(self.seeds)))
 
@@ -142,7 +142,7 @@ class LabelledArrays(eqx.Module):
         return min(map(np.shape, self._metrics.values()), key=len, default=())
 
     def _find(self, name: str) -> Values | None:
-        """A metric. A single task's regret is all within the task, so its split is not stored."""
+        """Look up a metric. A single task's split is not stored, since all is within the task."""
         part, _, whole = name.partition("_")
         is_split = part in ("meta", "within") and whole in ("regret", "pseudo_regret")
         if name in self._metrics or self.by_task or not is_split:
@@ -154,7 +154,7 @@ class LabelledArrays(eqx.Module):
         return xp.broadcast_to(xp.zeros((), total.dtype), total.shape)
 
     def _is_exact(self, field: str) -> Bool[np.ndarray, "*cells"]:
-        """Where a metric is known not to depend on the seed."""
+        """Mark the cells in which a metric is known not to depend on the seed."""
         cells = self._shape[:-2]
         if field not in self._metrics:  # the split of a single task
             part, _, whole = field.partition("_")
@@ -164,17 +164,17 @@ class LabelledArrays(eqx.Module):
         return np.broadcast_to(known if fits else False, cells)
 
     def _scalars(self) -> list[str]:
-        """The metrics that have no axes of their own."""
+        """List the metrics that have no axes of their own."""
         rank = len(self._shape)
         return [name for name, array in self.metrics.items() if np.ndim(array) == rank]
 
     def _seed_ids(self) -> np.ndarray:
-        """`[seeds]`; their positions, where `vmap` gave each cell other ids."""
+        """Return the seeds' ids; their positions, where `vmap` gave each cell other ids."""
         rows = np.reshape(np.asarray(self.seeds), (-1, np.shape(self.seeds)[-1]))
         return rows[0] if (rows == rows[0]).all() else np.arange(rows.shape[1])
 
     def _inner_axes(self, field: str) -> dict[str, tuple[Any, ...]]:
-        """The axes of a metric that follow its saves."""
+        """Label the axes of a metric that follow its saves."""
         sizes = np.shape(self._metrics.get(field, ()))[len(self._shape) :]
         labels: list[tuple[Any, ...]] = [tuple(range(size)) for size in sizes]
         if field not in BUILT_IN:
@@ -190,7 +190,7 @@ class LabelledArrays(eqx.Module):
         return dict(zip(titles, labels, strict=False))
 
     def _entry_names(self, field: str) -> list[str]:
-        """A name for each number that a metric gives at one save, such as `weights[good]`."""
+        """Name each number that a metric gives at one save, such as `weights[good]`."""
         entries = itertools.product(*self._inner_axes(field).values())
         return [f"{field}[{', '.join(map(str, entry))}]" if entry else field for entry in entries]
 

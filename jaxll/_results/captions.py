@@ -1,6 +1,6 @@
 """What labels are called in tables and figures."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, Self
 
 from jaxll._results.labels import label_text
@@ -12,14 +12,14 @@ Renaming = Mapping[Any, str] | None
 class Pair(str):
     """The label "a - b", which keeps a and b so that each can be renamed."""
 
-    parts: tuple[Any, Any]
+    parts: tuple[Hashable, Hashable]
 
-    def __new__(cls, first: Any, second: Any) -> Self:
+    def __new__(cls, first: Hashable, second: Hashable) -> Self:
         pair = super().__new__(cls, f"{label_text(first)} - {label_text(second)}")
         pair.parts = (first, second)
         return pair
 
-    def __getnewargs__(self) -> tuple[Any, Any]:  # type: ignore[override]
+    def __getnewargs__(self) -> tuple[Hashable, Hashable]:  # type: ignore[override]
         return self.parts
 
 
@@ -35,10 +35,10 @@ class Captions:
                 f"got {renaming!r}"
             )
 
-    def get(self, name: Any, default: str) -> str:
+    def get(self, name: Hashable, default: str) -> str:
         return self._names.get(name, default)
 
-    def label(self, label: Any) -> str:
+    def label(self, label: Hashable) -> str:
         if isinstance(label, Pair):
             return self.get(label, joined(" - ", map(self.label, label.parts)))
         return self.get(label, label if isinstance(label, str) else label_text(label))
@@ -48,8 +48,8 @@ class Captions:
         end = name.rpartition(".")[2]
         return self.get(name, self.get(end, end if short else name))
 
-    def cell(self, labels: Iterable[tuple[str, Any]]) -> str:
-        """Such as "squint, gap = 0.1", from (axis, label) pairs. A name needs no axis."""
+    def cell(self, labels: Iterable[tuple[str, Hashable]]) -> str:
+        """Write (axis, label) pairs as in "squint, gap = 0.1". A name needs no axis."""
         return joined(
             ", ",
             (

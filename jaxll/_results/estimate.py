@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from jaxll._archive.files import PathLike
 from jaxll._results.captions import Captions, Renaming
@@ -73,7 +74,7 @@ class Estimate:
         last = {name: array[..., -1][()] for name, array in self._arrays().items()}
         return dataclasses.replace(self, save_at=None, **last)
 
-    def select(self, labels: Mapping[str, Any] | None = None, /, **named: Any) -> "Estimate":
+    def select(self, labels: Mapping[str, object] | None = None, /, **named: object) -> "Estimate":
         """A part, by the labels of `axes`, as in `Result.select`. The intervals do not change."""
         axes, arrays = self.axes, self._arrays()
         if self.save_at is not None and self.save_at.ndim > 1:
@@ -120,7 +121,7 @@ class Estimate:
         """The same as a booktabs `tabular`."""
         return deliver(self._table(rows, columns, labels).latex(), path)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.value, dtype=dtype, copy=copy or None)
 
     def __repr__(self) -> str:

@@ -37,12 +37,12 @@ class Axes(dict[str, tuple[Any, ...]]):
         return math.prod(self.shape)
 
     def places(self) -> Iterator[Place]:
-        """In the order of the positions."""
+        """Yield the place of each cell, in the order of the positions."""
         choices = ([(name, label) for label in labels] for name, labels in self.items())
         return map(frozenset, itertools.product(*choices))
 
     def text(self, position: int) -> str:
-        """Name a cell in a message, as in "learner = squint, env.gap = 0.1"."""
+        """Name the cell at a position, for a message."""
         return cell_text(self, np.unravel_index(position, self.shape)) if self else "this study"
 
     def narrowed(self, name: str, index: int | list[int]) -> "Axes":
@@ -57,8 +57,8 @@ class Axes(dict[str, tuple[Any, ...]]):
         return Axes({other: self[other] for other in self if other != name}, self.ranks)
 
 
-def plain_label(label: Any) -> Any:
-    """Hashable, and unchanged by a trip through JSON: a scalar, a string or nested tuples."""
+def plain_label(label: object) -> Any:
+    """Make a label hashable and safe in JSON: a scalar, a string or nested tuples."""
     if isinstance(label, np.ndarray) and label.ndim == 1 and label.dtype.kind == "i":
         return tuple(label.tolist())  # every result's `save_at` comes through here
     if hasattr(label, "tolist"):
@@ -69,29 +69,29 @@ def plain_label(label: Any) -> Any:
     return label if is_scalar else " ".join(repr(label).split())
 
 
-def is_number(label: Any) -> bool:
+def is_number(label: object) -> bool:
     return isinstance(label, int | float) and not isinstance(label, bool)
 
 
-def label_text(label: Any) -> str:
+def label_text(label: object) -> str:
     if isinstance(label, tuple):
         return f"[{', '.join(map(label_text, label))}]"
     return f"{label:.7g}" if isinstance(label, float) else str(label)
 
 
-def listed(labels: Sequence[Any], limit: int = 8) -> str:
+def listed(labels: Sequence[object], limit: int = 8) -> str:
     shown = labels if len(labels) <= limit else [*labels[: limit - 2], "...", labels[-1]]
     return ", ".join(map(label_text, shown))
 
 
-def cell_text(axes: Mapping[str, Sequence[Any]], index: Sequence[Any]) -> str:
-    """For messages: "learner = squint, env.gap = 0.1"."""
+def cell_text(axes: Mapping[str, Sequence[object]], index: Sequence[Any]) -> str:
+    """Name a cell in a message, as in "learner = squint, env.gap = 0.1"."""
     places = zip(axes.items(), index, strict=True)
     return ", ".join(f"{name} = {label_text(labels[at])}" for (name, labels), at in places)
 
 
 def find_axis(name: str, names: Iterable[str]) -> str:
-    """An axis by its name, or by the end of its path: `scale` finds `learner.scale`."""
+    """Find an axis by its name, or by the end of its path: `scale` finds `learner.scale`."""
     names = list(names)
     found = [name] if name in names else [path for path in names if path.endswith(f".{name}")]
     if len(found) != 1:
@@ -100,16 +100,16 @@ def find_axis(name: str, names: Iterable[str]) -> str:
     return found[0]
 
 
-def find_label(axis: str, labels: Sequence[Any], wanted: Any) -> int:
-    """The position of a label. A float may be off by float32 rounding."""
+def find_label(axis: str, labels: Sequence[object], wanted: object) -> int:
+    """Return the position of a label. A float may be off by float32 rounding."""
     wanted = _snapped(plain_label(wanted), labels)
     if wanted not in labels:
         raise ValueError(f"{axis} has no label {wanted!r}; its labels are: {listed(labels)}")
     return labels.index(wanted)
 
 
-def _snapped(wanted: Any, labels: Sequence[Any]) -> Any:
-    """The float label that differs from `wanted` only by rounding, or else `wanted`."""
+def _snapped(wanted: Any, labels: Sequence[object]) -> Any:
+    """Return the float label that differs from `wanted` only by rounding, or else `wanted`."""
     floats = [label for label in labels if isinstance(label, float) and math.isfinite(label)]
     if wanted in labels or not floats or not is_number(wanted):
         return wanted
@@ -120,8 +120,8 @@ def _snapped(wanted: Any, labels: Sequence[Any]) -> Any:
     return nearest if math.isclose(nearest, wanted, rel_tol=1e-6, abs_tol=slack) else wanted
 
 
-def find_labels(axis: str, labels: Sequence[Any], wanted: Any) -> int | list[int]:
-    """One position for a label; several for a list of labels, or a slice with both ends kept."""
+def find_labels(axis: str, labels: Sequence[Any], wanted: object) -> int | list[int]:
+    """Find one position for a label, or several for a list or a slice, which keeps both ends."""
     if isinstance(wanted, slice):
         if wanted.step is not None or not all(map(is_number, labels)):
             raise ValueError(f"a slice of {axis} needs numeric labels, and takes no step")
@@ -144,17 +144,17 @@ def find_labels(axis: str, labels: Sequence[Any], wanted: Any) -> int | list[int
     return positions
 
 
-def label_array(labels: Sequence[Any]) -> np.ndarray:
-    """One entry for each label: numbers if they all are, and text otherwise."""
+def label_array(labels: Sequence[object]) -> np.ndarray:
+    """Give one entry for each label: numbers if they all are, and text otherwise."""
     if all(map(is_number, labels)):
         return np.array(labels)
     return np.array([label_text(label) for label in labels], dtype=object)
 
 
 def label_columns(
-    axes: Mapping[str, tuple[Any, ...]], shape: tuple[int, ...]
+    axes: Mapping[str, Sequence[object]], shape: tuple[int, ...]
 ) -> dict[str, np.ndarray]:
-    """The labels of each entry of a flattened array whose first axes are `axes`."""
+    """List the labels of each entry of a flattened array whose first axes are `axes`."""
     columns = {}
     for position, (name, labels) in enumerate(axes.items()):
         column = label_array(labels).reshape(-1, *[1] * (len(shape) - position - 1))

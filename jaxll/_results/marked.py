@@ -26,7 +26,7 @@ class Math(str):
 
 
 def pieces(text: str) -> list[str]:
-    """Text and formulas in turn, starting with text."""
+    """Split it into text and formulas in turn, starting with text."""
     if not isinstance(text, Math):
         return [text]
     parts = _FORMULA.split(text)
@@ -35,7 +35,7 @@ def pieces(text: str) -> list[str]:
 
 
 def joined(separator: str, texts: Iterable[str]) -> str:
-    """Like `str.join` without the empty ones, keeping apart what is mathematics and what is not."""
+    """Join the texts that are not empty, keeping apart what is mathematics and what is not."""
     texts = [text for text in texts if text]
     if not any(isinstance(text, Math) for text in texts):
         return separator.join(texts)

@@ -1,7 +1,7 @@
 """The result of a simulation."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
@@ -57,7 +57,7 @@ class Result(Summaries):
     (2,)
     """
 
-    def select(self, labels: Mapping[str, Any] | None = None, /, **named: Any) -> "Result":
+    def select(self, labels: Mapping[str, object] | None = None, /, **named: object) -> "Result":
         """A part, by label, as in `select(learner="squint", scale=[1, 2], save_at=slice(10, 99))`.
 
         An axis goes by its name or by the end of its path. One label drops the axis; a list keeps

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -14,7 +14,7 @@ from jaxll._results.labels import find_axis, find_labels
 Selected = TypeVar("Selected", bound=LabelledArrays)
 
 
-def select(result: Selected, choices: Mapping[str, Any]) -> Selected:
+def select(result: Selected, choices: Mapping[str, object]) -> Selected:
     axes = result.axes
     arrays, state, seeds, save_at = result.metrics, result.final_state, result.seeds, result.save_at
     exact = {name: result._is_exact(name) for name in arrays}
@@ -23,7 +23,7 @@ def select(result: Selected, choices: Mapping[str, Any]) -> Selected:
     if len(wanted) < len(choices):
         raise ValueError(f"an axis is selected twice among {', '.join(choices)}")
 
-    dropped: dict[str, Any] = {}
+    dropped: dict[str, object] = {}
     # From the last axis to the first, so that dropping one moves none that is still to come.
     for position, name in reversed(list(enumerate(axes))):
         if name not in wanted:
@@ -59,7 +59,7 @@ def select(result: Selected, choices: Mapping[str, Any]) -> Selected:
     )
 
 
-def _noting(result: LabelledArrays, dropped: dict[str, Any]) -> str:
+def _noting(result: LabelledArrays, dropped: dict[str, object]) -> str:
     """A run's record keeps the label of each dropped axis, so that `merge` mixes no cells."""
     if not (dropped and "experiment" in (info := result.info)):
         return result._tagged.facts.info
@@ -71,8 +71,8 @@ def _take(arrays: PyTree, axis: int, index: int | list[int]) -> PyTree:
     return jax.tree.map(lambda array: array[where], arrays)
 
 
-def _kept(name: str, labels: np.ndarray, wanted: Any) -> list[int]:
-    """Positions along the seeds or saves, whose axes are never dropped."""
+def _kept(name: str, labels: np.ndarray, wanted: object) -> list[int]:
+    """Find positions along the seeds or saves, whose axes are never dropped."""
     rows = labels.reshape(-1, labels.shape[-1])
     if (rows != rows[0]).any():
         raise ValueError(f"the cells differ in their {name}; select one cell first")

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -71,7 +70,7 @@ class Statistics(LabelledArrays):
         self,
         field: str = "regret",
         *,
-        baseline: Any = None,
+        baseline: object = None,
         axis: str | None = None,
         over: str | None = None,
         confidence: float = 0.95,
@@ -175,7 +174,7 @@ class Statistics(LabelledArrays):
 
 
 def quantiles_of(values: Numbers, levels: ArrayLike, *, axis: int | tuple[int, ...]) -> Numbers:
-    """Like NumPy's, but not NaN next to an infinite sample, such as a time never reached."""
+    """Take NumPy's quantiles, but not NaN beside an infinite sample, such as a time never met."""
     levels = np.asarray(levels, np.float64)
     with np.errstate(invalid="ignore"):
         between = np.quantile(values, levels, axis=axis).astype(np.float64)
@@ -187,7 +186,7 @@ def quantiles_of(values: Numbers, levels: ArrayLike, *, axis: int | tuple[int, .
         return np.where(np.isnan(between), np.where(below == above, below, below + above), between)
 
 
-def _pairs_of(axis: str, labels: tuple[Any, ...], baseline: object) -> list[tuple[int, int]]:
+def _pairs_of(axis: str, labels: tuple[object, ...], baseline: object) -> list[tuple[int, int]]:
     if len(labels) < 2:
         raise ValueError(f"differences need at least two labels along {axis}, but it has one")
     if baseline is None:

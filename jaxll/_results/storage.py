@@ -1,7 +1,7 @@
 """Results on disk. docs/formats.md gives the layout."""
 
 import json
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from jaxll._core.final_state import FinalState, migrate_from_0_2
 from jaxll._results.arrays import BUILT_IN, LabelledArrays
 from jaxll._results.labels import Axes, plain_label
 
-_ADDED_IN_2: dict[str, list[Any]] = {"metrics": [], "final_state": []}
+_ADDED_IN_2: Header = {"metrics": [], "final_state": []}
 Stored = TypeVar("Stored", bound=LabelledArrays)
 
 
@@ -32,7 +32,7 @@ FORMAT = Format(
 
 def write(result: LabelledArrays, path: PathLike) -> None:
     metrics = result.metrics
-    header: dict[str, Any] = {
+    header: Header = {
         "by_task": result.by_task,
         "names": result.names,
         "axes": [{"name": name, "labels": labels} for name, labels in result._axes],

@@ -4,7 +4,7 @@ import functools
 import re
 import unicodedata
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from jaxll._results.marked import pieces
 
@@ -23,13 +23,13 @@ _LIGATURE = re.compile(r"([-,'`])(?=\1)|[!?](?=`)")
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
-def one_line(text: Any) -> str:
-    """With line breaks and other control characters turned into spaces."""
+def one_line(text: object) -> str:
+    """Turn line breaks and other control characters into spaces."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+", " ", str(text))
 
 
-def csv_text(cell: Any) -> Any:
-    """Text that a spreadsheet would take for a formula gains a leading apostrophe."""
+def csv_text(cell: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would take for a formula."""
     if not isinstance(cell, str) or _PLAIN_NUMBER.fullmatch(cell):
         return cell
     is_formula = cell.startswith(("\t", "\r")) or cell.lstrip().startswith(("=", "+", "-", "@"))
@@ -67,7 +67,7 @@ def latex_text(text: str) -> str:
 
 
 def plot_text(text: str) -> str:
-    """For matplotlib, which typesets $...$ and hides labels that start with an underscore."""
+    """Escape for matplotlib, which typesets $...$ and hides labels that start with `_`."""
     import matplotlib as mpl
 
     if mpl.rcParams["text.usetex"]:

@@ -126,13 +126,14 @@ class Study:
     def _run(self, work: Work, slots: int, tick: Tick) -> None:
         store, blocks = work.store, work.blocks()
         start, is_over = time.perf_counter(), threading.Event()
-        finished: list[Block] = []
+        finished: list[int] = []
+        updates = {id(block): block.updates for block in blocks}
 
         def compute(block: Block) -> Arrays:
             def report(done: float) -> None:
                 if is_over.is_set():
                     raise InterruptedError
-                advance(id(block), done * block.updates)
+                advance(id(block), done * updates[id(block)])
 
             return block.job.run(block.units, store.seeds[block.rows], report)
 
@@ -145,14 +146,13 @@ class Study:
             for index, cell in enumerate(cells):
                 store.put(cell.positions, block.rows, of_cell(arrays, index))
             store.block_sizes.add(size)
-            advance(id(block), block.updates)
-            finished.append(block)
+            advance(id(block), updates[id(block)])
+            finished.append(updates[id(block)])
 
-        total = sum(block.updates for block in blocks)
-        with progress_bar(total, wanted=self.progress) as advance:
+        with progress_bar(sum(updates.values()), wanted=self.progress) as advance:
             try:
                 work_through(blocks, compute, keep, threads=work.threads, tick=tick)
             finally:
                 is_over.set()  # a block that an interrupt left behind stops at its next pause
-                self.updates += sum(block.updates for block in finished)
+                self.updates += sum(finished)
                 self.seconds += time.perf_counter() - start

@@ -68,7 +68,7 @@ def padded_length(num_rounds: int) -> int:
 
 
 def _rounded_up(count: int) -> int:
-    """To a power of two; past 32,768, where a run outlasts its compilation, by at most 1/8."""
+    """Round to a power of two; past 32,768, where a run outlasts compiling, by at most 1/8."""
     power = 1 << (count - 1).bit_length()
     step = power if power <= 2**15 else power // 16
     return -(-count // step) * step

@@ -100,14 +100,14 @@ class Combination:
         return max(span, int(unknown.max()))
 
     def _moments(self) -> pd.Index:
-        """The rows' dates if they are known, and otherwise their labels or numbers."""
+        """Return the rows' dates if they are known, and otherwise their labels or numbers."""
         times, labels = self._table._times, self.labels
         if times is not None and times.is_dated and (np.diff(times.moments) > 0).all():
             return pd.DatetimeIndex(times.moments.astype("M8[us]"), name="date")
         return pd.RangeIndex(1, len(self.forecast) + 1) if labels is None else labels
 
     def _round_losses(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-        """The loss in each round of each row of the summary, and what was best in hindsight."""
+        """Return each summary row's loss in each round, and what was best in hindsight."""
         table, loss = self._table, self._loss
         known = ~np.isnan(table.target)
         if not known.any():

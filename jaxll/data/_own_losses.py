@@ -14,7 +14,7 @@ from jaxll.data._scoring import Loss
 def own_losses(
     table: Forecasts, loss: Loss, loss_range: Range | None, *, rescale: bool, clip: bool
 ) -> Losses:
-    """Of the rows with a target. A certificate is hindsight, so the whole table sets the range."""
+    """Score the rows with a target. A certificate is hindsight, so they all set the range."""
     known = np.flatnonzero(~np.isnan(table.target))
     if not len(known):
         raise ValueError(f"{table._place(0, -1)}: no row has a target")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-Losses = Float[np.ndarray, " rounds"]
+RoundLosses = Float[np.ndarray, " rounds"]
 
 _ROUNDING = 1e-12
 
@@ -23,8 +23,8 @@ class Paired(NamedTuple):
     p_value: float = math.nan
 
 
-def paired_test(own: Losses, other: Losses, *, span: int = 1) -> Paired:
-    """The mean of `own - other`, its 95% interval and test. `span` rounds may share their luck."""
+def paired_test(own: RoundLosses, other: RoundLosses, *, span: int = 1) -> Paired:
+    """Test the mean of `own - other`, with a 95% interval. `span` rounds may share their luck."""
     from scipy import fft, special
 
     if not len(own):
@@ -42,8 +42,8 @@ def paired_test(own: Losses, other: Losses, *, span: int = 1) -> Paired:
     return Paired(mean, mean - reach, mean + reach, 2 * special.stdtr(count, -abs(mean) / error))
 
 
-def _components(centred: Losses, span: int) -> int:
-    """How many are slower than the dependence, as far as `span` and neighbouring rounds show it."""
+def _components(centred: RoundLosses, span: int) -> int:
+    """Count the cosines that are slower than the dependence which `span` and neighbours show."""
     rounds = len(centred)
     correlation = max(0.0, centred[1:] @ centred[:-1] / (centred @ centred))
     limits = 0.4 * rounds ** (2 / 3), 0.12 * rounds * (1 - correlation), rounds / (3 * span)

@@ -1,12 +1,13 @@
 """What is reported of a run over a user's table: a summary for JSON, and tables to save."""
 
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from jaxll.data._batches import Rows
 from jaxll.data._losses import Losses
 from jaxll.data._timing import has_cutoffs
 
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from jaxll.data._combination import Combination
 
 Report = dict[str, Any]
-Rows = np.ndarray | slice
 
 
 def loss_report(table: Losses, played: "Replay") -> Report:
@@ -72,7 +72,7 @@ def _of_series(combined: "Combination", keys: pd.DataFrame, rows: Rows) -> Repor
 
 
 def series_report(combined: Mapping[Hashable, "Combination"], keys: pd.DataFrame) -> Report:
-    """Each series' own report, and the mean losses over the rows of all."""
+    """Report on each series, and on the mean losses over the rows of all."""
     reports, start, totals, better = {}, 0, np.zeros(2), 0
     for name, one in combined.items():
         own = keys.iloc[start : (start := start + len(one.forecast)), 1:]
@@ -133,7 +133,7 @@ def _means(losses: np.ndarray, awake: np.ndarray) -> np.ndarray:
 
 
 def row_keys(keys: pd.DataFrame | None, labels: pd.Index | None, count: int) -> pd.DataFrame:
-    """The columns that label the rows, or their numbers from 1."""
+    """Return the columns that label the rows, or their numbers from 1."""
     if keys is not None and not keys.empty:
         return keys
     if labels is None:
@@ -141,12 +141,12 @@ def row_keys(keys: pd.DataFrame | None, labels: pd.Index | None, count: int) -> 
     return pd.DataFrame({labels.name or "index": labels})
 
 
-def beside(keys: pd.DataFrame, values: np.ndarray, names: Any) -> pd.DataFrame:
+def beside(keys: pd.DataFrame, values: np.ndarray, names: Sequence[str]) -> pd.DataFrame:
     return pd.concat([keys, pd.DataFrame(values, columns=list(names))], axis="columns")
 
 
 def weights_frame(table: Losses, played: "Replay") -> pd.DataFrame:
-    """A row for each round; or for each task, if weights over representations last that long."""
+    """Tabulate the weights by round; by task, if those over representations last that long."""
     weights = np.asarray(played.weights if table.tasks is None else played.meta_weights)
     if table.tasks is None:
         keys = row_keys(table._keys, table.labels, len(weights))
@@ -160,7 +160,7 @@ def weights_frame(table: Losses, played: "Replay") -> pd.DataFrame:
 
 
 def _real_rounds(table: Losses) -> np.ndarray:
-    """`[K, n]`: the rounds that are within their task's length."""
+    """Mark the rounds `[K, n]` that are within their task's length."""
     if table.task_lengths is None:
         return np.ones(table.losses.shape[:2], dtype=bool)
     return np.arange(table.losses.shape[1]) < table.task_lengths[:, None]

@@ -45,6 +45,6 @@ class Loss:
 
 
 def filled(forecasts: Any) -> Any:
-    """With the plain mean of a row's forecasts in place of each that is NaN, or asleep."""
+    """Put the plain mean of a row's forecasts in place of each that is NaN, or asleep."""
     xp = forecasts.__array_namespace__()
     return xp.where(xp.isnan(forecasts), xp.nanmean(forecasts, axis=-1, keepdims=True), forecasts)

@@ -80,7 +80,7 @@ class Job:
         self._common = [Common(unit.arguments, key, first.members, clock) for unit in sources]
         own = self._lanes(range(1), np.zeros(1, np.uint32))
         self.lane = traces.lane(self.backend.loops, first.plan, self._common[0], own)
-        self.program = block_program(self.hardware, self.backend, self.lane)
+        self.program = block_program(self.hardware, self.backend, self.lane)  # type: ignore[arg-type]
         if not self.backend.is_native(self.lane):
             leaves = {id(leaf): leaf for leaf in jax.tree.leaves(self._common)}
             placed |= self.hardware.replicate({n: v for n, v in leaves.items() if n not in placed})

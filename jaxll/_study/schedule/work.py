@@ -4,8 +4,6 @@ import dataclasses
 import heapq
 from collections.abc import Callable, Mapping
 
-import numpy as np
-
 from jaxll._study.schedule.hardware import Hardware
 from jaxll._study.schedule.jobs import Block, Job
 from jaxll._study.table.store import Store, check_memory

@@ -169,7 +169,7 @@ def _read_body(content: Path | bytes, *, above: list[str], **options: Any) -> pd
 
 
 def _faulty_line(content: Path | bytes, skipped: int, separator: str, width: int) -> str | None:
-    """What pandas stumbled on. Its own message counts rows, and not the lines that users see."""
+    """Say what pandas stumbled on. Its own message counts rows, not the lines that users see."""
     with _open(content) as stream:
         # A quote that is never closed swallows this last line.
         lines = chain(islice(stream, skipped, None), ["\n"] * 2)
@@ -196,7 +196,7 @@ def _spelt_columns(layout: Layout, body: list[list[str]]) -> Iterator[int]:
 
 
 def _lines_inside_cells(cells: pd.DataFrame, separator: str, layout: Layout) -> np.ndarray:
-    """For each row, how many line breaks the quoted cells above it hold."""
+    """Count, for each row, the line breaks in the quoted cells above it."""
     texts = [cells[j].astype(str).fillna("") for j in cells if cells[j].dtype.kind == "O"]
     counts = [text.str.count("\n").to_numpy(dtype=int) for text in texts]
     inside = sum(counts, np.zeros(len(cells), dtype=int))

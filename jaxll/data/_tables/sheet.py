@@ -35,7 +35,7 @@ def listed(names: str | Sequence[str] | None) -> list[str]:
 
 
 def without_codes(values: np.ndarray, na: frozenset[str], decimal: str | None) -> np.ndarray:
-    """With NaN for the numbers that stand for a blank, such as -999."""
+    """Put NaN for the numbers that stand for a blank, such as -999."""
     codes = [to_number(text, decimal) or to_number(text, ".") for text in na]
     return np.where(np.isin(values, [code for code in codes if code is not None]), np.nan, values)
 

@@ -89,7 +89,7 @@ def _mark_uncalculated(rows: list[Row], page: Any) -> None:
 
 
 def _trimmed(cells: Iterable[object]) -> Row:
-    """Without the empty cells at the end, which a format alone puts in the file."""
+    """Drop the empty cells at the end, which a format alone puts in the file."""
     row = list(cells)
     while row and row[-1] is None:
         row.pop()
