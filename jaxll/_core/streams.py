@@ -1,7 +1,7 @@
 """Counter-based random streams, so that a draw depends on its address and on nothing else.
 
-The cipher is JAX's own, Threefry-2x32 with 20 rounds. It is written out here because JAX lowers
-it to a loop on the CPU, which XLA cannot fuse with the code around it.
+The cipher is JAX's own, Threefry-2x32 with 20 rounds. It is written out here as plain arithmetic,
+which both back ends fuse with the code around it.
 """
 
 import functools
@@ -153,11 +153,8 @@ class Stream(eqx.Module):
         """Independent 0/1 draws, two from each call of the cipher."""
         half = (mean.size + 1) // 2
         threshold = bernoulli_threshold(mean).ravel()
-        threshold = jnp.pad(threshold, (0, 2 * half - mean.size)).reshape(2, half)
-        first, second = (word >> (32 - MEAN_BITS) for word in self.words(index, _cells((half,))))
-        # Both results leave one kernel in one array, or XLA would run the cipher twice.
-        pair = _word(first < threshold[0]) | _word(second < threshold[1]) << 1
-        return bit_at(pair[None], _cells((2, 1))).ravel()[: mean.size].reshape(mean.shape)
+        words = jnp.concatenate(self.words(index, _cells((half,))))[: mean.size]
+        return (words >> (32 - MEAN_BITS) < threshold).astype(float).reshape(mean.shape)
 
     @jax.jit
     def packed_bernoulli(self, block: Any, threshold: Array) -> Array:

@@ -9,7 +9,7 @@ from jaxll._backends.program import Node, Program, Step
 
 _TURNS = 8  # of a loop that does not say; a longer one is taken to make four times as many
 _WAIT = 12  # of one row, for a sum across a vector or for work on a single number
-_CACHED_ENTRIES = 2**13  # a longer array of lanes is pushed out of the nearest caches
+_CACHED_ENTRIES = 2**16  # a longer array of lanes is pushed out of the nearest caches
 _VIEWS = {"broadcast_in_dim", "reshape", "squeeze", "slice", "transpose", "iota", "stop_gradient"}
 
 
@@ -50,4 +50,4 @@ def _costs_of(step: Step, batched: set[Node], lanes: int) -> Costs:
         step.inputs[1:] if is_lookup else step.inputs[1 + ("dynamic" in name) :][:1] * is_update
     )
     block = size * (2 * cost + 2 * lanes * (not batched.isdisjoint(indices)))
-    return Costs(block * (1.3 if size * lanes > _CACHED_ENTRIES else 1), alone)
+    return Costs(block * (1.5 if size * lanes > _CACHED_ENTRIES else 1), alone)
