@@ -18,7 +18,7 @@ class FixedDictionary(DictionaryLearner):
     The default rule, this project's, needs no tuning and ignores the inputs' scale. Its rate is
     1 / (2 m^2), where m is the largest |z| of the task so far, this round's included, and theta
     shrinks in proportion when m grows. It cannot diverge: under the squared error a task's squared
-    predictions sum to at most its squared targets (docs/your-examples.md). Under the absolute error
+    predictions sum to at most its squared targets (docs/theory.md). Under the absolute error
     a step stops at the target, and moves the prediction by at most 1/2, so scale targets to 1.
 
     Args:
