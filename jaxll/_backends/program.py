@@ -165,7 +165,8 @@ class _Builder:
         return Program(inputs, pruned(self._scopes.pop().steps, outputs), outputs)
 
     def _inline(self, closed: ClosedJaxpr | Jaxpr, inputs: list[Node]) -> list[Node]:
-        jaxpr, consts = getattr(closed, "jaxpr", closed), getattr(closed, "consts", ())
+        jaxpr: Any = getattr(closed, "jaxpr", closed)
+        consts = getattr(closed, "consts", ())
         nodes = dict(zip(jaxpr.invars, inputs, strict=True))
         for variable, value in zip(jaxpr.constvars, consts, strict=True):
             nodes[variable] = Node(variable.aval, value)
@@ -178,8 +179,10 @@ class _Builder:
             called = (
                 equation.params[_INLINED[name]] if name in _INLINED else self._rewrite(equation)
             )
-            is_plain = called is None
-            results = self._add(equation, operands) if is_plain else self._inline(called, operands)
+            if called is None:
+                results = self._add(equation, operands)
+            else:
+                results = self._inline(called, operands)
             nodes.update(zip(equation.outvars, results, strict=True))
         return [read(atom) for atom in jaxpr.outvars]
 

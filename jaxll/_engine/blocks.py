@@ -7,7 +7,7 @@ from jaxtyping import Array
 from jaxll._backends.choice import choose_backend
 from jaxll._backends.interface import Backend
 from jaxll._backends.lane import Common, Lane, Own, trace_lane
-from jaxll._core.checks import is_traced
+from jaxll._core.checks import is_stepped, is_traced
 from jaxll._core.leaves import freeze, is_ours, parts_of
 from jaxll._engine.derivatives import differentiably, plainly, run_seeds
 from jaxll._game.debugging import Runs, play_in_python, raise_first
@@ -36,7 +36,7 @@ def play_traced(plan: Plan, common: Common, own: Own) -> tuple[Played, Lane | No
     """Return the program too, if there is one, so that nobody need trace a user's code again."""
     sides, count = common.sides, len(own.seeds)
     runs = Runs(sides, plan, common.key, own.seeds, common.clock, own.state)
-    if jax.config.jax_disable_jit and not is_traced(common, own):
+    if is_stepped() and not is_traced(common, own):
         return play_in_python(runs), None
     backend, lane, common = prepare(plan, common, own)
     lane.shapes.footprint.check(device_bytes(), "the device has", seeds=count, lanes=backend.seeds)

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from jaxll._backends.native import functions
-from jaxll._backends.native.builder import Builder, Value, constant, llvm_type
+from jaxll._backends.native.builder import Builder, Value, constant, llvm_type, vector_of
 from jaxll._backends.native.ops import BOOL, Op
 from jaxll._backends.program import Node
 
@@ -139,14 +139,7 @@ class Arithmetic(Builder):
             case "square" | "integer_pow":
                 return self._power(a, params.get("y", 2))
             case "mulhi":
-                bits, wide = (
-                    8 * a.dtype.itemsize,
-                    a.type.replace(llvm_type(a.dtype), f"i{16 * a.dtype.itemsize}"),
-                )
-                x, y = (self.line(f"{'-sz'[family]}ext {one} to {wide}") for one in operands)
-                count = self.line(f"zext {constant(bits, a.dtype, width)} to {wide}")
-                high = self.line(f"lshr {wide} {self.line(f'mul {wide} {x}, {y}')}, {count}")
-                return self.value(f"trunc {wide} {high} to {a.type}", a)
+                return self._high_half(a, b)
             case "any_lane":
                 return Value(self.line(f"sext i1 {self.any_lane(a)} to i32"), BOOL)
         assert dtype is not None
@@ -170,7 +163,7 @@ class Arithmetic(Builder):
             return value
         if value.number is not None and (own.kind != "f" or dtype.kind == "f"):
             with np.errstate(over="ignore"):
-                return constant(value.number, dtype, value.width)
+                return constant(np.asarray(value.number, own), dtype, value.width)
         if dtype == BOOL:
             return self.apply("ne", value, 0)
         if own == BOOL:
@@ -243,6 +236,15 @@ class Arithmetic(Builder):
         safe = self.apply("select_n", is_unsafe, b, 1)
         result = self.value(f"{'s' if a.dtype.kind == 'i' else 'u'}{name} {a}, {safe.name}", a)
         return self.apply("select_n", is_zero, result, -1 if name == "div" else a)
+
+    def _high_half(self, a: Value, b: Value) -> Value:
+        """Of a product in twice as many bits."""
+        bits, how = 8 * a.dtype.itemsize, "sext" if a.dtype.kind == "i" else "zext"
+        wide = vector_of(f"i{2 * bits}", a.width)
+        operands = a, b, constant(bits, a.dtype, a.width)
+        x, y, count = (self.line(f"{how} {one} to {wide}") for one in operands)
+        high = self.line(f"lshr {wide} {self.line(f'mul {wide} {x}, {y}')}, {count}")
+        return self.value(f"trunc {wide} {high} to {a.type}", a)
 
     def _power(self, a: Value, exponent: int) -> Value:
         if exponent < 0:

@@ -30,7 +30,7 @@ class Value(NamedTuple):
     name: str
     dtype: np.dtype
     width: int = 1
-    number: np.generic | None = None  # if it is a constant
+    number: float | None = None  # if it is a constant
 
     @property
     def type(self) -> str:
@@ -41,7 +41,7 @@ class Value(NamedTuple):
 
 
 def constant(value: object, dtype: np.dtype, width: int = 1) -> Value:
-    number = np.asarray(value).astype(dtype)[()]
+    number = np.asarray(value).astype(dtype).item()
     if dtype.kind == "f":
         text = "0x" + struct.pack(">d", number).hex()
     else:

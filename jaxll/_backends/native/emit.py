@@ -91,8 +91,8 @@ class _Emitter(Memory):
             )
             return
         term = self.load(op.reads[1], at)
-        if at.count < at.width:
-            exists = constants([lane < at.count for lane in range(at.width)], BOOL)
+        if at.filled < at.width:
+            exists = constants([lane < at.filled for lane in range(at.width)], BOOL)
             term = self.apply("select_n", exists, self.load(neutral(op.name, term.dtype), at), term)
         self.store(partial, at, self.apply(op.name, self.load(partial, at), term))
 
@@ -135,16 +135,16 @@ class _Emitter(Memory):
         width = loop.width
         full, rest = divmod(loop.extent, width)
         if width > 1:
-            at = at._replace(axis=len(at.indices), width=width, count=width)
+            at = at._replace(axis=len(at.indices), width=width, filled=width)
         cost = sum(cost_of(op.name) for op in walk(loop.body) if isinstance(op, Op))
         if full <= 1 or (loop.extent <= SHORT and full * cost <= _UNROLLED_COST):
-            for index in range(0, full * width, width):
-                self.items(loop.body, at.inside(index))
+            for start in range(0, full * width, width):
+                self.items(loop.body, at.inside(start))
         else:
             with self.counting(full * width, width) as index:
                 self.items(loop.body, at.inside(index))
         if rest:
-            self.items(loop.body, at.inside(full * width)._replace(count=rest))
+            self.items(loop.body, at.inside(full * width)._replace(filled=rest))
 
 
 def _folds_along(loop: Loop, depth: int, width: int) -> Iterator[tuple[Op, int]]:

@@ -6,6 +6,7 @@ first use, so that most values are made and used in the same turn and never stor
 """
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import NamedTuple
 
 from jaxll._backends.native.ops import (
@@ -73,9 +74,10 @@ def fuse(items: list[Item], width: int, depth: int = 0) -> list[Item]:
             latest[one] = min(latest.get(one, len(slots)), place[item] - apart)
     groups: dict[int, list[Item]] = defaultdict(list)
     for item in items:
-        if isinstance(item, If | Repeat):
-            item.body = fuse(item.body, width)
-        groups[place[item]].append(item)
+        # Copies, since the passes that follow change bodies, and Ctrl-C may end them half-way.
+        groups[place[item]].append(
+            replace(item, body=fuse(item.body, width)) if isinstance(item, If | Repeat) else item
+        )
     fused: list[Item] = []
     for slot, group in sorted(groups.items()):
         if kind := slots[slot]:

@@ -43,7 +43,7 @@ def _windows(
     source = dict(zip(axes.inside, spanned, strict=True))
     sizes = {own: shape[place] for place, own in source.items()}
     source |= {outside[i]: own for own, i in zip(axes.operand_batch, axes.index_batch, strict=True)}
-    if not operand.size and math.prod(shape):
+    if not operand.size and 0 not in shape:
         raise Unsupported("an index into an empty array")
     shifts, tests = [], [number(True, BOOL)]
     for part, axis in enumerate(axes.indexed):

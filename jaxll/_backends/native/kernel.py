@@ -30,7 +30,7 @@ def as_buffer(value: object, like: ShapedArray) -> np.ndarray:
     if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
         with jax.core.eval_context():
             value = jax.random.key_data(value)
-    return np.require(value, stored_as(like)[1], "CA")
+    return np.require(value, stored_as(like)[1], ["C", "A"])
 
 
 class Signature(NamedTuple):
@@ -77,15 +77,15 @@ class Kernel:
         for place, (array, like) in enumerate(zip(inputs, self.signature.inputs, strict=True)):
             _check(array, *stored_as(like), lengths[place])
         for array, like in zip(outputs, self.signature.outputs, strict=True):
-            _check(array, *stored_as(like), rows, "CAW")
+            _check(array, *stored_as(like), rows)
+            if not array.flags.writeable:
+                raise ValueError("a kernel cannot write its results to a read-only array")
         return Call(self, [*inputs, *outputs, *sources, *self.signature.constants], rows)
 
 
-def _check(
-    array: np.ndarray, shape: Sequence[int], dtype: np.dtype, rows: int, flags: str = "CA"
-) -> None:
+def _check(array: np.ndarray, shape: Sequence[int], dtype: np.dtype, rows: int) -> None:
     fits = array.dtype == dtype and array.size == rows * math.prod(shape)
-    if not (fits and all(array.flags[flag] for flag in flags)):
+    if not (fits and array.flags.c_contiguous and array.flags.aligned):
         raise ValueError(
             f"a kernel needs {rows} contiguous rows of {dtype}{list(shape)}, "
             f"got {array.dtype}{list(array.shape)}"

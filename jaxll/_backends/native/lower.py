@@ -140,9 +140,9 @@ class Scope(Arrays):
                 return self.concatenate(given, shape, params["dimension"])
             case "stack":
                 axis = params["axis"]
-                rest = [other for other in range(len(shape)) if other != axis]
+                others = [other for other in range(len(shape)) if other != axis]
                 slab = (*shape[:axis], 1, *shape[axis + 1 :])
-                return self.concatenate([part.placed(slab, rest) for part in given], shape, axis)
+                return self.concatenate([part.placed(slab, others) for part in given], shape, axis)
             case "pad":
                 return self.pad(given[0], given[1], shape, params["padding_config"])
             case "gather":

@@ -24,7 +24,7 @@ class At(NamedTuple):
     indices: tuple[Value | int, ...] = ()
     axis: int | None = None  # the one that is taken `width` entries at a time
     width: int = 1
-    count: int = 1  # of those entries that exist; the rest repeat the last
+    filled: int = 1  # how many of those entries exist; the rest repeat the last
 
     def inside(self, *indices: Value | int) -> "At":
         return self._replace(indices=(*self.indices, *indices))
@@ -109,13 +109,13 @@ class Memory(Arithmetic):
         step = view.strides[at.axis] if at.axis is not None and view.strides else 0
         is_run = step == 1 and view.buffer.kind != "count" and all(i.width == 1 for i, _ in terms)
         if step and not is_run:
-            terms.append((constants(np.minimum(range(at.width), at.count - 1), dtype), step))
+            terms.append((constants(np.minimum(range(at.width), at.filled - 1), dtype), step))
         total = constant(offset, dtype)
         for index, stride in sorted(terms, key=lambda term: term[0].width):
             term = self.convert(index, dtype)
             term = term if stride == 1 else self.apply("mul", term, stride)
             total = term if total.number == 0 else self.apply("add", total, term)
-        return total, at.count if is_run else 1
+        return total, at.filled if is_run else 1
 
     def _address(self, view: View, at: At) -> tuple[str, Value, bool]:
         """Return an address, a value of the type there, and whether each lane has its own."""

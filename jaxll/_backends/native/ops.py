@@ -40,7 +40,7 @@ class Buffer:
     dtype: np.dtype
     varies: bool = False  # each entry has a value for each lane
     kind: Literal["temporary", "argument", "number", "count", "row"] = "temporary"
-    number: np.generic | None = None
+    number: float | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -130,7 +130,9 @@ def whole(buffer: Buffer, shape: Sequence[int]) -> View:
 
 def number(value: object, dtype: np.dtype) -> View:
     with np.errstate(all="ignore"):
-        return View(Buffer(1, dtype, False, "number", np.asarray(value).astype(dtype)[()]), (), ())
+        return View(
+            Buffer(1, dtype, False, "number", np.asarray(value).astype(dtype).item()), (), ()
+        )
 
 
 @dataclasses.dataclass(eq=False)

@@ -62,7 +62,7 @@ def _scan(equation: JaxprEqn, results: list[Any], *operands: Array) -> Arrays:
     ys = [jnp.zeros(y.shape, y.dtype) for y in results[num_carry:]]
     if length:
         _, carry, ys = lax.while_loop(
-            lambda state: state[0] < length, turn, (np.int32(0), carry, ys)
+            lambda state: state[0] < length, turn, (jnp.int32(0), carry, ys)
         )
     return carry + ys
 
@@ -128,7 +128,7 @@ def _sorted(keys: Arrays, axis: int) -> Array:
         return [jnp.where(stays, *pair) for pair in zip(columns, theirs, strict=True)], None
 
     if count > 1:
-        columns, _ = lax.scan(exchange, columns, np.array(flips, np.int32))
+        columns, _ = lax.scan(exchange, columns, jnp.array(flips, np.int32))
     return jnp.moveaxis(columns[-1], 0, axis)
 
 
