@@ -1,5 +1,6 @@
 """Pure functions of a `Stepper`, compiled and bound to NumPy buffers that they reuse."""
 
+import contextlib
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
@@ -138,13 +139,13 @@ def _compile(function: Function, inputs: tuple[Buffers, ...]) -> _Program:
         return jax.tree.map(key_words, answer)
 
     jaxpr = jax.make_jaxpr(on_words)([buffers.tree for buffers in inputs])
-    try:
-        return _Program(compile_jaxpr(jaxpr).bind, result[0])
-    except Unsupported:  # LAPACK, a callback or a large matrix product
-        return _Program(_through_xla(jaxpr), result[0])
+    return _Program(compile_for_buffers(jaxpr), result[0])
 
 
-def _through_xla(jaxpr: ClosedJaxpr) -> Binder:
+def compile_for_buffers(jaxpr: ClosedJaxpr) -> Binder:
+    """Make a native kernel; or call XLA, for LAPACK, a callback or a large matrix product."""
+    with contextlib.suppress(Unsupported):
+        return compile_jaxpr(jaxpr).bind
     jitted, x64 = jax.jit(jaxpr_as_fun(jaxpr)), bool(jax.enable_x64.value)
 
     def bind(inputs: list[np.ndarray], outputs: list[np.ndarray]) -> Callable[[], None]:

@@ -16,8 +16,9 @@ import numpy as np
 from jax.tree_util import PyTreeDef
 from jaxtyping import Array, PyTree
 
-from jaxll._core.sameness import is_built_in
+from jaxll._core.leaves import is_built_in
 from jaxll._core.states import is_key, key_words, restore_leaf, stored_shape
+from jaxll._engine.live_steps import compile_for_buffers
 from jaxll.estimators._steps import Steps
 
 Packed = list[Array | np.ndarray]
@@ -106,19 +107,12 @@ class _Native:
         return self._run(*arguments)
 
     def _compile(self, arguments: tuple[PyTree, ...]) -> Callable[..., PyTree]:
-        from jaxll._backends.native.compiler import compile_jaxpr
-        from jaxll._backends.native.ops import Unsupported
-
         jaxpr, shapes = jax.make_jaxpr(self._function, return_shape=True)(*arguments)
-        try:
-            kernel, structure = compile_jaxpr(jaxpr), jax.tree.structure(shapes)
-        except Unsupported:  # LAPACK in a user's head, or a large matrix product
-            jitted = jax.jit(self._function)
-            return lambda *given: jax.device_get(jitted(*given))
+        bind, (results, structure) = compile_for_buffers(jaxpr), jax.tree.flatten(shapes)
 
         def run(*given: PyTree) -> PyTree:
-            outputs = kernel.blank_outputs()
-            kernel.bind(jax.tree.leaves(given), outputs)()
+            outputs = [np.empty(like.shape, like.dtype) for like in results]
+            bind(jax.tree.leaves(given), outputs)()
             return jax.tree.unflatten(structure, outputs)
 
         return run

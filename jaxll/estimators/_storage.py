@@ -14,7 +14,8 @@ from jaxtyping import Array, PyTree
 from jaxll._archive.files import PathLike
 from jaxll._archive.migrations import Arrays, Format, Header
 from jaxll._core.describe import classes_in
-from jaxll._core.sameness import Identity, difference, identify, is_built_in
+from jaxll._core.leaves import is_built_in
+from jaxll._core.sameness import Identity, difference, identify
 from jaxll._core.states import decode, encode
 from jaxll._engine.live_code import LearnerCode
 from jaxll.envs._examples.features import Layout, Representations
