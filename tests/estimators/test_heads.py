@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 from jaxll.envs._examples.hypotheses import Hypotheses, Units
 from jaxll.estimators import CentroidHead, RidgeHead
-from tests.estimators.common import Frequency
+from tests.estimators.common import Frequency, classifier, play, stream
 
 
 @jax.jit
@@ -137,3 +137,13 @@ def test_float32_lasts_through_a_long_task_with_collinear_features_and_no_noise(
     shared, _ = jax.lax.scan(one_task, hypotheses.init(), rng.integers(4, size=(300, 8)))
     _, losses = jax.lax.scan(one_task, shared, rng.integers(4, size=(1, 50_000)))
     assert losses[0, 100:].max() < 0.01
+
+
+def test_a_head_that_no_kernel_can_run_gives_the_same_predictions():
+    class ThroughLapack(Frequency):
+        def predict(self, prior, state, x):
+            return jnp.log(jnp.linalg.solve(jnp.diag(1 / state), jnp.ones(3)))
+
+    heads = ThroughLapack(), Frequency()
+    found, expected = (play(classifier(heads=[head]), *stream()) for head in heads)
+    np.testing.assert_allclose(found, expected, atol=1e-6)
