@@ -27,6 +27,7 @@ class Draw(NamedTuple):
     form: Hashable  # its kind and shape
     sources: frozenset[Hashable]  # of its address
     repeats_in: str | None  # a loop or `vmap` throughout which its address stays the same
+    derivatives: int  # how often the code around it is differentiated
     site: JaxprEqn  # its traceback leads to the line that drew
 
 
@@ -34,6 +35,7 @@ class _Context(NamedTuple):
     path: Path = ()
     loops: frozenset[Path] = frozenset()
     vmaps: int = 0
+    derivatives: int = 0
     site: JaxprEqn | None = None  # the outermost `jit`, inside which tracebacks may be stale
 
 
@@ -62,7 +64,9 @@ class Flow:
 
         for place, equation in enumerate(jaxpr.eqns):
             context = outer._replace(
-                path=(*outer.path, place), vmaps=outer.vmaps + _vmaps(equation)
+                path=(*outer.path, place),
+                vmaps=outer.vmaps + _vmaps(equation),
+                derivatives=outer.derivatives + str(equation.source_info.name_stack).count("jvp("),
             )
             results = self._results(equation, read(equation.invars), context)
             known.update(zip(equation.outvars, results, strict=True))
@@ -158,6 +162,7 @@ class Flow:
             form=(equation.params.get("name"), str(equation.outvars[0].aval)),
             sources=address.sources,
             repeats_in="vmap" if varies_over < context.vmaps else repeats_in,
+            derivatives=context.derivatives,
             site=context.site or equation,
         )
 

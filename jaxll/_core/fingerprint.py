@@ -99,7 +99,9 @@ class _Walker:
         return [*lines, "return", *map(name, jaxpr.outvars)]
 
     def _operation(self, equation: JaxprEqn) -> str:
-        # A callback that returns nothing cannot change a result.
-        self.calls_python |= "callback" in equation.params and bool(equation.outvars)
+        # A callback cannot change a result if it returns nothing, or only raises for `error_if`.
+        if (callback := equation.params.get("callback")) and equation.outvars:
+            module = getattr(getattr(callback, "callback_func", None), "__module__", None)
+            self.calls_python |= module != "equinox._errors"
         params = sorted(item for item in equation.params.items() if item[0] not in _IGNORED)
         return self._text((equation.primitive, equation.ctx, params))

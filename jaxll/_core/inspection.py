@@ -88,7 +88,9 @@ def repeats(flow: Flow, draws: dict[Path, Draw]) -> list[tuple[Draw, Draw]]:
     for path, draw in draws.items():
         by_address.setdefault(draw.address, []).append(path)
     pairs = (pair for alike in by_address.values() for pair in itertools.combinations(alike, 2))
-    return [(draws[one], draws[two]) for one, two in pairs if (one, two) not in flow.alternatives]
+    used = [(draws[one], draws[two]) for one, two in pairs if (one, two) not in flow.alternatives]
+    # One function's value, gradient and Hessian must meet the same noise.
+    return [(a, b) for a, b in used if a.derivatives == b.derivatives or line_of(a) != line_of(b)]
 
 
 def check_loops(name: str, draws: dict[Path, Draw]) -> None:

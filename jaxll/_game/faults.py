@@ -23,6 +23,8 @@ _LEAST_STEPS = 128
 """The steps of the floating-point grid by which large losses must differ, on average."""
 _SPARE_BITS = 4
 """Losses whose last bits are all 0, as in 1e5 + (0, 1), are taken to be exact: one step will do."""
+_LARGEST_TIE = 2**13
+"""Up to here equal losses are taken for a tie, which a short task may well be throughout."""
 
 
 class Kind(enum.IntEnum):
@@ -177,7 +179,7 @@ def rounding_margin(outcome: Outcome, awake: Array | None, offset: ArrayLike = 0
         losses, counts = jnp.append(losses, own), jnp.append(counts, True)
     low, high = jnp.where(counts, losses, jnp.inf).min(), jnp.where(counts, losses, -jnp.inf).max()
     size = jnp.maximum(high + offset, -(low + offset))
-    is_at_risk = (size > LARGE_LOSS) & (counts.sum() > 1)
+    is_at_risk = (size > jnp.where(high == low, _LARGEST_TIE, LARGE_LOSS)) & (counts.sum() > 1)
     bits = jax.lax.bitcast_convert_type(losses + offset, f"int{8 * size.dtype.itemsize}")
     steps = jnp.where((counts & (bits & (2**_SPARE_BITS - 1) != 0)).any(), _LEAST_STEPS, 1)
     return high - low - jnp.where(is_at_risk, steps * jnp.finfo(size.dtype).eps * size, 0)

@@ -163,6 +163,7 @@ MISTAKES = {
     "key as words": (TWICE, lambda round: from_key(round) + jr.normal(jr.key_data(round.key))),
     "behind jit": (HOST, lambda round: JITTED()),
     "gradients": ("a vmap", lambda round: jax.vmap(jax.grad(noisy(round)))(jnp.eye(2))[0]),
+    "two gradients": (TWICE, lambda r: sum(jax.grad(noisy(r))(jnp.ones(2)) for _ in range(2))),
     "iterator": (HOST, lambda round: jnp.full(2, next(COUNTER))),
 }
 CAUSES = ["vmap", "key twice", "generator"]
@@ -265,6 +266,7 @@ def reseeded():
 SOUND = {
     "jacfwd": lambda round: jax.jacfwd(noisy(round))(jnp.ones(2)),
     "hessian": lambda round: jax.hessian(noisy(round))(jnp.ones(2))[0],
+    "Newton": lambda r: jax.grad(noisy(r))(jnp.ones(2)) / jax.hessian(noisy(r))(jnp.ones(2))[0],
     "checkpoint": lambda r: sum(jax.value_and_grad(jax.checkpoint(noisy(r)))(jnp.ones(2))),
     "cached": lambda round: features() * uniform(round),
     "reseeded": lambda round: reseeded() * uniform(round),

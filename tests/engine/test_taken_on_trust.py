@@ -1,5 +1,7 @@
 """What a label or a state's record can settle is checked, through every entry point it reaches."""
 
+import json
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import jaxll
 from jaxll import envs, learners
+from jaxll._cli import main
 from jaxll._core.states import encode
 from jaxll.learners import UCB, AdaHedge, Ader, Exp3, FixedDictionary, Hedge, Squint
 from tests import thesis_reference as reference
@@ -281,6 +284,24 @@ def test_large_losses_that_float32_holds_exactly_are_played(play, loss_range):
     losses = 1e5 + np.array([[0, 0], [0, 1], [1, 1], [0, 1]])
     _, regret = play(Hedge(1), 2, rounds_of(losses), loss_range=loss_range)
     assert regret == pytest.approx(0.5 + 1 / (1 + np.e), abs=1e-5)
+
+
+@pytest.mark.parametrize("entry", ["combine", "Combiner", "command line"])
+def test_an_offset_in_a_table_changes_no_weight(entry, tmp_path, capsys):
+    frame = (1e8 + FRAME).assign(y=0.5)
+    if entry == "command line":
+        frame.drop(columns="y").to_csv(tmp_path / "far.csv")
+        options = ["--learner", "hedge(rate=1)", "--loss-range", "0", "2e8", "--json"]
+        assert not main(["replay", str(tmp_path / "far.csv"), *options])
+        weights = json.loads(capsys.readouterr().out)["last_weights"]
+    elif entry == "combine":
+        table = jaxll.data.read_forecasts(frame, target="y")
+        weights = jaxll.data.combine(Hedge(1), table, loss="absolute").weights[-1]
+    else:
+        combiner = jaxll.data.Combiner(Hedge(1), target="y", loss="absolute")
+        combiner.update(frame)
+        weights = combiner.backtest().weights[-1]
+    assert_allclose(weights, jax.nn.softmax(-FRAME[:-1].sum().to_numpy()), atol=1e-5)
 
 
 def test_traced_losses_that_rounding_has_merged_make_the_regret_nan():

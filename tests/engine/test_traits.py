@@ -166,6 +166,19 @@ def test_an_offset_that_rounds_the_differences_away_is_refused(entry):
             regret(1e8)
 
 
+def test_a_short_run_of_ties_is_no_offset():
+    class Fines(Far):
+        def step(self, state, round, play):
+            return state, jaxll.Outcome(loss=self.offset * round.bernoulli(jnp.full(2, 0.8)))
+
+    large, small = (
+        jaxll.simulate(Hedge(0), Fines(fine), key=0, seeds=20, num_rounds=3).regret
+        for fine in (1000, 1)
+    )
+    assert (small == 0).all(1).any()
+    np.testing.assert_allclose(large, 1000 * small)
+
+
 def test_in_float64_that_offset_is_harmless(x64):
     played = jaxll.replay(Hedge(1), Far(1e8, (-np.inf, np.inf)), num_rounds=10)
     assert played.regret[-1] == pytest.approx(0.964, abs=1e-3)

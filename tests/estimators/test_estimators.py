@@ -111,6 +111,9 @@ def test_frames_lists_and_sparse_features_are_arrays():
     np.testing.assert_array_equal(model.predict_proba(frame, task=0), expected)
     with pytest.raises(ValueError, match=r"'whole' has the columns \['b', 'a', 'c'\]"):
         model.predict(frame[list("bac")], task=0)
+    bare = classifier(representations={"bare": np.asarray}).partial_fit(frame, Y, task=0)
+    with pytest.raises(ValueError, match="'bare' has the columns"):
+        bare.predict(frame[list("bac")], task=0)
     with pytest.raises(ValueError, match="different orders"):
         model.partial_fit(frame, pd.Series(Y)[::-1], task=0)
     model = classifier(representations={"whole": sparse.csr_array, "last": last})

@@ -112,8 +112,9 @@ def test_a_row_never_knows_its_own_target_and_a_later_date_is_no_cutoff():
     late = frame.assign(cutoff=frame.ds + DAY)
     for table in (late, late.rename(columns={"cutoff": "created"})):
         np.testing.assert_allclose(combined(table).forecast, expected(frame, earlier), rtol=1e-12)
-    swapped = frame.rename(columns={"ds": "forecast_date", "cutoff": "run_date"})
-    np.testing.assert_allclose(combined(swapped).forecast, by_cutoff(frame), rtol=1e-12)
+    for name in ("run_date", "made_on", "vintage", "train_end", "FCST_DATE"):
+        swapped = frame.rename(columns={"ds": "forecast_date", "cutoff": name})
+        np.testing.assert_allclose(combined(swapped).forecast, by_cutoff(frame), rtol=1e-12)
 
 
 SPRING = pd.date_range("2025-03-29", "2025-04-01", freq="h", tz="Europe/Paris", inclusive="left")

@@ -2,6 +2,7 @@
 
 import json
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -66,7 +67,7 @@ def test_only_a_callback_that_returns_something_cannot_be_compared():
 
     def tells(x):
         jax.debug.callback(print, x)
-        return x
+        return eqx.error_if(x, (x > 9).any(), "too large")
 
     assert "calls back" in difference(of_code(asks), of_code(asks))
     assert difference(of_code(tells), of_code(tells)) is None

@@ -12,7 +12,8 @@ from jaxll.data._tables.sheet import Sheet, name_key
 
 # When the forecasts were made, where another column says what they are for.
 _ISSUED = re.compile(
-    r"(cut ?off|origin|as ?of|issued?|forecast(ed)?|reference|run|init|submitted|created)"
+    r"(cut ?off|origin|as ?of|issued?|forecast(ed)?|fcst|reference|run|init|submitted|created|made"
+    r"|predict(ed|ion)|generated|published|snapshot|vintage|train(ing)? end)"
     r"( (origin|date|time|datetime|at|on))?"
 )
 _DATE_HEADER = re.compile(r"ds|date|date ?time|time|time ?stamp|datum|fecha|month|cutoff")

@@ -31,7 +31,7 @@ class Layout(NamedTuple):
     """
 
     widths: list[int]
-    columns: list[Columns]  # of the representations that give a DataFrame
+    columns: list[Columns]  # of the representations that give a DataFrame, or all of one
     is_standard: bool
     origin: Float[np.ndarray, " features"]
     scale: Float[np.ndarray, " features"]
@@ -108,6 +108,8 @@ def _apply(
             given = np.ma.filled(given.astype(float), np.nan)
         if np.iscomplexobj(given := np.asarray(given)):
             raise TypeError("its numbers are complex")
+        if columns is None and hasattr(X, "columns") and given.shape[1:] == X.shape[1:]:
+            columns = list(map(str, X.columns))  # as from `to_numpy`, which goes by position
         return given.astype(float, copy=False), columns
 
     try:

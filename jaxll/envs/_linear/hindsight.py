@@ -10,13 +10,14 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from jaxll._core.checks import Numbers, is_traced
-from jaxll._core.describe import digest, to_numpy
+from jaxll._core.fingerprint import fingerprint
 from jaxll._core.spaces import Ball, dual_exponent
 from jaxll.envs._linear.solver import Point, least_point
 from jaxll.envs._offset import check_resolved
 
 Loss = Callable[[Float[Array, " d"], PyTree], Float[Array, ""]]
-_ASCENTS = 8
+_Solved = tuple[Point, Float[np.ndarray, " 2"]]  # and the range of losses there and at the centre
+_ASCENTS, _LARGE = 8, 256
 
 
 def value_and_gradient(loss: Loss, point: Array, datum: PyTree) -> tuple[Array, Array]:
@@ -40,7 +41,7 @@ class Hindsight:
     def __init__(self, loss: Loss, data: PyTree, ball: Ball, rows: Int[np.ndarray, "K n"]) -> None:
         """`rows` lists each task's rounds, and then -1."""
         self._loss, self._data, self._ball, self._rows = loss, data, ball, rows
-        self._solved: dict[tuple[int, str], Point] = {}
+        self._solved: dict[tuple[int, str], _Solved] = {}
 
     def is_for(self, data: PyTree, rows: Numbers) -> ArrayLike:
         """Whether these are what it was made from, which `equinox.tree_at` can change."""
@@ -58,12 +59,17 @@ class Hindsight:
                 centre, *self._take(rows[0])
             )
             # The loss may read a global that has changed since the last run.
-            program = digest(str(traced.jaxpr).encode(), *map(to_numpy, traced.jaxpr.consts))
+            program = fingerprint(traced.jaxpr).digest
             if unsolved := [k for k in range(len(rows)) if (k, program) not in self._solved]:
                 total = traced.lower().compile()
                 for task in unsolved:
                     self._solved[task, program] = self._solve(total, task, rows[task])
-        return np.stack([self._solved[task, program] for task in range(len(rows))])
+        points, ranges = zip(*(self._solved[k, program] for k in range(len(rows))), strict=True)
+        for task, ends in enumerate(ranges):
+            # A wide ball hides an offset from `longest_gradient`, but plays end up near here.
+            if abs(ends).min() > _LARGE:
+                check_resolved(f"the losses of task {task}", ends)
+        return np.stack(points)
 
     def _take(self, rows: np.ndarray) -> tuple[PyTree, Bool[np.ndarray, " n"]]:
         def take(leaf: np.ndarray) -> np.ndarray:
@@ -72,11 +78,13 @@ class Hindsight:
 
         return jax.tree.map(take, self._data), rows >= 0
 
-    def _solve(self, total: Callable[..., tuple[Array, ...]], task: int, rows: np.ndarray) -> Point:
+    def _solve(
+        self, total: Callable[..., tuple[Array, ...]], task: int, rows: np.ndarray
+    ) -> _Solved:
         data = self._take(rows)
 
         def oracle(point: Point) -> tuple[float, Point]:
-            value, slope, is_finite = map(np.asarray, total(point, *data))
+            value, slope, is_finite, _ = map(np.asarray, total(point, *data))
             if not is_finite.all():
                 raise ValueError(
                     f"the loss or its gradient is not finite in round {is_finite.argmin()} of task "
@@ -84,7 +92,9 @@ class Hindsight:
                 )
             return float(value), slope
 
-        return least_point(oracle, self._ball, f"the total loss of task {task}")
+        best = least_point(oracle, self._ball, f"the total loss of task {task}")
+        values = np.array([total(point, *data)[3] for point in (best, 0 * best)])[:, rows >= 0]
+        return best, np.array([values.min(), values.max()])
 
     @functools.cached_property
     def longest_gradient(self) -> float:
@@ -110,7 +120,7 @@ class Hindsight:
 def _total(loss: Loss, point: Array, data: PyTree, is_round: Array) -> tuple[Array, ...]:
     values, slopes = jax.vmap(functools.partial(value_and_gradient, loss, point))(data)
     is_finite = jnp.isfinite(values) & jnp.isfinite(slopes).all(1)
-    return values @ is_round.astype(float), is_round.astype(float) @ slopes, is_finite
+    return values @ is_round.astype(float), is_round.astype(float) @ slopes, is_finite, values
 
 
 def _climb(loss: Loss, ball: Ball, radius: Array, datum: PyTree) -> tuple[Array, Array]:

@@ -67,6 +67,17 @@ def test_the_best_point_is_not_kept_for_other_data():
         regret(-Y)
 
 
+def test_an_offset_that_rounds_the_regret_away_is_refused_in_a_wide_ball_too():
+    def regret(offset):
+        wide = Ball(dimension=2, radius=1000)
+        env = envs.Convex(lambda w, row: offset + square(w, row), (X, Y), space=wide)
+        return jaxll.replay(SGD, env).regret
+
+    assert_allclose(regret(1e3), descent_regret(X, Y, 1000), atol=2e-3)
+    with pytest.raises(ValueError, match="rounding loses their differences"):
+        regret(1e8)
+
+
 def test_each_task_has_its_own_best_point():
     task = RNG.choice(["a", "b", "c"], 60)
     env = envs.Convex(square, (X, Y), space=DISC, task=task)
