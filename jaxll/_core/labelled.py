@@ -93,6 +93,8 @@ def check_forwards(name: str, value: object) -> None:
     """Refuse a table whose index says that its rows run from the newest to the oldest."""
     for index in indexes_of(value)[:1]:
         is_time = index.inferred_type in ("datetime64", "datetime", "date", "period")
+        if index.inferred_type == "string":  # as `read_csv` leaves ISO dates, which sort as text
+            is_time = index.str.match(r"\d{4}-\d\d-\d\d").all()
         if is_time and index.is_monotonic_decreasing and index[0] != index[-1]:
             raise ValueError(
                 f"the index of {name} runs backwards in time, from {index[0]} to {index[-1]}; "

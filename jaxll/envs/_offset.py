@@ -83,7 +83,28 @@ def shift_range(
         most = max(float(np.max(part, initial=-math.inf, where=played)) for part in losses)
         if _is_far(least - offset, most - offset):
             offset = least
+        if max(most - offset, offset - least) > _FAR:
+            for part in (part for part in losses if part.ndim > 1):
+                _check_each_round(part - np.float64(offset), played)
     return ShiftedRange((low - offset, high - offset), offset) if offset else loss_range
+
+
+def _check_each_round(losses: np.ndarray, played: Numbers | bool) -> None:
+    """No one offset can save losses whose level moves by far more than they differ."""
+    axes = tuple(range(-1 if losses.ndim < 3 else -2, 0))
+
+    def spread(values: np.ndarray) -> np.ndarray:
+        most = values.max(axes, initial=-math.inf, where=played)
+        return (most - values.min(axes, initial=math.inf, where=played)).clip(0)
+
+    with np.errstate(invalid="ignore", over="ignore"):  # a sleeper's loss may be anything
+        lost = spread(losses - losses.astype(jax.numpy.result_type(float)))
+    if lost.sum() > 0.01 * spread(losses).sum():
+        place = [*map(int, np.unravel_index(lost.argmax(), lost.shape))]
+        raise ValueError(
+            f"the losses of the round at {place} lie so far from 0 that rounding loses their "
+            "differences; subtract each round's least loss, or enable JAX's x64 mode"
+        )
 
 
 def less_offset(values: Numbers, loss_range: Range) -> Numbers:

@@ -446,7 +446,7 @@ def test_which_indices_disagree(one, other, is_refused):
 
 def test_replay_reads_a_frames_names_and_refuses_time_that_runs_backwards():
     assert jaxll.replay(Hedge(1), FRAME).names == ("a", "b", "c")
-    for frame in (FRAME, FRAME.to_period()):
+    for frame in (FRAME, FRAME.to_period(), FRAME.set_axis(FRAME.index.astype(str))):
         with pytest.raises(ValueError, match="backwards in time"):
             jaxll.replay(Hedge(1), frame[::-1])
 

@@ -73,6 +73,22 @@ def test_pools_wrappers_and_certificates_ignore_an_offset(seed, offset):
         np.testing.assert_allclose(shifted, plain, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("build", "shape"),
+    [(envs.Table, (10, 2)), (envs.Table, (2, 5, 1, 2)), (envs.Resampled, (2, 5, 1, 2))],
+)
+def test_an_offset_that_moves_is_refused_where_rounding_loses_the_differences(build, shape):
+    def losses(level):
+        return (np.array([0.0, 1.0]) + level * (np.arange(10) >= 5)[:, None]).reshape(shape)
+
+    with pytest.raises(ValueError, match="subtract each round's least loss"):
+        build(losses(1e8), loss_range=(0, 1e9))
+    env = build(losses(1e5), loss_range=(0, 1e9))
+    if len(shape) == 2:
+        regret = jaxll.replay(learners.Hedge(1), env).regret[-1]
+        assert regret == pytest.approx(hedge_regret(losses(0)), abs=1e-5)
+
+
 @pytest.mark.parametrize("ends", [(0, 1), (-1, 0), (100, 101), (0, 200)])
 def test_ordinary_ranges_are_shown_as_given(ends):
     env = envs.Table(np.mean(ends) + np.array([[0, 1e-6]]), loss_range=ends)
