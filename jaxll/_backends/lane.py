@@ -11,7 +11,7 @@ from jaxtyping import Array, Int32, PRNGKeyArray, PyTree, UInt32
 
 from jaxll._backends.garbage import without_collecting
 from jaxll._core.fingerprint import fingerprint
-from jaxll._core.leaves import is_ours, parts_of
+from jaxll._core.leaves import is_built_in
 from jaxll._game.final_state import FinalState
 from jaxll._game.game import Game, Sides
 from jaxll._game.loops import Loops
@@ -74,7 +74,7 @@ def trace_lane(loops: Loops, plan: Plan, common: Common, own: Own) -> Lane:
     shapes = jax.tree.map(_shape, common), jax.tree.map(functools.partial(_shape, skipped=1), own)
     first = len(jax.tree.leaves(common))
     places = tuple(range(first, first + len(jax.tree.leaves(own))))
-    if all(map(is_ours, parts_of(common.sides))):
+    if is_built_in(common.sides):
         traced = _remembered.trace(loops, plan, *shapes)
         return Lane(traced.jaxpr.jaxpr, traced.jaxpr, traced.out_info, places)
     leaves, structure = jax.tree.flatten(shapes)

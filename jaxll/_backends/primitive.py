@@ -25,7 +25,7 @@ from jaxll._backends.interface import Backend, in_blocks
 from jaxll._backends.lane import Lane
 from jaxll._backends.native.kernel import Kernel, as_buffer, stored_as
 from jaxll._core.checks import is_traced
-from jaxll._core.describe import is_key
+from jaxll._core.states import is_key, key_words
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,7 +89,7 @@ def _called_back(*leaves: Array, rows: _Rows) -> list[Array]:
 
     rows.kernel.entry  # noqa: B018  # compile now, and not during the first call
     shapes = [jax.ShapeDtypeStruct(*stored_as(like)) for like in _shapes(rows=rows)]
-    words = [jax.random.key_data(leaf) if is_key(leaf) else leaf for leaf in leaves]
+    words = [key_words(leaf) for leaf in leaves]
     return as_results(rows.lane, buffer_callback(callback, shapes)(*words))
 
 

@@ -14,7 +14,6 @@ import jax
 import numpy as np
 
 from jaxll._archive.migrations import brought_up_to_date, revision_of
-from jaxll._core.states import is_key as is_key
 from jaxll._core.states import key_words
 
 _LONGEST_LISTED = 32

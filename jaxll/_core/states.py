@@ -13,7 +13,7 @@ from jaxll._archive.migrations import brought_up_to_date, revision_of
 Named = dict[str, Array | np.ndarray]
 
 
-def is_key(leaf: Array | np.ndarray | jax.ShapeDtypeStruct) -> bool:
+def is_key(leaf: object) -> bool:
     return jax.dtypes.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key)
 
 

@@ -1,6 +1,7 @@
 import jax
 import pytest
 
+from jaxll._backends.native import compiler
 from jaxll._study.schedule.jobs import Job
 from tests.study import common
 
@@ -25,9 +26,10 @@ def seeds_run(monkeypatch):
 
 
 @pytest.fixture
-def compilations():
-    """One entry for each program that XLA compiles during a test."""
-    events = []
+def compilations(monkeypatch):
+    """One entry for each kernel, and each program of XLA's, that is compiled during a test."""
+    events, emit = [], compiler.emit
+    monkeypatch.setattr(compiler, "emit", lambda *given: events.append("kernel") or emit(*given))
 
     def listen(name, seconds, **details):
         if name.endswith("backend_compile_duration"):

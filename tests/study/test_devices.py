@@ -85,6 +85,7 @@ def test_a_containers_cpu_quota_limits_the_threads(monkeypatch):
     monkeypatch.setattr("os.cpu_count", lambda: 64)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(64)), raising=False)
     monkeypatch.setattr("joblib.externals.loky.backend.context._cpu_count_cgroup", lambda _: 3)
+    monkeypatch.setattr(hardware, "usable_cores", hardware.usable_cores.__wrapped__)  # uncached
     assert hardware.Hardware.choose(jax.devices("cpu")[:1]).threads == 3
 
 

@@ -18,7 +18,6 @@ import functools
 import math
 from collections.abc import Sequence
 
-import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr
 
@@ -44,6 +43,7 @@ from jaxll._backends.native.skip import skip_unused_arms
 from jaxll._backends.native.stage import cut_into_stages
 from jaxll._backends.native.target import Target, host
 from jaxll._backends.program import Node, Program, flatten, varying
+from jaxll._core.states import is_key
 
 # A row's own argument up to this size is copied into the lanes, so that it is gathered only once.
 _COPIED_ENTRIES = 2**14
@@ -112,7 +112,7 @@ def lower(
         )
     constants = []
     for node in program.free:
-        if node.aval.shape or jax.dtypes.issubdtype(node.aval.dtype, jax.dtypes.prng_key):
+        if node.aval.shape or is_key(node.aval):
             constants.append(as_buffer(node.constant, node.aval))
             scope.views[node] = argument_for(node)
         else:

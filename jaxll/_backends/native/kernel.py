@@ -16,18 +16,19 @@ from jaxll._backends.native.allocate import CACHE_LINE
 from jaxll._backends.native.emit import CONTROL_WORDS, NEXT_ROW, ROWS, STOP, TURNS
 from jaxll._backends.native.load import Entry, load
 from jaxll._backends.native.target import Target
+from jaxll._core.states import is_key
 
 
 def stored_as(like: ShapedArray | jax.ShapeDtypeStruct) -> tuple[tuple[int, ...], np.dtype]:
     """Return the shape and type that NumPy holds a value in. A key is its two words."""
-    if jax.dtypes.issubdtype(like.dtype, jax.dtypes.prng_key):
+    if is_key(like):
         return (*like.shape, 2), np.dtype(np.uint32)
     return tuple(like.shape), np.dtype(like.dtype)
 
 
 def as_buffer(value: object, like: ShapedArray) -> np.ndarray:
     """Return a value as a kernel reads it, without a copy where it can."""
-    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+    if isinstance(value, jax.Array) and is_key(value):
         with jax.core.eval_context():
             value = jax.random.key_data(value)
     return np.require(value, stored_as(like)[1], ["C", "A"])
