@@ -41,7 +41,7 @@ def test_a_rows_temporaries_take_one_rows_space():
         return (weights / weights.sum(1, keepdims=True) * x).sum()
 
     kernel = compile_jaxpr(jax.make_jaxpr(rows)(np.zeros((1000, 512), "f")))
-    assert kernel.scratch_bytes < 2 * 512 * 4
+    assert kernel.scratch_bytes < 3 * 512 * 4  # the weights, and what one stage hands the next
 
 
 def test_a_queue_is_changed_in_place():

@@ -5,6 +5,7 @@ writes. Each goes into the first loop that may hold it, and then sinks to the la
 first use, so that most values are made and used in the same turn and never stored.
 """
 
+import math
 from collections import defaultdict
 from dataclasses import replace
 from typing import NamedTuple
@@ -21,6 +22,10 @@ from jaxll._backends.native.ops import (
     reads_of,
     walk,
 )
+
+# Work on one number for each row is usually a vector loop of its own. Between the long rows of a
+# large array it is done row by row, so that each row's temporaries stay in the cache.
+_LARGE_ARRAY, _LONG_ROW = 2**16, 256
 
 Turn = tuple[tuple[int, ...], int] | None
 
@@ -54,7 +59,10 @@ def turn_of(view: View, depth: int) -> Turn:
 
 def fuse(items: list[Item], width: int, depth: int = 0) -> list[Item]:
     """Return the items inside loops. Work that all lanes share takes `width` entries at a time."""
-    kinds = {item: _loop_kind(item, depth) for item in items}
+    shapes = (item.write.shape[depth:] for item in items if isinstance(item, Op))
+    large = (shape for shape in shapes if math.prod(shape) >= _LARGE_ARRAY)
+    long_rows = {shape[0] for shape in large if math.prod(shape[1:]) >= _LONG_ROW}
+    kinds = {item: _loop_kind(item, depth, long_rows) for item in items}
     earlier = dependences(items, depth)
     # The slots alternate between items that need no loop (None) and loops.
     slots: list[_Kind | None] = [None]
@@ -87,11 +95,12 @@ def fuse(items: list[Item], width: int, depth: int = 0) -> list[Item]:
     return fused
 
 
-def _loop_kind(item: Item, depth: int) -> _Kind | None:
+def _loop_kind(item: Item, depth: int, long_rows: set[int]) -> _Kind | None:
     if not isinstance(item, Op) or len(item.write.shape) <= depth:
         return None
     shape, varies = item.write.shape, item.write.varies
     is_last_long = shape[depth] > SHORT >= max(shape[depth + 1 :], default=0)
+    is_last_long &= shape[depth] not in long_rows
     is_vector = is_last_long and not varies and item.kind != "serial"
     return _Kind(shape[depth], varies, is_vector, item if item.kind == "serial" else None)
 

@@ -18,6 +18,7 @@ from jaxll._core.spaces import JointPlay, JointSimplex, Simplex, Space
 from jaxll._core.sums import Sum
 from jaxll.learners._experts.ada_hedge import AdaHedge
 from jaxll.learners._experts.fixed_share import FixedShare
+from jaxll.learners._experts.ties import merge_ties, rounding
 from jaxll.learners._experts.wrapping import check_inner, full_feedback, uniform_play
 from jaxll.learners._forecasting.scorer import among_awake, feedback_for, loss_of
 
@@ -172,6 +173,8 @@ class Tuned(Learner):
             )
 
         candidates, losses = self._each(update_one, state.candidates, state.plays)
+        # Candidates that play alike can differ by rounding, which a chooser would take for a lead.
+        losses = merge_ties(losses, rounding(losses, 4), state.trust)
         round = _for_chooser(feedback.round)
         told = Feedback.from_weights(play=state.trust, loss=losses, round=round)
         chooser = self.chooser.update(state.chooser, told)
