@@ -85,7 +85,7 @@ def shift_range(
             offset = least
         if max(most - offset, offset - least) > _FAR:
             for part in (part for part in losses if part.ndim > 1):
-                _check_each_round(part - np.float64(offset), played)
+                _check_each_round(np.asarray(part, float) - offset, played)
     return ShiftedRange((low - offset, high - offset), offset) if offset else loss_range
 
 
