@@ -8,6 +8,8 @@ carries it, and no value that is still needed looks at it.
 import itertools
 from collections.abc import Iterable, Sequence
 
+import jaxlib.version
+
 from jaxll._backends.native import indexing
 from jaxll._backends.native.arithmetic import ELEMENTWISE
 from jaxll._backends.native.arrays import Arrays
@@ -29,6 +31,7 @@ from jaxll._backends.native.ops import (
 )
 from jaxll._backends.program import Node, Program, Step
 
+_XLA_INVERTS_BROADCASTS = jaxlib.version.__version_info__ < (0, 12, 1)
 _UNCHANGED = {"copy", "stop_gradient", "name", "optimization_barrier", "random_clone", "device_put"}
 _FOLDS = {
     "sum": "add",
@@ -165,14 +168,14 @@ class Scope(Arrays):
         raise Unsupported(name)
 
     def _has_shared_divisor(self, step: Step) -> bool:
-        """XLA then multiplies by its inverse. Doing so too is faster, and rounds ties alike."""
+        """XLA then multiplies by its inverse, and a quotient on a threshold should round alike."""
         divisor, (result,) = self.views[step.inputs[1]], step.outputs
         spread = divisor.broadcast(result.aval.shape)
-        return (
-            divisor.buffer.kind == "number"
-            or any(n > 1 and not spread.changes_along(axis) for axis, n in enumerate(spread.shape))
-            or (result in self._differing and step.inputs[1] not in self._differing)
+        is_broadcast = (result in self._differing and step.inputs[1] not in self._differing) or any(
+            extent > 1 and not spread.changes_along(axis)
+            for axis, extent in enumerate(spread.shape)
         )
+        return divisor.buffer.kind == "number" or (is_broadcast and _XLA_INVERTS_BROADCASTS)
 
     def _claim(self, node: Node, result: Node, also_needed: Iterable[Node]) -> View | None:
         """Return the view of `node`, if this step may overwrite it with `result`."""

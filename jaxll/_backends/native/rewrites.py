@@ -16,6 +16,7 @@ from jaxtyping import Array
 from jaxll._backends.native.functions import in_total_order
 from jaxll._backends.native.ops import Unsupported, machine_type
 from jaxll._backends.native.tracing import trace
+from jaxll._core.scans import scan_layout
 from jaxll._core.streams import threefry
 
 Arrays = list[Array]
@@ -44,11 +45,9 @@ def rewrite(equation: JaxprEqn) -> ClosedJaxpr | None:
 
 def _scan(equation: JaxprEqn, results: list[Any], *operands: Array) -> Arrays:
     body, length, reverse = (equation.params[key] for key in ("jaxpr", "length", "reverse"))
-    # What is scanned over has one axis more outside the body than in it.
-    num_xs = sum(x.ndim > inner.ndim for x, inner in zip(operands, body.in_avals, strict=True))
-    num_carry = sum(y.ndim == inner.ndim for y, inner in zip(results, body.out_avals, strict=True))
-    first_x = len(operands) - num_xs
-    consts, carry = operands[: first_x - num_carry], list(operands[first_x - num_carry : first_x])
+    num_consts, num_carry = scan_layout(equation)
+    first_x = num_consts + num_carry
+    consts, carry = operands[:num_consts], list(operands[num_consts:first_x])
 
     def turn(state: tuple[Array, Arrays, Arrays]) -> tuple[Array, Arrays, Arrays]:
         count, carry, ys = state
@@ -182,6 +181,16 @@ def _as_keys(words: Array) -> Array:
     return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
+def _gamma(equation: JaxprEqn, results: list[Any], keys: Array, shapes: Array) -> Array:
+    """JAX's own sampler, since no other gives the same draws. It has no public name."""
+    from jax._src.random.core import _gamma_one
+
+    each = math.prod(shapes.shape[keys.ndim :])
+    keys = jax.vmap(lambda key: jax.random.split(key, each))(keys.ravel()).ravel()
+    draw = functools.partial(_gamma_one, log_space=equation.params["log_space"])
+    return lax.map(lambda pair: draw(*pair), (keys, shapes.ravel())).reshape(shapes.shape)
+
+
 def _counters(equation: JaxprEqn, results: list[Any]) -> Arrays:
     """The high and low words of each entry's position, of which there are fewer than 2^31."""
     shape = results[0].shape
@@ -215,5 +224,7 @@ _REWRITES: dict[str, Callable[..., object]] = {
     "random_bits": lambda e, _, keys: _on_keys(
         lambda key: _THREEFRY.random_bits(key, e.params["bit_width"], e.params["shape"]), keys
     ),
-    "random_gamma": lambda e, _, *given: e.primitive.impl(*given, **e.params),
+    "random_gamma": _gamma,
+    # Newer versions of JAX trace `searchsorted` and a few others as one step, and expand it later.
+    "call_hi_primitive": lambda e, _, *given: e.primitive.to_lojax(*given, **e.params),
 }
