@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
 
+from jaxll._core.scans import scan_layout
 from jaxll._core.streams import AGAIN, DRAW
 
 Path = tuple[int, ...]
@@ -99,7 +100,7 @@ class Flow:
         if name in ("random_wrap", "random_unwrap"):
             return operands  # a key and its words draw alike
         if name == "scan":
-            shared, carried = params["num_consts"], params["num_carry"]
+            shared, carried = scan_layout(equation)
             rows = [self._join("row", [operand]) for operand in operands[shared + carried :]]
             inputs = operands[: shared + carried] + rows
             turn = self._loop(params["jaxpr"], inputs, shared, carried, context)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from jaxll._archive.migrations import Arrays, Format, Header
-from jaxll._core.sameness import UNKNOWN, Identity
+from jaxll._core.sameness import UNKNOWN, Identity, revisions_in
 from jaxll._engine.live_code import DifferentLearnerError, shapes_of
 from jaxll._game.faults import has_signs
 from jaxll._game.stepper import Stepper, StepperState
@@ -48,6 +48,8 @@ def check_plays(
     name: object, stepper: Stepper, starts: Iterable[StepperState], header: Header, arrays: Arrays
 ) -> None:
     """Refuse code that plays otherwise in the fixed rounds whose plays 0.2.0 stored."""
+    if revisions_in(stepper.learner):
+        return  # jaxll has corrected a part of it since
     low, high = stepper.loss_range
     low = low if math.isfinite(low) else min(high, 1) - 1
     width, plays = high - low if math.isfinite(high) else 1, []

@@ -1,6 +1,8 @@
 """Whole programs: random ones, other processors, the cache, and stopping."""
 
+import collections
 import dataclasses
+import itertools
 import platform
 import shutil
 import subprocess
@@ -16,6 +18,8 @@ from jaxll._backends import kernels
 from jaxll._backends.native import load
 from jaxll._backends.native.compiler import compile_jaxpr
 from jaxll._backends.native.emit import CONTROL_WORDS, ROWS
+from jaxll._backends.native.fuse import turn_of
+from jaxll._backends.native.ops import Buffer, View, number
 from jaxll._backends.native.target import Target, host
 from tests.native.harness import (
     arrays_for,
@@ -72,6 +76,61 @@ def test_an_arm_waits_for_its_select_only_if_its_operands_stay():
         return x
 
     check(lambda x, y: lax.fori_loop(0, 5, turn, (x, y)), *RNG.integers(0, 9, (2, 3, 9), np.int32))
+
+
+def test_views_that_may_share_a_loop_never_meet_in_different_turns():
+    buffer, turns = Buffer(999, np.dtype("f")), collections.defaultdict(list)
+    for inner, *strides, offset in itertools.product((2, 3), (1, 2, 4), (0, 1, 3, 12), range(5)):
+        view = View(buffer, (3, inner), tuple(strides), offset)
+        assert turn_of(view.shifted([(number(0, np.dtype("i")), 1)]), 0) is None
+        if (turn := turn_of(view, 0)) is not None:
+            turns[turn].append(
+                offset + np.add.outer(np.arange(3) * strides[0], np.arange(inner) * strides[1])
+            )
+    assert sum(map(len, turns.values())) > 50
+    for alike in turns.values():
+        positions = np.concatenate(alike, 1)
+        assert sum(len(set(row)) for row in positions.tolist()) == len(set(positions.flat))
+
+
+def body_beside_the_test(x, y):
+    return lax.while_loop(lambda c: c[0].max() < 20, lambda c: (c[0] + 3, c[1] * 3), (x[0], y[0]))
+
+
+def branch_that_some_rows_take(x, y):
+    doubled = 2 * x
+    return lax.cond(
+        y[0, 0] > 4, lambda: lax.dynamic_update_slice(doubled, y[:1], (0, 0)), lambda: doubled
+    )
+
+
+def value_that_every_turn_reads(x, y):
+    steady = x * y
+
+    def turn(_, carry):
+        total = (carry + steady).sum()
+        return carry + (carry * total + 1)[::-1]
+
+    return lax.fori_loop(0, 3, turn, x)
+
+
+def array_made_beside_a_rows_temporaries(x, y):
+    product = x * y
+    totals = (product - product.max(1, keepdims=True)).sum(1, keepdims=True)
+    return (x * totals)[::-1] + 1
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        body_beside_the_test,
+        branch_that_some_rows_take,
+        value_that_every_turn_reads,
+        array_made_beside_a_rows_temporaries,
+    ],
+)
+def test_nothing_is_overwritten_too_soon(function):
+    check(function, *RNG.integers(0, 9, (2, 5, 6, 7), np.int32))
 
 
 def mixture(x, seed):

@@ -30,10 +30,8 @@ def cut_into_stages(items: list[Item], depth: int = 0) -> list[Item]:
 
 
 def _has_many_short_turns(loop: Loop) -> bool:
-    inside = list(walk(loop.body))
-    is_serial = any(isinstance(item, Op) and item.kind == "serial" for item in inside)
-    is_innermost = all(item.extent <= SHORT for item in inside if isinstance(item, Loop))
-    return is_innermost and not is_serial and loop.extent > SHORT * loop.width
+    is_innermost = all(one.extent <= SHORT for one in walk(loop.body) if isinstance(one, Loop))
+    return is_innermost and loop.extent > SHORT * loop.width
 
 
 def _stages(body: list[Item], depth: int) -> list[list[Item]]:
