@@ -18,6 +18,14 @@ if not jax.config.jax_compilation_cache_dir:
     os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The engine and the compiler are tested as users get them."""
+    for item in items:
+        if item.path.parent.name in ("engine", "native"):
+            item.add_marker("optimised")
+
+
 def pytest_sessionfinish():
     gc.freeze()  # or pytest and Python scan those caches several more times on their way out
 

@@ -13,7 +13,7 @@ from jaxll._backends.garbage import without_collecting
 from jaxll._core.fingerprint import fingerprint
 from jaxll._core.leaves import is_built_in
 from jaxll._game.final_state import FinalState
-from jaxll._game.game import Game, Sides
+from jaxll._game.game import Game, RunInputs
 from jaxll._game.loops import Loops
 from jaxll._game.plan import Plan
 from jaxll._game.schedules import Played, play
@@ -22,16 +22,16 @@ Leaves = dict[int, Array]
 """Values for some leaves of the sides, which are named by their positions."""
 
 
-class Common(NamedTuple):
+class SharedArgs(NamedTuple):
     """The arguments that all lanes share."""
 
-    sides: Sides
+    sides: RunInputs
     key: PRNGKeyArray
     members: Leaves | None = None  # each lane plays all of these, and shares what work it can
     clock: tuple[Int32[Array, ""], Int32[Array, ""]] | None = None  # an earlier run's
 
 
-class Own(NamedTuple):
+class PerSeedArgs(NamedTuple):
     """The arguments that differ between lanes, which lie along the first axis."""
 
     seeds: UInt32[Array, " lanes"]
@@ -39,7 +39,7 @@ class Own(NamedTuple):
     state: PyTree = None  # the learner's, at the end of an earlier run
 
 
-def play_lane(loops: Loops, plan: Plan, common: Common, own: Own) -> Played:
+def play_lane(loops: Loops, plan: Plan, common: SharedArgs, own: PerSeedArgs) -> Played:
     leaves, structure = jax.tree.flatten(common.sides)
     earlier = None if common.clock is None else FinalState(own.state, *common.clock, {})
 
@@ -54,14 +54,14 @@ def play_lane(loops: Loops, plan: Plan, common: Common, own: Own) -> Played:
 
 @dataclasses.dataclass(frozen=True)
 class Lane:
-    """From the leaves of a `Common` and of one `Own` to those of a `Played`. Equal if alike."""
+    """One seed's traced run, from the leaves of its arguments to those of its results."""
 
     identity: Hashable
     jaxpr: ClosedJaxpr = dataclasses.field(compare=False)
     shapes: Played = dataclasses.field(compare=False)
     own: tuple[int, ...]  # the places of the last inputs, which differ between seeds
 
-    def __call__(self, common: Common, own: Own) -> Played:
+    def __call__(self, common: SharedArgs, own: PerSeedArgs) -> Played:
         return self.played(jaxpr_as_fun(self.jaxpr)(*jax.tree.leaves((common, own))))
 
     def played(self, leaves: list[Array]) -> Played:
@@ -69,7 +69,7 @@ class Lane:
 
 
 @without_collecting()
-def trace_lane(loops: Loops, plan: Plan, common: Common, own: Own) -> Lane:
+def trace_lane(loops: Loops, plan: Plan, common: SharedArgs, own: PerSeedArgs) -> Lane:
     """Our own code is traced once. A user's may read anything, so it is traced on every call."""
     shapes = jax.tree.map(_shape, common), jax.tree.map(functools.partial(_shape, skipped=1), own)
     first = len(jax.tree.leaves(common))

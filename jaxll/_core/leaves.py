@@ -121,7 +121,7 @@ def is_ours(part: object) -> bool:
     if part is None or isinstance(part, data) or type(part) in (tuple, list, dict):
         return True
     is_function = isinstance(part, types.FunctionType) and part.__closure__ is None
-    return (part if is_function else type(part)).__module__.startswith("jaxll.")
+    return str((part if is_function else type(part)).__module__).startswith("jaxll.")
 
 
 def is_built_in(whole: object) -> bool:

@@ -6,19 +6,19 @@ from jaxtyping import Array
 
 from jaxll._backends.choice import choose_backend
 from jaxll._backends.interface import Backend
-from jaxll._backends.lane import Common, Lane, Own, trace_lane
+from jaxll._backends.lane import Lane, PerSeedArgs, SharedArgs, trace_lane
 from jaxll._core.checks import is_stepped, is_traced
 from jaxll._core.leaves import freeze, is_ours, parts_of
 from jaxll._engine.derivatives import differentiably, plainly, run_seeds
 from jaxll._game.debugging import Runs, play_in_python, raise_first
-from jaxll._game.faults import spoiled
-from jaxll._game.game import Sides
+from jaxll._game.faults import nan_after_fault
+from jaxll._game.game import RunInputs
 from jaxll._game.memory import device_bytes
 from jaxll._game.plan import Plan
 from jaxll._game.schedules import Played
 
 
-def prepare(plan: Plan, common: Common, own: Own) -> tuple[Backend, Lane, Common]:
+def prepare(plan: Plan, common: SharedArgs, own: PerSeedArgs) -> tuple[Backend, Lane, SharedArgs]:
     """Return the back end, the program, and `common` with its sides frozen."""
     device = jax.default_device.value or jax.default_backend()
     platform = device if isinstance(device, str) else device.platform
@@ -27,12 +27,12 @@ def prepare(plan: Plan, common: Common, own: Own) -> tuple[Backend, Lane, Common
     return backend, trace_lane(backend.loops, plan, common, own), common
 
 
-def play_seeds(plan: Plan, common: Common, own: Own) -> Played:
+def play_seeds(plan: Plan, common: SharedArgs, own: PerSeedArgs) -> Played:
     """Return results `[seeds, ...]`, for sides not yet frozen. A fault raises, where it can."""
     return play_traced(plan, common, own)[0]
 
 
-def play_traced(plan: Plan, common: Common, own: Own) -> tuple[Played, Lane | None]:
+def play_traced(plan: Plan, common: SharedArgs, own: PerSeedArgs) -> tuple[Played, Lane | None]:
     """Return the program too, if there is one, so that nobody need trace a user's code again."""
     sides, count = common.sides, len(own.seeds)
     runs = Runs(sides, plan, common.key, own.seeds, common.clock, own.state)
@@ -48,12 +48,14 @@ def play_traced(plan: Plan, common: Common, own: Own) -> tuple[Played, Lane | No
     else:
         played = run_seeds(backend, lane, jax.tree.leaves(common), own)
     if is_traced(played):
-        return played._replace(metrics=spoiled(played.metrics, _has_sound_arguments(sides))), lane
+        return played._replace(
+            metrics=nan_after_fault(played.metrics, _has_sound_arguments(sides))
+        ), lane
     raise_first(played.fault, runs)
     return played, lane
 
 
-def _has_sound_arguments(sides: Sides) -> Array:
+def _has_sound_arguments(sides: RunInputs) -> Array:
     """Our constructors turn a bad traced argument into NaN throughout, which a run may not meet."""
     fields = (vars(part).values() for part in parts_of(sides) if _is_our_module(part))
     arrays = [array for values in fields for array in values if isinstance(array, jax.core.Tracer)]

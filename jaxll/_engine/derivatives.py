@@ -19,7 +19,7 @@ from jax.tree_util import PyTreeDef
 from jaxtyping import Array, PyTree
 
 from jaxll._backends.interface import Backend, in_blocks
-from jaxll._backends.lane import Common, Lane, Own, play_lane
+from jaxll._backends.lane import Lane, PerSeedArgs, SharedArgs, play_lane
 from jaxll._backends.plain import Scans
 from jaxll._backends.primitive import run_natively
 from jaxll._backends.tuned import Whiles
@@ -41,11 +41,13 @@ def run_seeds(backend: Backend, lane: Lane, shared: PyTree, own: PyTree) -> PyTr
     return (run_natively if is_native else in_blocks)(backend, lane, shared, own)
 
 
-def plainly(plan: Plan, common: Common, own: Own) -> Played:
+def plainly(plan: Plan, common: SharedArgs, own: PerSeedArgs) -> Played:
     return jax.vmap(functools.partial(play_lane, Scans(differentiable=True), plan, common))(own)
 
 
-def differentiably(backend: Backend, plan: Plan, lane: Lane, common: Common, own: Own) -> Played:
+def differentiably(
+    backend: Backend, plan: Plan, lane: Lane, common: SharedArgs, own: PerSeedArgs
+) -> Played:
     leaves, structure = jax.tree.flatten((common, own))
     return _run(backend, _Function(plan, structure, lane), leaves)
 

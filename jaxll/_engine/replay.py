@@ -8,13 +8,13 @@ import equinox as eqx
 from jaxtyping import Array, PRNGKeyArray
 from numpy.typing import ArrayLike
 
-from jaxll._backends.lane import Common, Own
+from jaxll._backends.lane import PerSeedArgs, SharedArgs
 from jaxll._core.checks import Range
 from jaxll._core.environment import Environment
 from jaxll._core.learner import Learner
 from jaxll._core.streams import as_key
 from jaxll._engine.blocks import play_seeds
-from jaxll._game.game import Sides
+from jaxll._game.game import RunInputs
 from jaxll._game.plan import as_seed_ids, make_plan
 from jaxll._game.recording import FINAL_STATE, Record, split_record
 from jaxll.envs._table import Table
@@ -112,8 +112,8 @@ def replay(
     plan = make_plan(learner, env, save_at=[1], record=[*strings, metrics], **options)
     every = range(1, 1 + (plan.num_tasks if plan.by_task else plan.num_rounds))
     plan = dataclasses.replace(plan, save_at=every, staged=False)
-    sides = Sides(learner, env, metrics | {_PLAYS: Plays() if plan.by_task else weights})
-    played = play_seeds(plan, Common(sides, as_key(key)), Own(as_seed_ids(1)))
+    sides = RunInputs(learner, env, metrics | {_PLAYS: Plays() if plan.by_task else weights})
+    played = play_seeds(plan, SharedArgs(sides, as_key(key)), PerSeedArgs(as_seed_ids(1)))
     kept = {name: values[0] for name, values in played.metrics.items()}
     meta_weights = kept.pop(f"{_PLAYS}.meta_weights", None)
     is_fixed = getattr(fit_to_space(learner, env.space), "meta_update", "round") == "task"

@@ -13,9 +13,9 @@ from jaxll._core.checks import is_traced
 from jaxll._core.final_state import FinalState
 from jaxll._core.leaves import freeze
 from jaxll._core.states import Named, key_words, within
-from jaxll._game.faults import spoiled
+from jaxll._game.faults import nan_after_fault
 from jaxll._game.final_state import origin_of, with_settings
-from jaxll._game.game import Game, Sides
+from jaxll._game.game import Game, RunInputs
 from jaxll._game.plan import Plan
 from jaxll._game.player import Player
 
@@ -37,13 +37,13 @@ def as_final_state(state: object) -> FinalState:
     return state
 
 
-def state_shapes(sides: Sides, plan: Plan, key: PRNGKeyArray) -> PyTree:
+def state_shapes(sides: RunInputs, plan: Plan, key: PRNGKeyArray) -> PyTree:
     """Return the classes and shapes of one seed's learner state."""
     return jax.eval_shape(lambda sides: Game.of(sides, plan, key).init().learner, freeze(sides))
 
 
 def resume(
-    state: object, sides: Sides, plan: Plan, key: PRNGKeyArray, seeds: UInt32[Array, " seeds"]
+    state: object, sides: RunInputs, plan: Plan, key: PRNGKeyArray, seeds: UInt32[Array, " seeds"]
 ) -> Resumed:
     """Fit one cell's final state to a run. A misfit raises, or under a trace makes it NaN."""
     earlier = as_final_state(state)
@@ -68,7 +68,9 @@ def resume(
     is_ok &= _check_origin({name: leaf[0] for name, leaf in earlier.origin.items()}, player)
     is_ok &= _check_room(player, plan, rounds, tasks)
     learner = _in_seed_order(earlier.learner, earlier.seeds, seeds)
-    return Resumed(plan, (rounds, tasks), spoiled(learner, is_ok) if is_traced(is_ok) else learner)
+    return Resumed(
+        plan, (rounds, tasks), nan_after_fault(learner, is_ok) if is_traced(is_ok) else learner
+    )
 
 
 def _require(is_ok: Verdict, message: str) -> Verdict:

@@ -3,7 +3,7 @@
 from jaxtyping import PRNGKeyArray, PyTree
 from numpy.typing import ArrayLike
 
-from jaxll._backends.lane import Common, Own
+from jaxll._backends.lane import PerSeedArgs, SharedArgs
 from jaxll._core.checks import is_traced
 from jaxll._core.environment import Environment
 from jaxll._core.learner import Learner
@@ -11,7 +11,7 @@ from jaxll._core.streams import as_key
 from jaxll._engine.blocks import play_traced
 from jaxll._engine.exactness import fixed_metrics
 from jaxll._engine.resuming import resume
-from jaxll._game.game import Sides
+from jaxll._game.game import RunInputs
 from jaxll._game.memory import Footprint, device_bytes
 from jaxll._game.plan import as_seed_ids, count_seeds, make_plan
 from jaxll._game.recording import Record, split_record
@@ -85,7 +85,10 @@ def simulate(
     # The ids alone can fill the memory, so the least that the results take is checked first.
     least = Footprint((("the metric 'regret'", 0, 4 * len(plan.save_at)),))
     least.check(device_bytes(), "the device has", seeds=count_seeds(seeds), lanes=0)
-    common, own = Common(Sides(learner, env, metrics), as_key(key)), Own(as_seed_ids(seeds))
+    common, own = (
+        SharedArgs(RunInputs(learner, env, metrics), as_key(key)),
+        PerSeedArgs(as_seed_ids(seeds)),
+    )
     if state is not None:
         plan, clock, earlier = resume(state, common.sides, plan, common.key, own.seeds)
         common, own = common._replace(clock=clock), own._replace(state=earlier)

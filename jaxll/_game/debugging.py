@@ -20,7 +20,7 @@ from jaxll._core.streams import BATCH
 from jaxll._core.sums import settle
 from jaxll._game.faults import Code, Fault, Kind
 from jaxll._game.final_state import FinalState
-from jaxll._game.game import Game, Progress, Sides
+from jaxll._game.game import Game, Progress, RunInputs
 from jaxll._game.loops import Carry, Index
 from jaxll._game.memory import Footprint
 from jaxll._game.messages import PlayError, cause_of
@@ -32,7 +32,7 @@ from jaxll._game.shapes import check_kept, fit
 class Runs(NamedTuple):
     """All that it takes to play any one of a cell's seeds."""
 
-    sides: Sides  # not frozen
+    sides: RunInputs  # not frozen
     plan: Plan
     key: PRNGKeyArray
     seeds: Integer[Array | np.ndarray, " seeds"]

@@ -82,7 +82,7 @@ def unless(is_sound: ArrayLike, kind: Kind) -> Code:
     return jnp.where(is_sound, np.int32(0), np.int32(kind))
 
 
-def spoiled(tree: PyTree, is_sound: ArrayLike) -> PyTree:
+def nan_after_fault(tree: PyTree, is_sound: ArrayLike) -> PyTree:
     """NaN in place of the floats that a fault has touched, and of their derivatives."""
 
     def spoil(leaf: Array) -> Array:

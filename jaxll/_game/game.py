@@ -41,7 +41,7 @@ from jaxll.learners._lifelong.fitting import fit_to_space
 from jaxll.metrics._standard import Entry, Recordable, standard_metrics
 
 
-class Sides(NamedTuple):
+class RunInputs(NamedTuple):
     """The arguments of a run that hold code and numbers, frozen so that they compile once."""
 
     learner: Learner
@@ -79,7 +79,7 @@ class Game:
     @classmethod
     def of(
         cls,
-        sides: Sides,
+        sides: RunInputs,
         plan: Plan,
         key: PRNGKeyArray,
         seed: ArrayLike = 0,
@@ -117,18 +117,18 @@ class Game:
 
     def init(self) -> Progress:
         """The states before the first task, with the metrics' shaped for rounds alone."""
-        learner, env, _ = self._rehearsal
+        learner, env, _ = self._state_shapes
         own = self.player.init() if self.earlier is None else self.earlier.learner
         start = self.init_env()
         if not self.plan.independent_tasks and self.plan.has_tasks:
             check_kept(f"{author(self.env, Environment)}'s state", start, env, is_loose=True)
             start = fit(start, env)
-        metrics = self.recorder.init(self.player.problem, self._rehearsal[2])
+        metrics = self.recorder.init(self.player.problem, self._state_shapes[2])
         margin = jnp.zeros(()) if self.plan.watches_rounding else None
         return Progress(fit(own, learner), start, metrics, Fault.none(), margin)
 
     def start_task(self, progress: Progress, task: Task) -> Progress:
-        return progress._replace(env=fit(self.start_env(progress.env, task), self._rehearsal[1]))
+        return progress._replace(env=fit(self.start_env(progress.env, task), self._state_shapes[1]))
 
     def play(
         self, progress: Progress, task: Task, tick: Array, batch: Array, is_read: ArrayLike
@@ -171,14 +171,14 @@ class Game:
         )
 
     def footprint(self, metrics: States, saves: Values) -> Footprint:
-        learner, env, _ = self._rehearsal
+        learner, env, _ = self._state_shapes
         states = ("the learner's state", learner), ("the environment's state", env)
         own = tuple((name, size_in_bytes(state), 0) for name, state in states)
         return Footprint(self.recorder.footprint(metrics, saves).sizes + own)
 
     @functools.cached_property
     def recorder(self) -> Recorder:
-        return self.recorder_for(self._rehearsal[2])
+        return self.recorder_for(self._state_shapes[2])
 
     def recorder_for(self, step: Step) -> Recorder:
         """For rounds with the shapes of `step`."""
@@ -191,7 +191,7 @@ class Game:
         return Recorder(standard + [Entry(*item) for item in self.metrics.items()])
 
     @functools.cached_property
-    def _rehearsal(self) -> tuple[PyTree, PyTree, Step]:
+    def _state_shapes(self) -> tuple[PyTree, PyTree, Step]:
         """The shapes of the learner's state, the environment's and a step, in any round."""
 
         def rehearse() -> tuple[PyTree, PyTree, Step]:

@@ -18,7 +18,7 @@ from jaxtyping import Array, PyTree
 from jaxll._core.streams import BATCH
 from jaxll._core.sums import select, settle
 from jaxll._game import faults
-from jaxll._game.faults import Fault, Kind, check_weights, spoiled
+from jaxll._game.faults import Fault, Kind, check_weights, nan_after_fault
 from jaxll._game.final_state import FinalState, final_state_of
 from jaxll._game.game import Game, Progress, Task
 from jaxll._game.loops import Index, Loops
@@ -74,9 +74,9 @@ def play(game: Game, loops: Loops) -> Played:
     points = jnp.arange(saved.start, saved.stop, saved.step) if type(saved) is range else saved
     is_sound = jnp.asarray(points, jnp.int32) <= completed(game, fault)
     final = final_state(
-        game, spoiled(learner, fault.kind == 0) if FINAL_STATE in plan.record else None
+        game, nan_after_fault(learner, fault.kind == 0) if FINAL_STATE in plan.record else None
     )
-    return Played(spoiled(saves.buffers, is_sound), fault, final, saves.footprint)
+    return Played(nan_after_fault(saves.buffers, is_sound), fault, final, saves.footprint)
 
 
 def final_state(game: Game, learner: PyTree) -> FinalState | None:

@@ -19,7 +19,15 @@ from jaxll._core.spaces import Ball, Play, Space, space_of
 from jaxll._core.streams import BATCH, Stream, as_key
 from jaxll._core.sums import select, settle
 from jaxll._game import faults
-from jaxll._game.faults import LARGE_LOSS, Code, Kind, check_binary, check_outcome, spoiled, unless
+from jaxll._game.faults import (
+    LARGE_LOSS,
+    Code,
+    Kind,
+    check_binary,
+    check_outcome,
+    nan_after_fault,
+    unless,
+)
 from jaxll._game.horizons import UNKNOWN, check_unread, reads_range
 from jaxll._game.messages import LABEL_CAUSE, PlayError, binary_cause, play_cause
 from jaxll._game.player import Move, Player
@@ -160,7 +168,7 @@ class Stepper(eqx.Module):
         is_playable &= True if awake is None else awake.any()
         move = move._replace(fault=faults.first(unless(is_playable, Kind.ROUND), move.fault))
         is_sound = self._raise(faults.first(state.fault, move.fault), state, move)
-        return _unshared(state._replace(move=move)), spoiled(move.play, is_sound)
+        return _unshared(state._replace(move=move)), nan_after_fault(move.play, is_sound)
 
     def update(
         self,
@@ -206,7 +214,9 @@ class Stepper(eqx.Module):
         vet_step(player, move.round, outcome)
         step = player.learn(move, outcome, move.round)
         self._check_kept(state.learner, step.state)
-        regret = spoiled(RunningRegret(self.space).update(state.regret, step), not is_partial)
+        regret = nan_after_fault(
+            RunningRegret(self.space).update(state.regret, step), not is_partial
+        )
         rounds, learner = state.rounds + 1, jax.tree.map(_strongly_typed, step.state)
         # Sums settle in the rounds that a simulation settles them, so the two round alike.
         learner = select(rounds % BATCH == 0, settle(learner), learner)
@@ -228,7 +238,9 @@ class Stepper(eqx.Module):
 
     def regret(self, state: StepperState) -> Float[Array, ""]:
         """Cumulative regret so far, the task under way included."""
-        return spoiled(RunningRegret(self.space).value(state.regret), _settled_fault(state) == 0)
+        return nan_after_fault(
+            RunningRegret(self.space).value(state.regret), _settled_fault(state) == 0
+        )
 
     def chosen(self, state: StepperState) -> Bool[Array, "*loss"] | None:
         """After `play`, booleans that mark a bandit learner's arm; otherwise None."""

@@ -22,7 +22,7 @@ from jaxll._core.sameness import (
 )
 from jaxll._core.spaces import JointSimplex
 from jaxll._engine.exactness import fixed_metrics
-from jaxll._game.game import Sides
+from jaxll._game.game import RunInputs
 from jaxll._game.plan import Plan
 from jaxll._study.grid.cells import Cell, Grid
 from jaxll._study.schedule.jobs import reference_lane
@@ -118,7 +118,7 @@ class Identities:
         sides = self._sides_of(cell)
         kind = *(side.signature for side in sides), cell.plan
         if kind not in self._lanes:
-            frozen = Sides(*(freeze(side.tree) for side in sides))
+            frozen = RunInputs(*(freeze(side.tree) for side in sides))
             self._lanes[kind] = reference_lane(cell, frozen, self._key, self._traces)
         return self._lanes[kind]
 

@@ -14,10 +14,10 @@ from jax import lax
 import jaxll
 from benchmarks.learners import built_in
 from jaxll import envs, learners
-from jaxll._backends.lane import Common, Own
+from jaxll._backends.lane import PerSeedArgs, SharedArgs
 from jaxll._core.leaves import freeze
 from jaxll._engine.blocks import play_seeds
-from jaxll._game.game import Sides
+from jaxll._game.game import RunInputs
 from jaxll._game.plan import make_plan
 from tests.engine.random_learners import NATIVE, Composed, random_case
 from tests.testing.test_check_environment import BUILT_IN as ENVIRONMENTS
@@ -65,7 +65,7 @@ REPEATS |= {"explore_then_commit", "Arbiter", "Recall", "Recent", "tuned_fixed_s
 @pytest.mark.parametrize("name", [*sorted(built_in().keys() - REPEATS), *thorough(sorted(REPEATS))])
 def test_every_learner(name):
     env, plan = first_plan(learner := built_in()[name])
-    sides = Sides(learner, env, {})
+    sides = RunInputs(learner, env, {})
     # Each of three lanes has the environment's arrays at a scale of its own.
     first, arrays = len(jax.tree.leaves(freeze(learner))), jax.tree.leaves(freeze(env))
     swept = {
@@ -73,7 +73,7 @@ def test_every_learner(name):
         for place, array in enumerate(arrays, first)
         if array.ndim and array.dtype.kind == "f"
     }
-    arguments = Common(sides, jax.random.key(0)), Own(np.uint32(range(3)), swept)
+    arguments = SharedArgs(sides, jax.random.key(0)), PerSeedArgs(np.uint32(range(3)), swept)
     plain = play_seeds(dataclasses.replace(plan, backend="plain"), *arguments).metrics
     assert len(set(plain["regret"][:, -1].tolist())) == 3
     assert_agree(play_seeds(plan, *arguments).metrics, plain)

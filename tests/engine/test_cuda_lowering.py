@@ -10,10 +10,10 @@ import pytest
 import jaxll
 from jaxll import envs, learners
 from jaxll._backends.choice import choose_backend
-from jaxll._backends.lane import Common, Own, trace_lane
+from jaxll._backends.lane import PerSeedArgs, SharedArgs, trace_lane
 from jaxll._backends.layout import choose_layout
 from jaxll._core.leaves import freeze
-from jaxll._game.game import Sides
+from jaxll._game.game import RunInputs
 from jaxll._game.plan import make_plan
 
 RNG = np.random.default_rng(0)
@@ -40,7 +40,10 @@ def test_a_gpus_program_never_waits_for_the_host_and_equals_the_plain_one(
     learner, env, options = CASES[case]
     plan = make_plan(learner, env, num_rounds=40, **options)
     backend = choose_backend(env, plan, num_seeds=4, platform="gpu")
-    arguments = Common(freeze(Sides(learner, env, {})), jax.random.key(0)), Own(np.uint32(range(4)))
+    arguments = (
+        SharedArgs(freeze(RunInputs(learner, env, {})), jax.random.key(0)),
+        PerSeedArgs(np.uint32(range(4))),
+    )
     lane = trace_lane(backend.loops, plan, *arguments)
     block = jax.jit(functools.partial(backend.run, lane))
     text = block.trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()

@@ -12,9 +12,9 @@ import pytest
 import jaxll
 from jaxll import envs
 from jaxll._backends import kernels
-from jaxll._backends.lane import Common, Own
+from jaxll._backends.lane import PerSeedArgs, SharedArgs
 from jaxll._engine.blocks import prepare
-from jaxll._game.game import Sides
+from jaxll._game.game import RunInputs
 from jaxll._game.plan import make_plan
 from jaxll.learners import DecreasingHedge, Hedge, Squint, algorithm5
 from tests import thesis_reference as reference
@@ -227,7 +227,10 @@ def test_a_quotient_on_a_threshold_rounds_as_the_plain_back_ends():
 
 
 def kernel_of(learner, env, **horizon):
-    arguments = Common(Sides(learner, env, {}), jax.random.key(0)), Own(np.uint32(range(32)))
+    arguments = (
+        SharedArgs(RunInputs(learner, env, {}), jax.random.key(0)),
+        PerSeedArgs(np.uint32(range(32))),
+    )
     lane = prepare(make_plan(learner, env, **horizon), *arguments)[1]
     return kernels.lowered_for(lane, lane.own, 32).kernel
 

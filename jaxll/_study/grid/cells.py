@@ -20,7 +20,7 @@ from jaxll._core.environment import Environment, as_environment
 from jaxll._core.learner import Learner, as_learner
 from jaxll._core.leaves import freeze, signature
 from jaxll._game.debugging import Runs
-from jaxll._game.game import Sides
+from jaxll._game.game import RunInputs
 from jaxll._game.plan import Plan, even_saves, make_plan
 from jaxll._game.recording import split_record
 from jaxll._results.labels import Axes
@@ -71,8 +71,8 @@ class Cell(NamedTuple):
         return _blaming(self.place)
 
     @property
-    def sides(self) -> Sides:
-        return Sides(self.learner, self.env, self.metrics)
+    def sides(self) -> RunInputs:
+        return RunInputs(self.learner, self.env, self.metrics)
 
     @property
     def clock(self) -> PyTree:

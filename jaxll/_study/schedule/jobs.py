@@ -13,12 +13,12 @@ from jaxtyping import Array, PyTree
 
 from jaxll._backends.choice import choose_backend
 from jaxll._backends.interface import Backend
-from jaxll._backends.lane import Common, Lane, Own
+from jaxll._backends.lane import Lane, PerSeedArgs, SharedArgs
 from jaxll._backends.layout import even_share
 from jaxll._core.leaves import signature
 from jaxll._game.debugging import raise_first
 from jaxll._game.faults import Fault
-from jaxll._game.game import Sides
+from jaxll._game.game import RunInputs
 from jaxll._game.schedules import Played
 from jaxll._study.grid.cells import Cell
 from jaxll._study.schedule.hardware import Hardware
@@ -77,7 +77,7 @@ class Job:
         sources, first = self.units[:1] if self.swept else self.units, self.units[0]
         clock = first.cells[0].clock
         self._originals = clock, key  # `placed` names them by their ids, so they must stay alive
-        self._common = [Common(unit.arguments, key, first.members, clock) for unit in sources]
+        self._common = [SharedArgs(unit.arguments, key, first.members, clock) for unit in sources]
         own = self._lanes(range(1), np.zeros(1, np.uint32))
         self.lane = traces.lane(self.backend.loops, first.plan, self._common[0], own)
         self.program = block_program(self.hardware, self.backend, self.lane)  # type: ignore[arg-type]
@@ -143,7 +143,7 @@ class Job:
         arrays = played.metrics | final_states.to_arrays(played.final_state)
         return {name: by_cell(np.asarray(lanes)) for name, lanes in arrays.items()}
 
-    def _lanes(self, units: range, seeds: np.ndarray) -> Own:
+    def _lanes(self, units: range, seeds: np.ndarray) -> PerSeedArgs:
         # Spare lanes repeat the last one.
         lane = np.minimum(np.arange(self.lanes), len(units) * len(seeds) - 1)
         which, row = np.divmod(lane, len(seeds))
@@ -154,10 +154,10 @@ class Job:
             states = (start.states(seeds) for start in starts)
             state = jax.tree.map(lambda *own: jnp.stack(own)[which, row], *states)
             state = self.hardware.split(state)
-        return Own(seeds[row], swept, state)  # type: ignore[arg-type]
+        return PerSeedArgs(seeds[row], swept, state)  # type: ignore[arg-type]
 
 
-def reference_lane(cell: Cell, sides: Sides, key: Array, traces: Traces) -> Lane:
+def reference_lane(cell: Cell, sides: RunInputs, key: Array, traces: Traces) -> Lane:
     """Trace a cell as a CPU runs many seeds of it, from its frozen `sides`.
 
     Its fingerprint is taken from this, so it must not depend on the machine, the back end or the
@@ -166,9 +166,9 @@ def reference_lane(cell: Cell, sides: Sides, key: Array, traces: Traces) -> Lane
     plan, start = dataclasses.replace(cell.plan, backend="tuned"), cell.start
     loops = choose_backend(cell.env, plan, num_seeds=_MANY_SEEDS, platform="cpu").loops
     seeds: PyTree = np.zeros(1, np.uint32)
-    own = Own(seeds, {}, start and start.learner)
+    own = PerSeedArgs(seeds, {}, start and start.learner)
     with jax.set_mesh(None):
-        return traces.lane(loops, plan, Common(sides, key, None, cell.clock), own)
+        return traces.lane(loops, plan, SharedArgs(sides, key, None, cell.clock), own)
 
 
 def make_jobs(

@@ -13,7 +13,7 @@ from jaxtyping import PyTree
 
 from jaxll._backends import kernels
 from jaxll._backends.interface import Backend
-from jaxll._backends.lane import Common, Lane, Own, trace_lane
+from jaxll._backends.lane import Lane, PerSeedArgs, SharedArgs, trace_lane
 from jaxll._backends.native.kernel import as_buffer
 from jaxll._backends.primitive import as_results
 from jaxll._core.leaves import signature
@@ -37,7 +37,7 @@ class Traces:
     def __init__(self) -> None:
         self._lanes: dict[object, Lane] = {}
 
-    def lane(self, loops: Loops, plan: Plan, common: Common, own: Own) -> Lane:
+    def lane(self, loops: Loops, plan: Plan, common: SharedArgs, own: PerSeedArgs) -> Lane:
         leaves, structure = jax.tree.flatten(own)
         each = structure, *((leaf.shape[1:], leaf.dtype) for leaf in leaves)
         if (kind := (loops, plan, signature(common), each)) not in self._lanes:
@@ -52,7 +52,7 @@ class NativeBlock:
         self._threads, self._backend, self._lane = len(hardware.devices), backend, lane
         self.is_compiled = False
 
-    def lower(self, common: Common, own: Own) -> None:
+    def lower(self, common: SharedArgs, own: PerSeedArgs) -> None:
         self._kernel = kernels.lowered_for(self._lane, self._lane.own, self._backend.seeds).kernel
 
     def compile(self) -> None:
@@ -63,7 +63,7 @@ class NativeBlock:
         results = sum(like.size * like.dtype.itemsize for like in self._lane.jaxpr.out_avals)
         return self._kernel.scratch_bytes + self._backend.seeds * results
 
-    def run(self, common: Common, own: Own, rows: int, report: Report) -> Played:
+    def run(self, common: SharedArgs, own: PerSeedArgs, rows: int, report: Report) -> Played:
         """Return the results of the first `rows` seeds."""
         lane, kernel = self._lane, self._kernel
         leaves = jax.tree.leaves((common, jax.tree.map(lambda leaf: leaf[:rows], own)))
@@ -85,7 +85,7 @@ class XlaBlock:
         self._compiled: jax.stages.Compiled | None = None
         self._seconds = math.inf
 
-    def lower(self, common: Common, own: Own) -> None:
+    def lower(self, common: SharedArgs, own: PerSeedArgs) -> None:
         if self._lowered is None:
             hardware, shared = self._hardware, jax.tree.leaves(common)
             lowered = jax.jit(hardware.on_each(self._run)).lower(shared, hardware.split(own))
@@ -108,7 +108,7 @@ class XlaBlock:
         usage = self.compile().memory_analysis()
         return usage.temp_size_in_bytes + usage.output_size_in_bytes if usage else 0
 
-    def run(self, common: Common, own: Own, rows: int, report: Report) -> PyTree:
+    def run(self, common: SharedArgs, own: PerSeedArgs, rows: int, report: Report) -> PyTree:
         with _THREAD_POOL if self._waits_on_pool else contextlib.nullcontext():
             start = time.monotonic()
             played = self.compile()(jax.tree.leaves(common), own)

@@ -20,7 +20,7 @@ from jaxll._core.learner import Learner
 from jaxll._core.leaves import freeze, signature
 from jaxll._core.records import Problem, Round
 from jaxll._core.spaces import JointSimplex
-from jaxll._game.game import Sides
+from jaxll._game.game import RunInputs
 from jaxll._game.plan import Plan
 from jaxll._game.recording import FINAL_STATE
 from jaxll._study.grid.cells import Cell
@@ -31,7 +31,7 @@ from jaxll.learners._lifelong.lifelong import Lifelong, TwoLevel
 class Unit(NamedTuple):
     """Cells that one run computes together. With several, its results gain an axis of cells."""
 
-    arguments: Sides  # frozen
+    arguments: RunInputs  # frozen
     plan: Plan
     cells: tuple[Cell, ...]
 
@@ -121,7 +121,7 @@ def make_units(cells: Sequence[Cell]) -> list[Unit]:
         first = group[0]
         learner, members = _share(group) if len(group) > 1 else (frozen[id(first.learner)], group)
         plan = dataclasses.replace(first.plan, staged=all(cell.plan.staged for cell in group))
-        sides = Sides(learner, frozen[id(first.env)], freeze(first.metrics))
+        sides = RunInputs(learner, frozen[id(first.env)], freeze(first.metrics))
         units.append(Unit(sides, plan, tuple(members)))
     return units
 
