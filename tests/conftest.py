@@ -22,7 +22,9 @@ if not jax.config.jax_compilation_cache_dir:
 def pytest_collection_modifyitems(items):
     """The engine and the compiler are tested as users get them."""
     for item in items:
-        if item.path.parent.name in ("engine", "native"):
+        if item.path.parent.name in ("engine", "native") and not item.get_closest_marker(
+            "thorough"
+        ):
             item.add_marker("optimised")
 
 

@@ -153,6 +153,6 @@ class Study:
             try:
                 work_through(blocks, compute, keep, threads=work.threads, tick=tick)
             finally:
-                is_over.set()  # a block that an interrupt left behind stops at its next pause
+                is_over.set()  # a block that an interrupt left behind stops when it next reports
                 self.updates += sum(finished)
                 self.seconds += time.perf_counter() - start

@@ -14,9 +14,10 @@ from jax import lax
 import jaxll
 from benchmarks.learners import built_in
 from jaxll import envs, learners
+from jaxll._backends import kernels
 from jaxll._backends.lane import PerSeedArgs, SharedArgs
 from jaxll._core.leaves import freeze
-from jaxll._engine.blocks import play_seeds
+from jaxll._engine.blocks import play_seeds, prepare
 from jaxll._game.game import RunInputs
 from jaxll._game.plan import make_plan
 from tests.engine.random_learners import NATIVE, Composed, random_case
@@ -62,8 +63,7 @@ REPEATS = {"adaptive_lifelong", "bandit_meta", "branching_lifelong", "every_roun
 REPEATS |= {"explore_then_commit", "Arbiter", "Recall", "Recent", "tuned_fixed_share"}
 
 
-@pytest.mark.parametrize("name", [*sorted(built_in().keys() - REPEATS), *thorough(sorted(REPEATS))])
-def test_every_learner(name):
+def three_lanes(name):
     env, plan = first_plan(learner := built_in()[name])
     sides = RunInputs(learner, env, {})
     # Each of three lanes has the environment's arrays at a scale of its own.
@@ -73,7 +73,20 @@ def test_every_learner(name):
         for place, array in enumerate(arrays, first)
         if array.ndim and array.dtype.kind == "f"
     }
-    arguments = SharedArgs(sides, jax.random.key(0)), PerSeedArgs(np.uint32(range(3)), swept)
+    return plan, *(SharedArgs(sides, jax.random.key(0)), PerSeedArgs(np.uint32(range(3)), swept))
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="about the CPU's kernels")
+@pytest.mark.parametrize("name", sorted(built_in().keys() - REPEATS))
+def test_each_built_in_is_a_kernel_unless_it_calls_lapack(name):
+    backend, lane, _ = prepare(*three_lanes(name))
+    causes = {"FullMatrixAdaGrad": "eigh", "OnlineFeatureMap": "eigh", "Ridge": "cholesky"}
+    assert kernels.obstacle(lane, backend.seeds) == causes.get(name)
+
+
+@pytest.mark.parametrize("name", [*sorted(built_in().keys() - REPEATS), *thorough(sorted(REPEATS))])
+def test_every_learner(name):
+    plan, *arguments = three_lanes(name)
     plain = play_seeds(dataclasses.replace(plan, backend="plain"), *arguments).metrics
     assert len(set(plain["regret"][:, -1].tolist())) == 3
     assert_agree(play_seeds(plan, *arguments).metrics, plain)

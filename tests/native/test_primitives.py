@@ -113,9 +113,10 @@ def test_formulas_are_right_to_a_few_units_in_the_last_place(ours, exact, points
 
 
 @pytest.mark.parametrize(("dtype", "rtol"), [("float32", 1e-6), ("float64", 1e-13)])
-def test_the_inverse_error_function_follows_xla_into_the_tails(dtype, rtol):
-    points = np.stack([-spread(1e-30, 0.9), 1 - spread(np.finfo(dtype).epsneg, 0.9)])
-    check(lax.erf_inv, points.astype(dtype), rtol=rtol)
+def test_the_inverse_error_function_is_right_far_into_the_tails(dtype, rtol):
+    points = np.stack([-spread(1e-30, 0.9), 1 - spread(np.finfo(dtype).epsneg, 0.9)]).astype(dtype)
+    expected = special.erfinv(points.astype(float)).astype(dtype)
+    check(lax.erf_inv, points, expected=[expected], rtol=rtol)
 
 
 def test_exponentials_and_logarithms_are_exact_where_ties_depend_on_it():

@@ -96,7 +96,7 @@ def _erf_inv(x: Array) -> Array:
     """In the variable w of Giles's method, which XLA uses too, with polynomials fitted here."""
     is_single = x.dtype == np.float32
     end, degrees = (4.0, (9, 9)) if is_single else (6.01, (21, 32))
-    w = -jnp.log1p(-x * x)
+    w = -jnp.log((1 - x) * (1 + x))
     middle = polynomial(_erf_inv_series(0, 5, degrees[0], is_tail=False), w - 2.5)
     series = _erf_inv_series(math.sqrt(5), end, degrees[1], is_tail=True)
     tail = polynomial(series, jnp.sqrt(w) - (math.sqrt(5) + end) / 2)
