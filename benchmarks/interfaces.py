@@ -8,6 +8,7 @@ import argparse
 import functools
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -118,10 +119,10 @@ def commands(folder: Path) -> dict[str, list[list[str]]]:
     experiments = [str(ROOT / "examples" / name) for name in ("experts.toml", "digits.toml")]
     return {
         "jaxll demo": [["demo", "--seeds", "2"], ["demo"]],
-        "jaxll run": [["run", path] for path in experiments],
+        "jaxll run": [["run", path, "--out", "study"] for path in experiments],
         "jaxll replay": [["replay", f"{name}.csv"] for name in ("small", "large")],
         "jaxll list": [["list"]],
-        "jaxll reproduce": [["reproduce", "--quick"]],
+        "jaxll reproduce": [["reproduce", "--quick", "--out", "study"]],
     }
 
 
@@ -135,6 +136,7 @@ def two_commands(arguments: list[str], folder: Path) -> list[float]:
                 command, cwd=folder, env=os.environ | settings, check=True, capture_output=True
             )
             seconds.append(time.perf_counter() - start)
+            shutil.rmtree(folder / "study", ignore_errors=True)  # or its checkpoint would answer
     return seconds
 
 

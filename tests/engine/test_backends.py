@@ -12,7 +12,7 @@ import pytest
 from jax import lax
 
 import jaxll
-from benchmarks.learners import built_in
+from benchmarks.learners import built_in, first_problem
 from jaxll import envs, learners
 from jaxll._backends import kernels
 from jaxll._backends.lane import PerSeedArgs, SharedArgs
@@ -63,7 +63,19 @@ REPEATS = {"adaptive_lifelong", "bandit_meta", "branching_lifelong", "every_roun
 REPEATS |= {"explore_then_commit", "Arbiter", "Recall", "Recent", "tuned_fixed_share"}
 
 
-def three_lanes(name):
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="about the CPU's kernels")
+@pytest.mark.parametrize("name", sorted(built_in().keys() - REPEATS))
+def test_each_built_in_is_a_kernel_unless_it_calls_lapack(name):
+    _, env, rounds = first_problem(learner := built_in()[name], "small", 50)
+    shared = SharedArgs(RunInputs(learner, env, {}), jax.random.key(0))
+    plan = make_plan(learner, env, num_rounds=rounds)
+    backend, lane, _ = prepare(plan, shared, PerSeedArgs(np.uint32([0])))
+    causes = {"FullMatrixAdaGrad": "eigh", "OnlineFeatureMap": "eigh", "Ridge": "cholesky"}
+    assert kernels.obstacle(lane, backend.seeds) == causes.get(name)
+
+
+@pytest.mark.parametrize("name", [*sorted(built_in().keys() - REPEATS), *thorough(sorted(REPEATS))])
+def test_every_learner(name):
     env, plan = first_plan(learner := built_in()[name])
     sides = RunInputs(learner, env, {})
     # Each of three lanes has the environment's arrays at a scale of its own.
@@ -73,20 +85,7 @@ def three_lanes(name):
         for place, array in enumerate(arrays, first)
         if array.ndim and array.dtype.kind == "f"
     }
-    return plan, *(SharedArgs(sides, jax.random.key(0)), PerSeedArgs(np.uint32(range(3)), swept))
-
-
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="about the CPU's kernels")
-@pytest.mark.parametrize("name", sorted(built_in().keys() - REPEATS))
-def test_each_built_in_is_a_kernel_unless_it_calls_lapack(name):
-    backend, lane, _ = prepare(*three_lanes(name))
-    causes = {"FullMatrixAdaGrad": "eigh", "OnlineFeatureMap": "eigh", "Ridge": "cholesky"}
-    assert kernels.obstacle(lane, backend.seeds) == causes.get(name)
-
-
-@pytest.mark.parametrize("name", [*sorted(built_in().keys() - REPEATS), *thorough(sorted(REPEATS))])
-def test_every_learner(name):
-    plan, *arguments = three_lanes(name)
+    arguments = SharedArgs(sides, jax.random.key(0)), PerSeedArgs(np.uint32(range(3)), swept)
     plain = play_seeds(dataclasses.replace(plan, backend="plain"), *arguments).metrics
     assert len(set(plain["regret"][:, -1].tolist())) == 3
     assert_agree(play_seeds(plan, *arguments).metrics, plain)
