@@ -32,6 +32,14 @@ FRAME = hourly()
 DAYS = [day.dropna(axis="columns").reset_index(drop=True) for _, day in FRAME.groupby("date")]
 
 
+@pytest.fixture
+def played(monkeypatch):
+    """The number of events in each run of a learner."""
+    counts, go_on = [], Method.go_on
+    monkeypatch.setattr(Method, "go_on", lambda *a: counts.append(len(a[1].rows[0])) or go_on(*a))
+    return counts
+
+
 def backtest(learner, frame=FRAME):
     return combine(
         learner, read_forecasts(frame, target="y", blanks="asleep"), gradient=True, block=4
@@ -159,6 +167,31 @@ def test_a_state_of_0_2_0_opens_whole_and_goes_on_as_it_would_have(name, tmp_pat
     np.testing.assert_allclose(combiner.backtest().forecast, expected[f"{name} backtest"], 1e-10)
     combiner.update(frame[10:18])
     np.testing.assert_allclose(combiner.predict(frame[18:]), expected[f"{name} next"], 1e-10)
+
+
+@pytest.mark.parametrize("name", released.JOBS_V2)
+def test_a_state_of_version_2_opens_whole_and_goes_on_from_its_snapshot(name, tmp_path, played):
+    (learner, frame, _), path = released.JOBS_V2[name], released.FOLDER_V2 / f"{name}.npz"
+    combiner, expected = Combiner.load(path, learner), np.load(path.with_name("expected.npz"))
+    combiner.save(tmp_path / "again.npz")
+    stored, again = np.load(path), np.load(tmp_path / "again.npz")
+    for array in ("stamps", "offsets", "forecasts", "target", "widths", "order"):
+        np.testing.assert_array_equal(again[array], stored[array])
+    backtest = combiner.backtest(block=24).forecast
+    np.testing.assert_allclose(backtest, expected[f"{name} backtest"], 1e-10)
+    played.clear()
+    combiner.update(frame[210:230])
+    issued = combiner.predict(frame[230:])
+    np.testing.assert_allclose(issued, expected[f"{name} next"], 1e-10)
+    assert max(played) < 200
+    if name == "hedge":
+        losses = frame[["a", "b", "c"]].sub(frame.y, axis=0).to_numpy() ** 2
+        regret = np.zeros(3)
+        for loss in losses[[*range(5), *range(6, 30), 5, *range(30, 230)]]:
+            weights = np.exp(0.01 * regret) * ~np.isnan(loss)
+            regret += np.nan_to_num(np.nansum(weights * loss) / weights.sum() - loss)
+        right = np.average(frame[230:][["a", "b", "c"]], 1, np.exp(0.01 * regret))
+        np.testing.assert_allclose(issued, right, 1e-12)
 
 
 def test_an_empty_state_of_0_2_0_goes_on():
