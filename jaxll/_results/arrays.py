@@ -1,12 +1,14 @@
-"""The arrays of a result and their labels, which selection, statistics and files all read."""
+"""The arrays of a result with their labels: selecting from them, and handing them to pandas."""
 
 import dataclasses
 import itertools
 import json
-from collections.abc import Hashable, Iterable, Mapping
-from typing import Any, Self
+import math
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Integer, PyTree
@@ -14,7 +16,21 @@ from numpy.typing import ArrayLike
 
 from jaxll._core.final_state import FinalState
 from jaxll._results.facts import Facts, Tagged
-from jaxll._results.labels import Axes, Axis, plain_label
+from jaxll._results.labels import (
+    Axes,
+    Axis,
+    common_row,
+    find_axis,
+    find_labels,
+    label_array,
+    plain_label,
+)
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+MAX_FRAME_CELLS = 250_000_000
 
 Values = Float[Array | np.ndarray, "..."]
 """`[..., seeds, saves]`, and then any axes of the metric's own."""
@@ -72,7 +88,6 @@ class LabelledArrays(eqx.Module):
         info: str = "{}",
         final_state: PyTree = None,
         exact: Mapping[str, ArrayLike] | None = None,
-        learner_ranks: Mapping[Hashable, int] | None = None,
     ) -> Self:
         """Wrap arrays under any names.
 
@@ -80,10 +95,9 @@ class LabelledArrays(eqx.Module):
         `[saves]`, or `[..., saves]` if it differs between cells. The leaves of `final_state` start
         with `[..., seeds]`. `exact` says in which cells a metric does not depend on the seed.
         """
-        points = np.asarray(save_at)
-        rows = points.reshape(-1, points.shape[-1])
         pairs = tuple((name, plain_label(list(labels))) for name, labels in dict(axes).items())
         known = {name: np.asarray(at, bool) for name, at in (exact or {}).items()}
+        ranks = (axes if isinstance(axes, Axes) else Axes(pairs)).ranks
         if isinstance(final_state, FinalState):
             final_state = final_state.labelled(pairs, seeds, names)
         return cls(
@@ -92,14 +106,14 @@ class LabelledArrays(eqx.Module):
             final_state=final_state,
             by_task=by_task,
             names=names,
-            _save_at=plain_label(rows[0] if (rows == rows[0]).all() else points),
+            _save_at=plain_label(common_row(np.asarray(save_at))),
             _axes=pairs,
-            _tagged=Tagged.of(Facts(info, known, learner_ranks or {}), np.shape(seeds)),
+            _tagged=Facts(info, known, ranks).tagged(np.shape(seeds)),
         )
 
     def _with_info(self, info: Mapping[str, object]) -> Self:
         facts = dataclasses.replace(self._tagged.facts, info=json.dumps(info))
-        return dataclasses.replace(self, _tagged=Tagged.of(facts, np.shape(self.seeds)))
+        return dataclasses.replace(self, _tagged=facts.tagged(np.shape(self.seeds)))
 
     @property
     def metrics(self) -> dict[str, Values]:
@@ -136,6 +150,86 @@ class LabelledArrays(eqx.Module):
         """How `run` made it: the experiment, key, versions, dtype, device and block size."""
         return json.loads(self._tagged.facts.info)
 
+    def select(self, labels: Mapping[str, object] | None = None, /, **named: object) -> Self:
+        """A part, by label, as in `select(learner="squint", scale=[1, 2], save_at=slice(10, 99))`.
+
+        An axis goes by its name or by the end of its path. One label drops the axis; a list keeps
+        it, as does a slice, which includes both ends. `seeds` (ids) and `save_at` always stay.
+        """
+        choices, axes, info = {**(labels or {}), **named}, self.axes, self.info
+        wanted = {find_axis(name, [*axes, "seeds", "save_at"]): choices[name] for name in choices}
+        if len(wanted) < len(choices):
+            raise ValueError(f"an axis is selected twice among {', '.join(choices)}")
+        arrays, state, seeds, save_at = self.metrics, self.final_state, self.seeds, self.save_at
+        exact = {name: self._is_exact(name) for name in arrays}
+        for name in [name for name in reversed(axes) if name in wanted]:
+            whole, (axes, where) = axes[name], axes.narrowed(name, wanted[name])
+            arrays, state, exact = _indexed((arrays, state, exact), where)
+            seeds, save_at = (a[where] if len(where) < a.ndim else a for a in (seeds, save_at))
+            if name not in axes and "experiment" in info:  # so that `merge` mixes no cells
+                info.setdefault("selected", {})[name] = whole[where[-1]]
+        cells = np.s_[:,] * len(axes)
+        if "seeds" in wanted:
+            kept = _kept("seeds", np.asarray(seeds), wanted["seeds"])
+            (arrays, state), seeds = _indexed((arrays, state), (*cells, kept)), seeds[..., kept]
+        if "save_at" in wanted:
+            kept = np.sort(_kept("save_at", save_at, wanted["save_at"]))
+            arrays, save_at = _indexed(arrays, (*cells, slice(None), kept)), save_at[..., kept]
+        return self._from_arrays(
+            arrays,
+            seeds=seeds,
+            save_at=save_at,
+            by_task=self.by_task,
+            names=self.names,
+            axes=axes,
+            info=json.dumps(info),
+            final_state=state,
+            exact=exact,
+        )
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """Every number: a row for each cell, seed and save, and a column for each field."""
+        import pandas as pd
+
+        if (count := sum(map(np.size, self._metrics.values()))) > MAX_FRAME_CELLS:
+            raise ValueError(
+                f"a frame of {count:,} numbers is past the limit of {MAX_FRAME_CELLS:,}; "
+                "select fewer saves or seeds, or use to_xarray() or mean().to_pandas()"
+            )
+        shape, seeds = self._shape, np.asarray(self.seeds)
+        seeds = seeds.reshape(*seeds.shape[:-1], *[1] * (len(shape) - seeds.ndim - 1), -1, 1)
+        columns = self.axes.columns(shape)
+        columns["seed"] = np.broadcast_to(seeds, shape).ravel()
+        columns["save_at"] = np.broadcast_to(self.save_at[..., None, :], shape).ravel()
+        blocks, taken = [pd.DataFrame(columns)], set(columns)
+        for field, array in self.metrics.items():
+            entries = itertools.product(*self._inner_axes(field).values())
+            titles = (f"{field}[{', '.join(map(str, one))}]" if one else field for one in entries)
+            values = np.asarray(array).reshape(math.prod(shape), -1)
+            blocks.append(pd.DataFrame(values, columns=[_free_name(one, taken) for one in titles]))
+        return pd.concat(blocks, axis=1)
+
+    def to_xarray(self) -> "xr.Dataset":
+        """Every number, as a data set with the dimensions of `axes`, `seed` and `save_at`."""
+        try:
+            import xarray as xr
+        except ImportError:
+            raise ImportError("to_xarray needs xarray: pip install xarray") from None
+
+        axes, points = self.axes, self.save_at
+        time = "save_at" if points.ndim == 1 else "save"
+        coordinates: dict[str, Any] = {name: label_array(labels) for name, labels in axes.items()}
+        coordinates["seed"] = self._seed_ids()
+        coordinates["save_at"] = (*axes, time)[-points.ndim :], points
+        for field in self.metrics:
+            coordinates |= {name: label_array(one) for name, one in self._inner_axes(field).items()}
+        variables, taken = {}, {*coordinates, time}
+        for field, array in self.metrics.items():
+            dimensions = (*axes, "seed", time, *self._inner_axes(field))
+            variables[_free_name(field, taken)] = dimensions, np.asarray(array)
+        attributes = {"unit": "tasks" if self.by_task else "rounds", "info": json.dumps(self.info)}
+        return xr.Dataset(variables, coordinates, attributes)
+
     @property
     def _shape(self) -> tuple[int, ...]:
         """`[..., seeds, saves]`."""
@@ -170,8 +264,8 @@ class LabelledArrays(eqx.Module):
 
     def _seed_ids(self) -> np.ndarray:
         """Return the seeds' ids; their positions, where `vmap` gave each cell other ids."""
-        rows = np.reshape(np.asarray(self.seeds), (-1, np.shape(self.seeds)[-1]))
-        return rows[0] if (rows == rows[0]).all() else np.arange(rows.shape[1])
+        ids = common_row(np.asarray(self.seeds))
+        return ids if ids.ndim == 1 else np.arange(ids.shape[-1])
 
     def _inner_axes(self, field: str) -> dict[str, tuple[Any, ...]]:
         """Label the axes of a metric that follow its saves."""
@@ -189,10 +283,24 @@ class LabelledArrays(eqx.Module):
             labels[0] = self.names
         return dict(zip(titles, labels, strict=False))
 
-    def _entry_names(self, field: str) -> list[str]:
-        """Name each number that a metric gives at one save, such as `weights[good]`."""
-        entries = itertools.product(*self._inner_axes(field).values())
-        return [f"{field}[{', '.join(map(str, entry))}]" if entry else field for entry in entries]
-
 
 BUILT_IN = tuple(name for name, one in vars(LabelledArrays).items() if isinstance(one, _BuiltIn))
+
+
+def _free_name(name: str, taken: set[str]) -> str:
+    """Rename a metric that is named like a label, as in `metrics.seed`, and add it to `taken`."""
+    while name in taken:
+        name = f"metrics.{name}"
+    taken.add(name)
+    return name
+
+
+def _indexed(arrays: PyTree, where: tuple[object, ...]) -> PyTree:
+    return jax.tree.map(lambda array: array[where], arrays)
+
+
+def _kept(name: str, labels: np.ndarray, wanted: object) -> np.ndarray:
+    """Find positions along the seeds or saves, whose axes are never dropped."""
+    if (labels := common_row(labels)).ndim > 1:
+        raise ValueError(f"the cells differ in their {name}; select one cell first")
+    return np.atleast_1d(find_labels(name, labels.tolist(), wanted))

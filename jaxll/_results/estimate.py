@@ -8,10 +8,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from jaxll._archive.files import PathLike
-from jaxll._results.captions import Captions, Renaming
-from jaxll._results.labels import Axes, find_axis, find_labels, label_columns
-from jaxll._results.pivot import AxisNames, pivot_of, pivoted
-from jaxll._results.tables import TextTable, deliver, each, interval_texts, number_text
+from jaxll._results.labels import Axes, Captions, Renaming, find_axis
+from jaxll._results.tables import AxisNames, Pivot, TextTable, deliver, interval_texts
 from jaxll._results.text import csv_table
 
 if TYPE_CHECKING:
@@ -19,6 +17,8 @@ if TYPE_CHECKING:
 
 REPR_ROWS = 12
 _ARRAYS = ("value", "low", "high", "standard_error", "p_value")
+_TOO_FEW = "An infinite end: the seeds are too few to bound that side"
+_ALL_AGREE = "Ends at ± inf: no interval, as the runs agree and may have missed a rare outcome"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -79,18 +79,16 @@ class Estimate:
         axes, arrays = self.axes, self._arrays()
         if self.save_at is not None and self.save_at.ndim > 1:
             arrays["save_at"] = np.broadcast_to(self.save_at, self.value.shape)
-        for written, wanted in {**(labels or {}), **named}.items():
-            name = find_axis(written, axes)
-            index, position = find_labels(name, axes[name], wanted), list(axes).index(name)
-            arrays = {key: np.take(array, index, position) for key, array in arrays.items()}
-            axes = axes.narrowed(name, index)
+        for name, wanted in {**(labels or {}), **named}.items():
+            axes, where = axes.narrowed(find_axis(name, axes), wanted)
+            arrays = {key: array[where] for key, array in arrays.items()}
         return dataclasses.replace(self, axes=axes, **arrays)
 
     def to_pandas(self) -> "pd.DataFrame":
         """One row for each entry: its labels, `save_at`, `value`, `low`, `high` and the rest."""
         import pandas as pd
 
-        columns = label_columns(self.axes, self.value.shape)
+        columns = self.axes.columns(self.value.shape)
         if self.save_at is not None:
             columns["save_at"] = np.broadcast_to(self.save_at, self.value.shape).ravel()
         return pd.DataFrame(columns | {name: a.ravel() for name, a in self._arrays().items()})
@@ -138,52 +136,28 @@ class Estimate:
         self, rows: AxisNames = None, columns: AxisNames = None, labels: Renaming = None
     ) -> TextTable:
         last, captions = self.final, Captions(labels)
-        titles, texts = [captions.get(self.name, self.name)], interval_columns([last])
+        titles, (texts, note) = [captions.get(self.name, self.name)], written([last])
         if last.p_value is not None:
-            p_texts = each(_p_text, last.p_value[..., None])
-            titles, texts = [*titles, "p"], np.concatenate([texts, p_texts], -1)
-        pivot = pivot_of(self.axes, rows, columns)
-        return pivoted(self.axes, titles, texts, pivot, captions, footnote([last]))
+            p_texts = ["<0.0001" if p < 1e-4 else f"{p:.2g}" for p in last.p_value.flat]
+            column = np.char.replace(p_texts, "nan", "NaN").reshape(texts.shape)
+            titles, texts = [*titles, "p"], np.concatenate([texts, column], -1)
+        return Pivot(self.axes, rows, columns).table(titles, texts, captions, note)
 
 
-def interval_columns(shown: Sequence[Estimate]) -> np.ndarray:
-    """Write each value with its interval, as `[*cells, estimates]`."""
-    value, low, high = _stacked(shown)
-    if any(estimate._has_intervals for estimate in shown):
-        return interval_texts(value, low, high)
-    return each(number_text, value)
-
-
-def _stacked(shown: Sequence[Estimate]) -> list[np.ndarray]:
-    return [
-        np.stack([getattr(one, name) for one in shown], -1) for name in ("value", "low", "high")
-    ]
-
-
-def _p_text(p_value: float) -> str:
-    return "<0.0001" if p_value < 1e-4 else f"{p_value:.2g}".replace("nan", "NaN")
-
-
-def footnote(shown: Sequence[Estimate]) -> str:
-    """Say what the intervals of a table are. Its estimates rest on the same samples."""
-    estimate, (value, low, high) = shown[0], _stacked(shown)
-    source = f"{estimate.num_seeds:,} seed{'s' * (estimate.num_seeds > 1)}"
-    if estimate.over is not None:
-        source = f"{estimate.num_instances:,} values of {estimate.over}, with {source} each"
-    note = f"{100 * estimate.confidence:g}% confidence intervals from {source}"
-    if estimate.num_comparisons > 1:
-        note += f", Bonferroni-corrected for {estimate.num_comparisons} comparisons"
-    notes = [f"{note}."]
+def written(shown: Sequence[Estimate]) -> tuple[np.ndarray, str]:
+    """Write estimates from the same samples as `[*cells, estimates]`, with a table's footnote."""
+    value, low, high = np.stack([[one.value, one.low, one.high] for one in shown], -1)
+    first, missing = shown[0], " NaN: some seed has no value." * bool(np.isnan(value).any())
     if not any(one._has_intervals for one in shown):
-        notes = ["One seed, so no intervals."]
-    elif np.array_equal(low, high):
-        notes = [f"The intervals from {source} have no width: the seeds agree."]
+        return interval_texts(value, value, value), f"One seed, so no intervals.{missing}"
+    source = f"{first.num_seeds:,} seed{'s' * (first.num_seeds > 1)}"
+    if first.over is not None:
+        source = f"{first.num_instances:,} values of {first.over}, with {source} each"
+    note = f"{100 * first.confidence:g}% confidence intervals from {source}"
+    if first.num_comparisons > 1:
+        note += f", Bonferroni-corrected for {first.num_comparisons} comparisons"
+    if np.array_equal(low, high):
+        note = f"The intervals from {source} have no width: the seeds agree"
     elif (np.isfinite(value) & (np.isinf(low) | np.isinf(high))).any():
-        notes += [
-            "An infinite end: the seeds are too few to bound that side."
-            if estimate.standard_error is None
-            else "Ends at ± inf: no interval, as the runs agree and may have missed a rare outcome."
-        ]
-    if np.isnan(value).any():
-        notes += ["NaN: some seed has no value."]
-    return " ".join(notes)
+        note += ". " + (_TOO_FEW if first.standard_error is None else _ALL_AGREE)
+    return interval_texts(value, low, high), f"{note}.{missing}"

@@ -4,12 +4,14 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
-from numpy.typing import ArrayLike, DTypeLike
+import scipy
+from jaxtyping import Float
+from numpy.typing import ArrayLike
 
 from jaxll._core.checks import as_number
 
 Numbers = Float[np.ndarray, "..."]
+Runs = Float[np.ndarray, "*cells instances seeds saves"]
 
 _CHUNK = 2**22
 _FEWEST_FOR_SKEW = 8
@@ -22,17 +24,10 @@ def as_confidence(confidence: object) -> float:
     return confidence
 
 
-def lacks_spread(value: Numbers, spread: Numbers, dtype: DTypeLike) -> Bool[np.ndarray, "..."]:
-    """Tell whether samples differ by no more than their last bits."""
-    return spread <= 2 * np.finfo(np.result_type(dtype, np.float32)).eps * np.abs(value)
-
-
 def _student(freedom: int, confidence: float | Numbers) -> Numbers:
     """Return the two-sided critical value of Student's distribution."""
     # scipy.stats takes a second to import; this is the function that its t.ppf calls.
-    from scipy.special import stdtrit
-
-    return -stdtrit(max(freedom, 1), (1 - confidence) / 2)
+    return -scipy.special.stdtrit(max(freedom, 1), (1 - confidence) / 2)
 
 
 class Mean(NamedTuple):
@@ -71,18 +66,17 @@ class Mean(NamedTuple):
 
     def p_value(self) -> Numbers:
         """Test against 0, two-sided: the level at which the interval just reaches it."""
-        from scipy.special import stdtr
-
         with np.errstate(divide="ignore", invalid="ignore"):
             score, a = np.abs(self.value / self.error), np.sign(self.value) * self.skew
             halls = np.where(a == 0, score, score + a * score**2 + a**2 * score**3 / 3 + a / 2)
             score = np.clip(halls, score / self._max_stretch, score)
         score = np.where((self.value == 0) | np.isnan(self.error), 0, score)
-        return np.where(np.isfinite(self.value), 2 * stdtr(max(self.size - 1, 1), -score), np.nan)
+        tail = scipy.special.stdtr(max(self.size - 1, 1), -score)
+        return np.where(np.isfinite(self.value), 2 * tail, np.nan)
 
 
 def mean_of(samples: Numbers, *, axis: int, is_exact: ArrayLike = False) -> Mean:
-    """Samples that agree give no standard error, unless `is_exact` says that they must agree."""
+    """Average samples. Those that agree give no error, unless `is_exact` says they must."""
     samples = np.moveaxis(np.asarray(samples), axis, 0)
     size = len(samples)
     # Chunks keep the memory flat, and centring on a sample makes zero variance exactly zero.
@@ -96,7 +90,8 @@ def mean_of(samples: Numbers, *, axis: int, is_exact: ArrayLike = False) -> Mean
             powers = centred * centred
             squares, cubes = squares + powers.sum(0), cubes + (powers * centred).sum(0)
         value, deviation = origin + shift, np.sqrt(squares / max(size - 1, 1))
-        agree = lacks_spread(value, deviation, samples.dtype)
+        last_bits = 2 * np.finfo(np.result_type(samples, np.float32)).eps * np.abs(value)
+        agree = deviation <= last_bits
         error = np.where(agree, np.where(is_exact, 0, np.nan), deviation / math.sqrt(size))
         skew = np.zeros_like(value)
         if size >= _FEWEST_FOR_SKEW:
@@ -106,38 +101,36 @@ def mean_of(samples: Numbers, *, axis: int, is_exact: ArrayLike = False) -> Mean
     return Mean(value, error, skew / (3 * math.sqrt(size)), size)
 
 
-class CrossedMean(NamedTuple):
+class CrossedMean:
     """The mean of instances that all met the same seeds.
 
     Luck that they share does not show between instances, only between seeds. So the variance is
     that of the instances' means plus that of the seeds' means, less the noise that both contain.
+    One seed, or seeds that agree, give no interval unless nothing depends on the seed.
     """
 
-    of_instances: Mean
-    of_seeds: Mean
-    overlap: Numbers
-    """The variance that is in both."""
-
-    @property
-    def value(self) -> Numbers:
-        return self.of_instances.value
-
-    @property
-    def error(self) -> Numbers:
-        return _combined(self.of_instances.error, self.of_seeds.error, self.overlap)
+    def __init__(self, samples: Runs, *, is_exact: ArrayLike) -> None:
+        count, seeds = samples.shape[-3:-1]
+        by_instance, by_seed = (samples.mean(axis, np.float64, keepdims=True) for axis in (-2, -3))
+        of_instances = mean_of(by_instance[..., 0, :], axis=-2)
+        of_seeds = mean_of(by_seed[..., 0, :, :], axis=-2, is_exact=is_exact)
+        # Instances that agree add no error where the seeds show some.
+        error = np.where(np.isnan(of_instances.error) & (of_seeds.error > 0), 0, of_instances.error)
+        self._means = of_instances._replace(error=error), of_seeds
+        self._freedom = max((count - 1) * (seeds - 1), 1)
+        with np.errstate(invalid="ignore"):
+            noise = samples - by_instance - by_seed + of_seeds.value[..., None, None, :]
+            self._overlap = np.square(noise).sum((-3, -2)) / self._freedom / (count * seeds)
+        self.value, self.error = of_instances.value, _combined(error, of_seeds.error, self._overlap)
 
     def reach(self, confidence: float | Numbers) -> tuple[Numbers, Numbers]:
         """Combine the two intervals, each at its own degrees of freedom.
 
         A pooled number of degrees fails with few seeds, which often look alike by chance.
         """
-        freedom = (self.of_instances.size - 1) * (self.of_seeds.size - 1)
-        overlap = _student(freedom, confidence) ** 2 * self.overlap
-        sides = zip(
-            self.of_instances.reach(confidence), self.of_seeds.reach(confidence), strict=True
-        )
-        below, above = (_combined(first, second, overlap) for first, second in sides)
-        return below, above
+        overlap = _student(self._freedom, confidence) ** 2 * self._overlap
+        first, second = (mean.reach(confidence) for mean in self._means)
+        return _combined(first[0], second[0], overlap), _combined(first[1], second[1], overlap)
 
     def p_value(self) -> Numbers:
         """Find the level at which the interval just reaches 0, by bisection of its logarithm."""
@@ -154,20 +147,3 @@ def _combined(first: Numbers, second: Numbers, overlap: Numbers) -> Numbers:
     """Add two errors in squares, less their overlap. The sum is never shorter than either."""
     squares = np.maximum(first, second) ** 2
     return np.sqrt(np.maximum(squares, first**2 + second**2 - overlap))
-
-
-def crossed_mean(
-    samples: Float[np.ndarray, "*cells instances seeds saves"], *, is_exact: ArrayLike
-) -> CrossedMean:
-    """One seed, or seeds that agree, give no interval unless nothing depends on the seed."""
-    count, seeds = samples.shape[-3:-1]
-    by_instance, by_seed = (samples.mean(axis, np.float64, keepdims=True) for axis in (-2, -3))
-    of_instances = mean_of(by_instance[..., 0, :], axis=-2)
-    of_seeds = mean_of(by_seed[..., 0, :, :], axis=-2, is_exact=is_exact)
-    # Instances that agree add no error where the seeds show some.
-    adds_nothing = np.isnan(of_instances.error) & (of_seeds.error > 0)
-    of_instances = of_instances._replace(error=np.where(adds_nothing, 0, of_instances.error))
-    with np.errstate(invalid="ignore"):
-        noise = samples - by_instance - by_seed + of_seeds.value[..., None, None, :]
-        variance = np.square(noise).sum((-3, -2)) / max((count - 1) * (seeds - 1), 1)
-    return CrossedMean(of_instances, of_seeds, variance / (count * seeds))

@@ -66,21 +66,21 @@ def read(cls: type[Stored], path: PathLike) -> Stored:
         metrics = {name: arrays[name] for name in BUILT_IN if name in arrays}
         metrics |= {name: arrays[f"metric.{n}"] for n, name in enumerate(header["metrics"])}
         state = {name: arrays[f"state.{n}"] for n, name in enumerate(header["final_state"])}
+        labels = Axes.from_json((axis["name"], axis["labels"]) for axis in header["axes"])
         result = cls._from_arrays(
             metrics,
             seeds=arrays["seeds"],
             save_at=arrays["save_at"],
             by_task=header["by_task"],
             names=None if header["names"] is None else tuple(header["names"]),
-            axes=tuple((axis["name"], axis["labels"]) for axis in header["axes"]),
+            axes=Axes(labels, dict(plain_label(header.get("learner_ranks", ())))),
             info=json.dumps(header["info"]),
             final_state=FinalState.from_arrays(state) if "rounds" in state else state or None,
             exact=dict(header.get("exact", {})),
-            learner_ranks=dict(plain_label(header.get("learner_ranks", ()))),
         )
         if not result._shape:
             raise ValueError("it holds no regret")
-        sizes = [*map(len, result.axes.values()), result.seeds.shape[-1], result.save_at.shape[-1]]
+        sizes = [*result.axes.shape, result.seeds.shape[-1], result.save_at.shape[-1]]
         for name, array in metrics.items():
             if list(array.shape[: len(sizes)]) != sizes:
                 raise ValueError(f"{name} has shape {list(array.shape)}, but its labels {sizes}")

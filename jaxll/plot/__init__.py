@@ -5,9 +5,8 @@ learner keeps its colour. Series differ in dashes or markers as well as in colou
 matplotlib setting is changed.
 """
 
-from jaxll.plot._curves import regret, split
-from jaxll.plot._forecasts import cumulative_loss
-from jaxll.plot._grids import differences, heatmap, sweep
-from jaxll.plot._weights import weights
+from jaxll.plot._curves import regret, split, sweep
+from jaxll.plot._grids import differences, heatmap
+from jaxll.plot._weights import cumulative_loss, weights
 
 __all__ = ["cumulative_loss", "differences", "heatmap", "regret", "split", "sweep", "weights"]

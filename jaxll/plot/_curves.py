@@ -1,25 +1,20 @@
-"""Regret against time."""
+"""Means with their intervals, against time or against a swept parameter."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Mapping
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from jaxll._engine.replay import Replay
-from jaxll._results.captions import Captions, Renaming
 from jaxll._results.estimate import Estimate
-from jaxll._results.labels import Axes as LabelledAxes
+from jaxll._results.labels import Captions, Renaming, find_axis, is_number
 from jaxll._results.result import Result
-from jaxll._results.samples import samples_of
-from jaxll._results.statistics import quantiles_of
+from jaxll._results.samples import quantiles_of, samples_of
 from jaxll.plot import _style
-from jaxll.plot._facets import Drawn, Facets, PanelBounds
-from jaxll.plot._series import closed, gap_in, note_gaps, series_of, style_of
-from jaxll.plot._style import Bounds
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from jaxll.plot._panels import Bounds, Drawn, PanelBounds, Panels, draw_bounds, part_of
+from jaxll.plot._series import as_estimate, closed, gap_in, note_gaps, series_of, style_of
 
 Source = Result | Estimate | Replay
 
@@ -67,32 +62,29 @@ def regret(
     if spread is not None and not 0 < spread <= 1:
         raise ValueError(f"spread must be a share of the seeds in (0, 1], got {spread}")
     sources: dict[Any, Source] = dict(result) if isinstance(result, Mapping) else {None: result}
-    estimates = {name: _over_time(one, field, confidence, over) for name, one in sources.items()}
-    if len({estimate.by_task for estimate in estimates.values()}) != 1:
+    means, spreads = {}, {}
+    for name, source in sources.items():
+        mean = means[name] = as_estimate(source, field, over, confidence)
+        if mean.save_at is None:
+            raise ValueError(f"the {mean.name} has no axis of saves; use plot.sweep")
+        if spread is not None and isinstance(source, Result):
+            runs = samples_of(source, field, over).values
+            low, high = quantiles_of(runs, [(1 - spread) / 2, (1 + spread) / 2], axis=(-3, -2))
+            spreads[name] = dataclasses.replace(mean, low=low, high=high)
+    if len({one.by_task for one in means.values()}) != 1:
         raise ValueError("give one or more results, all counted in rounds or all in tasks")
-    spreads = {
-        name: _with_spread(estimates[name], source, field, spread)
-        for name, source in sources.items()
-        if spread is not None and isinstance(source, Result)
-    }
-    captions, facets = Captions(labels), Facets([*estimates.values()], row, col)
-    _style.check_count(sum(map(facets.count_lines, estimates.values())))
-    for panel in facets.open(ax, captions):
-        points = []
-        for name, whole in estimates.items():
-            if (part := panel.part_of(whole)) is not None:
-                edges = panel.part_of(spreads[name]) if name in spreads else None
-                _draw(panel.ax, part, name, edges, captions)
-                points.append(np.ravel(_points(part)))
-        if points:
-            panel.draw_bounds(np.unique(np.concatenate(points)), bounds)
-    last = [*estimates.values()][-1]
-    time = "task" if last.by_task else "round"
-    x_label = time if last._are_saves_paired else f"{time} of the first in each pair"
-    y_label = _style.title(last.name, captions)
-    return facets.finish(
-        _style.wrapped(captions.get(time, x_label)), y_label, log_x=log_x, log_y=log_y
-    )
+    captions, panels = Captions(labels), Panels(means.values(), row, col, ax)
+    for panel, own in panels:
+        parts = {name: part for name, whole in means.items() if (part := part_of(whole, own))}
+        for name, part in parts.items():
+            shade = part_of(spreads[name], own) if name in spreads else None
+            _draw_bands(panel, part, shade, captions, name)
+        if points := [np.ravel(part.save_at) for part in parts.values()]:
+            draw_bounds(panel, np.unique(np.concatenate(points)), bounds, own)
+    time = "task" if mean.by_task else "round"
+    x_label = captions.get(time, time + " of the first in each pair" * (not mean._are_saves_paired))
+    y_label = _style.title(mean.name, captions)
+    return panels.finish(captions, _style.wrapped(x_label), y_label, log_x=log_x, log_y=log_y)
 
 
 def split(
@@ -105,8 +97,8 @@ def split(
     bounds: Bounds = None,
     log_x: bool = False,
     log_y: bool = False,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """One learner's regret with its meta and within-task parts, (5.4) of the thesis.
 
     The parts are lines and not a stack, since either can be negative. `pseudo` shows (5.2) and
@@ -114,72 +106,93 @@ def split(
     """
     field = "pseudo_regret" if pseudo else "regret"
     parts = {"total": field, "meta": f"meta_{field}", "within-task": f"within_{field}"}
-    estimates = [_over_time(result, part, confidence, over) for part in parts.values()]
-    total = estimates[0]
-    if (count := total.final.value.size) > 1:
-        raise ValueError(
-            f"split shows one learner, but there are {count} cells; "
-            f"select() one along {', '.join(total.axes)}"
-        )
+    means = [as_estimate(result, part, over, confidence) for part in parts.values()]
+    if (axes := means[0].axes).size > 1:
+        raise ValueError(f"split shows one learner; select() one along {', '.join(axes)}")
     arrays: dict[str, Any] = {
-        key: np.stack([one._arrays()[key].ravel() for one in estimates]) for key in total._arrays()
+        key: np.stack([getattr(mean, key).ravel() for mean in means]) for key in means[0]._arrays()
     }
-    whole = dataclasses.replace(
-        total, name=field, axes=LabelledAxes({"part": tuple(parts)}), **arrays
-    )
+    whole = dataclasses.replace(means[0], axes=type(axes)({"part": tuple(parts)}), **arrays)
     return regret(whole, labels=labels, bounds=bounds, log_x=log_x, log_y=log_y, ax=ax)
 
 
-def _over_time(source: Source, field: str, confidence: float, over: str | None) -> Estimate:
-    source = _as_result(source) if isinstance(source, Replay) else source
-    return _style.as_estimate(source, field, confidence, over)
+def sweep(
+    result: Result | Estimate,
+    field: str = "regret",
+    *,
+    x: str | None = None,
+    row: str | None = None,
+    col: str | None = None,
+    over: str | None = None,
+    labels: Renaming = None,
+    confidence: float = 0.95,
+    bounds: PanelBounds = None,
+    log_x: bool = False,
+    log_y: bool = False,
+    ax: Any = None,
+) -> Drawn:
+    """The final mean against a swept parameter, with intervals and a line for each other cell.
+
+    `x` names the axis, by default the last that is no facet. A function in `bounds` is given its
+    values. The other options are those of `regret`.
+    """
+    estimate, captions = as_estimate(result, field, over, confidence).final, Captions(labels)
+    axes = estimate.axes
+    free = axes.without(*(find_axis(name, axes) for name in (row, col) if name is not None))
+    if not free:
+        raise ValueError("sweep needs a result with an axis that is no facet; run with sweep={...}")
+    if (x := find_axis(x or list(free)[-1], axes)) not in free:
+        raise ValueError(f"{x} cannot be both x and a facet")
+    is_numeric = all(map(is_number, axes[x]))
+    if log_x and not is_numeric:
+        raise ValueError(f"log_x needs numbers, but the labels of {x} are not")
+    points = np.array(axes[x]) if is_numeric else np.arange(len(axes[x]))
+    # The swept axis takes the last place, where a curve against time has its saves.
+    moved: dict[str, Any] = {
+        key: np.moveaxis(array, list(axes).index(x), -1)[..., np.argsort(points)]
+        for key, array in estimate._arrays().items()
+    }
+    curves = dataclasses.replace(estimate, axes=axes.without(x), **moved)
+    panels = Panels([curves], row, col, ax)
+    for panel, own in panels:
+        _draw_bars(panel, curves.select(own), np.sort(points), captions, is_numeric=is_numeric)
+        draw_bounds(panel, points, bounds, own)
+        if not is_numeric:
+            _style.label_ticks(panel.xaxis, axes[x], captions)
+            panel.set_xlim(-0.5, len(points) - 0.5)
+    x_label, y_label = _style.wrapped(captions.axis(x)), _style.title(estimate.name, captions)
+    return panels.finish(captions, x_label, y_label, log_x=log_x, log_y=log_y)
 
 
-def _as_result(played: Replay) -> Result:
-    """With one seed, and a save after every round or task."""
-    if np.ndim(played.regret) != 1:
-        raise ValueError("a plot shows one replay, but this is a batch of them")
-    split = {"meta_regret": played.meta_regret, "within_regret": played.within_regret}
-    arrays = {"regret": played.regret, **split, **played.metrics}
-    return Result._from_arrays(
-        {name: np.asarray(array)[None] for name, array in arrays.items() if array is not None},
-        seeds=np.zeros(1, np.uint32),
-        save_at=np.arange(1, len(played.regret) + 1),
-        by_task=played.meta_regret is not None,
-        names=played.names,
-    )
-
-
-def _points(estimate: Estimate) -> np.ndarray:
-    if estimate.save_at is None:
-        raise ValueError(f"the {estimate.name} has no axis of saves; use plot.sweep")
-    return estimate.save_at
-
-
-def _with_spread(mean: Estimate, result: Result, field: str, share: float) -> Estimate:
-    """With the central share of all its runs in place of the interval."""
-    runs = samples_of(result, field, mean.over).values
-    low, high = quantiles_of(runs, [(1 - share) / 2, (1 + share) / 2], axis=(-3, -2))
-    return dataclasses.replace(mean, low=low, high=high)
-
-
-def _draw(
-    ax: "Axes", estimate: Estimate, name: Any, edges: Estimate | None, captions: Captions
+def _draw_bands(
+    ax: Axes, mean: Estimate, spread: Estimate | None, captions: Captions, name: Hashable
 ) -> None:
-    points, gaps = np.broadcast_to(_points(estimate), estimate.value.shape), []
-    for series in series_of(estimate, captions, name=name):
-        cell = series.cell
-        x, value, low, high = (
-            a[cell] for a in (points, estimate.value, estimate.low, estimate.high)
-        )
-        style = style_of(ax, series.subject, series.variant, markers=len(x) <= 12)
-        ax.plot(x, value, label=_style.wrapped(series.caption) or None, **style)
-        shade: dict[str, Any] = {"color": style["color"], "linewidth": 0}
-        if edges is not None:
-            ax.fill_between(x, edges.low[cell], edges.high[cell], alpha=0.12, **shade)
-        if estimate._has_intervals:
-            ax.fill_between(x, closed(value, low), closed(value, high), alpha=0.25, **shade)
+    points, gaps = np.broadcast_to(mean.save_at, mean.value.shape), []
+    for cell, caption, subject in series_of(mean, captions, name):
+        x, value, low, high = (array[cell] for array in (points, mean.value, mean.low, mean.high))
+        style = style_of(ax, subject, markers=len(x) <= 12)
+        ax.plot(x, value, label=_style.wrapped(caption) or None, **style)
+        shade = {"color": style["color"], "linewidth": 0}
+        if spread is not None:
+            ax.fill_between(x, spread.low[cell], spread.high[cell], alpha=0.12, **shade)
+        if mean._has_intervals:
+            ax.fill_between(x, *closed(value, low, high), alpha=0.25, **shade)
         # Seeds often agree in the first rounds, so only the last interval's absence is noted.
-        ends = (low[-1], high[-1]) if estimate._has_intervals else ()
-        gaps.append((gap_in(value, *ends), series.caption))
+        ends = (low[-1], high[-1]) if mean._has_intervals else ()
+        gaps.append((gap_in(value, *ends), caption))
+    note_gaps(ax, gaps)
+
+
+def _draw_bars(
+    ax: Axes, mean: Estimate, points: np.ndarray, captions: Captions, *, is_numeric: bool
+) -> None:
+    count, gaps = mean.axes.size, []
+    for number, (cell, caption, subject) in enumerate(series_of(mean, captions)):
+        x, value, low, high = points, mean.value[cell], mean.low[cell], mean.high[cell]
+        style = style_of(ax, subject, markers=len(x) <= 30 or not is_numeric)
+        if not is_numeric:  # side by side, so that no marker hides another
+            x, style["linestyle"] = x + 0.5 * (number - (count - 1) / 2) / count, "none"
+        ax.plot(x, value, label=_style.wrapped(caption) or None, **style)
+        ax.vlines(x, *closed(value, low, high), color=style["color"], linewidth=0.8)
+        gaps.append((gap_in(value, low, high) if mean._has_intervals else gap_in(value), caption))
     note_gaps(ax, gaps)

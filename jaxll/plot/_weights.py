@@ -1,30 +1,45 @@
-"""Weights against time."""
+"""Each expert's weight against time, and a combined forecast's loss on the user's own dates."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
+from matplotlib import dates, ticker
+from matplotlib.axes import Axes
 
-from jaxll._core.checks import as_count, as_names
+from jaxll._core.checks import as_choice, as_count, as_names
 from jaxll._engine.replay import Replay
 from jaxll._results.result import Result
-from jaxll._results.text import plot_text
 from jaxll.plot import _style
-from jaxll.plot._forecasts import Combined, time_axis
-from jaxll.plot._series import expert, gap_in, note_gaps, style_of
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from jaxll.plot._series import DASHES, MAX_SERIES, as_result, expert, gap_in, note_gaps, style_of
+from jaxll.plot._style import escaped
 
 _MAX_POINTS = 2000
 _MAX_CAPTIONS = 16
+# In black and grey, which leaves the experts the colours that they have in `weights`.
+_MIXTURES: dict[str, dict[str, Any]] = {
+    "combined": {"color": "black", "linewidth": 2.0},
+    "uniform": {"color": _style.GREY, "linewidth": 1.0, "linestyle": DASHES[1]},
+    "best convex": {"color": _style.GREY, "linewidth": 1.0, "linestyle": DASHES[3]},
+}
 
 
-class _Paths(NamedTuple):
-    x: np.ndarray
-    weights: np.ndarray  # [points, experts]
-    by_task: bool
-    is_meta: bool
+@runtime_checkable
+class Combined(Protocol):
+    """`data.Combination`, which this layer cannot import."""
+
+    @property
+    def weights(self) -> np.ndarray: ...
+
+    @property
+    def names(self) -> tuple[str, ...]: ...
+
+    @property
+    def _timing(self) -> str: ...
+
+    def _moments(self) -> Any: ...
+
+    def _round_losses(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]: ...
 
 
 def weights(
@@ -34,8 +49,8 @@ def weights(
     representation: int | None = None,
     top: int = 8,
     as_heatmap: bool = False,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """The weight of each expert against time; for a lifelong learner, of each representation.
 
     A long replay is averaged into 2,000 steps.
@@ -54,52 +69,108 @@ def weights(
     >>> len(jaxll.plot.weights(played, names=["good", "bad"]).lines)
     2
     """
-    top = as_count("top", top, maximum=_style.MAX_SERIES)
-    if isinstance(result, Result):
-        paths = _of_result(result, representation)
-    elif isinstance(result, Replay):
-        paths = _of_replay(result, representation)
-    elif isinstance(result, Combined):
-        values = _of_representation(result.weights, representation, is_joint=False)
-        paths = _Paths(np.arange(len(values)), values, by_task=False, is_meta=False)
-    else:
+    top = as_count("top", top, maximum=MAX_SERIES)
+    if not isinstance(result, Result | Replay | Combined):
         raise ValueError(f"expected a Result or a Replay to plot, got {type(result).__name__}")
-    count = paths.weights.shape[1]
-    own = result.names if representation is None else None
-    own = own if own and len(own) == count else tuple(map(str, range(count)))
-    captions = as_names(names, count) or own
-    ax = _style.axes_or_new(ax)
-    ax.set_xlabel("task" if paths.by_task else "round")
-    start = 0.0
+    is_meta = representation is None and getattr(result, "meta_weights", None) is not None
+    x, values, unit = _paths(result, "meta_weights" if is_meta else "weights", representation)
+    count, quantity = values.shape[1], "meta weight" if is_meta else "weight"
+    has_names = representation is None and result.names and len(result.names) == count
+    captions = as_names(names, count) or (has_names and result.names) or [*map(str, range(count))]
+    ax, start = _style.axes_or_new(ax), 0.0
+    ax.set_xlabel(unit)
     if isinstance(result, Combined):
-        paths = paths._replace(x=time_axis(ax, result))
-        start = paths.x[0] - (np.diff(paths.x[:2]).sum() or 1)
-    x, values = _thinned(paths.x), _thinned(paths.weights)
-    quantity = "meta weight" if paths.is_meta else "weight"
+        x = _time_axis(ax, result)
+        start = x[0] - (np.diff(x[:2]).sum() or 1)
+    x, values = _thinned(x), _thinned(values)
     if as_heatmap:
-        _draw_rows(ax, np.append(start, x), values, captions, quantity)
+        edges, rows, least = np.append(start, x), np.arange(count + 1) - 0.5, min(0, values.min())
+        mesh = ax.pcolormesh(edges, rows, values.T, cmap="viridis", vmin=least, rasterized=True)
+        ticks = range(0, count, -(-count // _MAX_CAPTIONS))
+        ax.set_yticks(ticks, [escaped(captions[row]) for row in ticks])
+        ax.set_ylim(rows[-1], rows[0])
+        _style.add_colour_bar(ax, mesh, quantity)
     else:
-        _draw_lines(ax, x, values, captions, top)
+        _draw_heaviest(ax, x, values, captions, top)
         ax.set_ylabel(quantity)
     note_gaps(ax, zip(map(gap_in, values.T), captions, strict=True))
     return ax
 
 
-def _draw_rows(
-    ax: "Axes", edges: np.ndarray, values: np.ndarray, captions: Any, quantity: str
+def cumulative_loss(
+    combination: Combined, *, baseline: str | None = None, top: int = 4, ax: Axes | None = None
+) -> Axes:
+    """The total loss so far of the combined forecast, the plain mean, the best mixture and experts.
+
+    While an expert sleeps it is charged the combined forecast's loss, so sleeping gains it nothing.
+
+    Args:
+        combination: from `data.combine`.
+        baseline: a row of its `summary()`, such as "uniform", to take off every curve.
+        top: how many experts to draw, the best first.
+        ax: where to draw.
+
+    >>> import jaxll, pandas as pd
+    >>> frame = pd.DataFrame({"y": [2.0, 2.5], "low": [1.0, 1.5], "high": [3.5, 3.0]})
+    >>> table = jaxll.data.read_forecasts(frame, target="y")
+    >>> len(cumulative_loss(jaxll.data.combine(jaxll.learners.MLPoly(), table)).lines)
+    5
+    """
+    if not isinstance(combination, Combined):
+        raise ValueError(f"expected one Combination to plot, got {type(combination).__name__}")
+    top = as_count("top", top, minimum=0, maximum=MAX_SERIES)
+    losses = combination._round_losses()[0]
+    own = np.where(np.isnan(losses["combined"]), 0, losses["combined"])  # rows with no target
+    totals = {name: np.where(np.isnan(row), own, row).cumsum() for name, row in losses.items()}
+    level = 0 if baseline is None else totals[as_choice("baseline", baseline, totals)]
+    experts = [*totals][-len(combination.names) :]
+    rows = np.linspace(0, len(own) - 1, min(len(own), _MAX_POINTS)).round().astype(int)
+    ax = _style.axes_or_new(ax)
+    x = _time_axis(ax, combination)
+    for name in (*_MIXTURES, *sorted(experts, key=lambda name: totals[name][-1])[:top]):
+        if (style := _MIXTURES.get(name)) is None:
+            position = experts.index(name)
+            style = style_of(ax, expert(combination.names[position], position), markers=False)
+        ax.plot(x[rows], (totals[name] - level)[rows], label=escaped(name), **style)
+    ax.set_ylabel("cumulative loss" + ("" if baseline is None else escaped(f" less {baseline}")))
+    ax.yaxis.set_major_formatter("{x:.4g}")  # a common factor would sit under the legend
+    _style.add_legend(ax, above=True)
+    return ax
+
+
+def _paths(
+    source: Result | Replay | Combined, field: str, representation: int | None
+) -> tuple[np.ndarray, np.ndarray, str]:
+    """Return the times, the weights `[times, experts]`, and what the times count."""
+    if (values := getattr(source, field)) is None:
+        raise ValueError('the run kept no such weights; pass record="weights" or "meta_weights"')
+    values = np.asarray(values)
+    if isinstance(source, Result):
+        if source.axes.size > 1:
+            raise ValueError(f"weights shows one learner; select() along {', '.join(source.axes)}")
+        values = values.mean(tuple(range(len(source.axes) + 1)), dtype=np.float64)
+        x, by_task, is_joint = source.save_at.ravel(), source.by_task, values.ndim == 3
+        if is_joint and representation is None:
+            raise ValueError('choose a representation, or run with record="meta_weights"')
+    else:
+        by_task = isinstance(source, Replay) and as_result(source).by_task
+        is_joint = getattr(source, "meta_weights", None) is not None
+        steps = values.shape[1] if by_task and values.ndim > 2 else 1
+        x = np.arange(1, len(values) * steps + 1) / steps
+    if representation is not None:
+        if not is_joint:
+            raise ValueError("representation needs the weights of a lifelong learner")
+        last = values.shape[-2] - 1
+        values = values[..., as_count("representation", representation, minimum=0, maximum=last), :]
+    values = values.reshape(len(x), -1)
+    # In a replay, the rounds past the end of a short task hold zeros.
+    played = values.any(1) if is_joint and isinstance(source, Replay) else slice(None)
+    return x[played], values[played], "task" if by_task else "round"
+
+
+def _draw_heaviest(
+    ax: Axes, x: np.ndarray, values: np.ndarray, captions: Sequence[str], top: int
 ) -> None:
-    count = values.shape[1]
-    rows = np.arange(count + 1) - 0.5
-    mesh = ax.pcolormesh(
-        edges, rows, values.T, cmap="viridis", vmin=min(0, values.min()), rasterized=True
-    )
-    ticks = range(0, count, -(-count // _MAX_CAPTIONS))
-    ax.set_yticks(ticks, [plot_text(captions[row]) for row in ticks])
-    ax.set_ylim(rows[-1], rows[0])
-    _style.add_colour_bar(ax, mesh, quantity)
-
-
-def _draw_lines(ax: "Axes", x: np.ndarray, values: np.ndarray, captions: Any, top: int) -> None:
     ranking = np.argsort(-np.abs(values).mean(0), kind="stable")
     for column in np.sort(ranking[:top]):
         style = style_of(ax, expert(captions[column], column), markers=len(x) <= 12)
@@ -112,43 +183,21 @@ def _draw_lines(ax: "Axes", x: np.ndarray, values: np.ndarray, captions: Any, to
     _style.add_legend(ax, above=True)
 
 
-def _of_result(result: Result, representation: int | None) -> _Paths:
-    if np.prod(result._shape[:-2]) > 1:
-        raise ValueError(f"weights shows one learner; select() one along {', '.join(result.axes)}")
-    is_meta = representation is None and result.meta_weights is not None
-    recorded = result.meta_weights if is_meta else result.weights
-    if recorded is None:
-        raise ValueError('the run kept no such weights; pass record="weights" or "meta_weights"')
-    seeds_axis = len(result.axes)
-    mean = np.asarray(recorded).mean(tuple(range(seeds_axis + 1)), dtype=np.float64)
-    if mean.ndim == 3 and representation is None:
-        raise ValueError('choose a representation, or run with record="meta_weights"')
-    mean = _of_representation(mean, representation, is_joint=mean.ndim == 3)
-    return _Paths(result.save_at.ravel(), mean.reshape(len(mean), -1), result.by_task, is_meta)
-
-
-def _of_replay(played: Replay, representation: int | None) -> _Paths:
-    if np.ndim(played.regret) != 1:
-        raise ValueError("weights shows one replay, but this is a batch of them")
-    is_joint, by_task = played.meta_weights is not None, played.meta_regret is not None
-    is_meta = is_joint and representation is None
-    values = np.asarray(played.meta_weights if is_meta else played.weights)
-    values = _of_representation(values, representation, is_joint=is_joint)
-    count = len(values)
-    steps = values.shape[1] if by_task and values.ndim > 2 else 1
-    x, values = np.arange(1, count * steps + 1) / steps, values.reshape(count * steps, -1)
-    # Rounds past the end of a short task hold zeros.
-    is_played = values.any(1) if is_joint else slice(None)
-    return _Paths(x[is_played], values[is_played], by_task, is_meta)
-
-
-def _of_representation(values: np.ndarray, representation: int | None, *, is_joint: bool) -> Any:
-    if representation is None:
-        return values
-    if not is_joint:
-        raise ValueError("representation needs the weights of a lifelong learner")
-    last = values.shape[-2] - 1
-    return values[..., as_count("representation", representation, minimum=0, maximum=last), :]
+def _time_axis(ax: Axes, combination: Combined) -> np.ndarray:
+    """Label the x axis, with the timing that was assumed, and return each row's place on it."""
+    moments = combination._moments()
+    ax.set_xlabel(f"{escaped(moments.name or 'round')} ({combination._timing})")
+    if moments.dtype.kind == "M":
+        locator = dates.AutoDateLocator(minticks=3, maxticks=7)
+        ax.xaxis.set_major_locator(locator)
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+        return dates.date2num(moments.to_numpy())
+    if moments.dtype.kind in "iuf" and moments.is_monotonic_increasing and moments.is_unique:
+        return moments.to_numpy(float)
+    rows = np.array(ticker.MaxNLocator(4, integer=True).tick_values(0, len(moments) - 1), int)
+    rows = rows[(rows >= 0) & (rows < len(moments))]
+    ax.set_xticks(rows, [escaped(moments[row]) for row in rows])
+    return np.arange(len(moments), dtype=float)
 
 
 def _thinned(values: np.ndarray) -> np.ndarray:
