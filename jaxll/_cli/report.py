@@ -13,7 +13,7 @@ import jaxll
 
 if TYPE_CHECKING:
     from jaxll import Estimate, Result
-    from jaxll.plot._facets import Drawn
+    from jaxll.plot._panels import Drawn
 
 RESULT = "result.npz"
 _TABLES = ("summary.csv", "summary.md", "summary.tex", "curves.csv", "differences.csv")
