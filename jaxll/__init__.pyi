@@ -33,11 +33,11 @@ from ._engine.replay import replay as replay
 from ._engine.simulate import simulate as simulate
 from ._game.stepper import Stepper as Stepper
 from ._results.estimate import Estimate as Estimate
-from ._results.marked import Math as Math
 from ._results.result import Result as Result
+from ._results.text import Math as Math
 from ._search import WorstCase as WorstCase
 from ._search import find_worst_case as find_worst_case
-from ._study.loading import load as load
+from ._study.checkpoint import load as load
 from ._study.merging import merge as merge
 from ._study.meta_only import run_meta_only as run_meta_only
 from ._study.run import run as run

@@ -1,131 +1,96 @@
-"""What identifies each cell of a grid, and which of its metrics no random draw reaches."""
+"""Each cell's identity: how it is found, how a result records it, and which stored ones match."""
 
 import dataclasses
 import functools
-from collections.abc import Hashable, Mapping
+import json
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from fractions import Fraction
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, PRNGKeyArray, PyTree
+from jaxtyping import PRNGKeyArray
 
+from jaxll._archive.migrations import Arrays, Header
 from jaxll._backends.lane import Lane
-from jaxll._core.describe import Hashes, describe, digest, to_numpy
+from jaxll._core.checks import is_stepped
+from jaxll._core.describe import classes_in, describe, digest, to_numpy
 from jaxll._core.fingerprint import Fingerprint, fingerprint
-from jaxll._core.leaves import freeze, is_built_in, signature
-from jaxll._core.sameness import (
-    BUILT_IN,
-    UNKNOWN,
-    Identity,
-    code_fingerprint,
-    numbers_in,
-    revisions_in,
-)
+from jaxll._core.sameness import BUILT_IN, UNKNOWN, Identity, code_fingerprint, difference
 from jaxll._core.spaces import JointSimplex
 from jaxll._engine.exactness import fixed_metrics
-from jaxll._game.game import RunInputs
 from jaxll._game.plan import Plan
-from jaxll._study.grid.cells import Cell, Grid
+from jaxll._results.labels import Axes
+from jaxll._study.grid.cells import Cell, Grid, Side
 from jaxll._study.schedule.jobs import reference_lane
 from jaxll._study.schedule.programs import Traces
-from jaxll._study.table.cells import Config, describe_saves
+from jaxll._study.table import describe_saves, saves_in
 
-
-class _Side:
-    """A learner, an environment or the metrics. Many cells share each, so it is examined once."""
-
-    def __init__(self, tree: PyTree, hashes: Hashes) -> None:
-        self.tree, self.config = tree, describe(tree, hashes)
-        self.is_built_in, self.revisions = is_built_in(tree), revisions_in(tree)
-
-    @functools.cached_property
-    def signature(self) -> Hashable:
-        return signature(freeze(self.tree, shapes_only=True))
-
-    @functools.cached_property
-    def outline(self) -> str:
-        """Its config, with shapes in place of the numbers that a trace takes as arguments."""
-        shapes = jax.tree.map(lambda leaf: str(leaf.shape), freeze(self.tree, shapes_only=True))
-        return repr(describe(shapes))
-
-    @functools.cached_property
-    def numbers(self) -> str:
-        return numbers_in(self.tree)
+Config = dict[str, Any]
 
 
 class Identities:
     """Built-ins need no trace. A user's code is traced once for each shape, and that trace runs."""
 
-    def __init__(
-        self, grid: Grid, key: PRNGKeyArray, dtype: str, traces: Traces | None, call: str
-    ) -> None:
-        """`call` is unique to this call of `run`, and the same in all of its processes.
-
-        Without `traces` nothing is traced, since code that is being debugged may not allow it.
-        """
-        self._grid, self._key, self._traces, self._call = grid, key, traces, call
-        self.shared = {"key": describe(key), "dtype": dtype}
-        self._sides: dict[int, _Side] = {}
+    def __init__(self, grid: Grid, key: PRNGKeyArray, call: int) -> None:
+        """`call` is unique to this call of `run`, and the same in all of its processes."""
+        self.grid, self.key, self._call, self.traces = grid, key, str(call), Traces()
+        self.shared = {"key": describe(key), "dtype": jnp.result_type(float).name}
         self._lanes: dict[Hashable, Lane] = {}
-        self._of_plan = functools.cache(_plan_config)
-
-    @functools.cached_property
-    def by_position(self) -> list[Identity]:
-        own = [self.of(cell) for cell in self._grid.cells]
-        return [own[number] for number in self._grid.cell_numbers]
+        self._plan_config, self._code_of = map(functools.cache, (_plan_config, _code_of))
+        self.by_position: list[Identity] = grid.spread(list(map(self.of, grid.cells)))
+        cells = record_of(grid.axes, self.by_position)
+        # What a result records of the study that was asked for.
+        self.info = {"experiment": grid.description, **self.shared, "cells": cells}
 
     def __getitem__(self, cell: Cell) -> Identity:
         return self.by_position[cell.positions[0]]
 
+    @functools.cached_property
+    def classes(self) -> dict[str, type]:
+        return classes_in([side.value for side in {s for c in self.grid.cells for s in c.sides}])
+
     def of(self, cell: Cell) -> Identity:
-        sides = learner, env, metrics = self._sides_of(cell)
-        config = {"learner": learner.config, "env": env.config} | self.shared
-        config |= self._plan(cell)
-        config["record"] = [*cell.plan.record, *sorted(cell.metrics)]
-        config["metrics"] = metrics.config
-        config["state"] = cell.start and digest(*map(to_numpy, jax.tree.leaves(cell.start)))
-        if all(side.is_built_in for side in sides):
+        learner, env, metrics = cell.sides
+        plan = self._plan_config(cell.plan, isinstance(cell.env.space, JointSimplex))
+        config = {"learner": learner.config, "env": env.config, **self.shared, **plan}
+        config |= {"record": self.grid.description["record"], "metrics": metrics.config}
+        start = jax.tree.leaves(
+            (cell.clock and [*map(int, cell.clock)], cell.state_seeds, cell.state)
+        )
+        config["state"] = cell.clock and digest(*map(to_numpy, start))
+        if all(side.is_built_in for side in cell.sides):
             code = BUILT_IN
-        elif self._traces is None:
+        elif is_stepped():  # code that is being debugged may not allow a trace
             code = UNKNOWN
         else:
-            numbers = "".join(side.numbers for side in sides)
+            numbers, outlines = zip(*map(self._code_of, cell.sides), strict=True)
             trace = _fingerprint(self._lane(cell))
             # The last two let `merge` compare cells that differ only in a swept number.
-            outline = fingerprint([side.outline for side in sides], repr(self._plan(cell))).digest
-            code = f"{code_fingerprint(trace, numbers, self._call)} {outline} {trace.digest}"
+            outline = fingerprint(list(outlines), repr(plan)).digest
+            whole = code_fingerprint(trace, "".join(numbers), self._call)
+            code = f"{whole} {outline} {trace.digest}"
         return Identity(config, learner.revisions | env.revisions | metrics.revisions, code)
 
-    def saved_at(self, cell: Cell, points: tuple[int, ...]) -> Identity:
-        """Return the identity that the cell would have with other saves."""
-        return self.of(cell._replace(plan=dataclasses.replace(cell.plan, save_at=points)))
-
-    def exact(self, metrics: Mapping[str, np.ndarray]) -> dict[str, Bool[np.ndarray, " positions"]]:
-        """Mark, for each metric `[positions, seeds, saves, ...]`, the deterministic cells."""
-        exact = {name: np.zeros(self._grid.axes.size, bool) for name in metrics}
+    def exact(self, metrics: Arrays) -> Arrays:
+        """Mark, for each metric `[positions, seeds, saves, ...]`, the cells without draws."""
+        exact = {name: np.zeros(self.grid.axes.size, bool) for name in metrics}
         # A cell that was restored, or shared its run, has no trace yet. It needs none if its seeds
         # differ in every metric.
-        may_be = np.any([_seeds_agree(array[:, :64, -1]) for array in metrics.values()], axis=0)
-        for cell in (cell for cell in self._grid.cells if may_be[cell.positions[0]]):
+        finals = (array[:, :64, -1] for array in metrics.values())
+        agree = (np.isclose(one, one[:, :1], 1e-3, 1e-5, equal_nan=True) for one in finals)
+        may_be = np.any([one.reshape(len(one), -1).all(1) for one in agree], axis=0)
+        for cell in (cell for cell in self.grid.cells if may_be[cell.positions[0]]):
             for name in fixed_metrics(self._lane(cell)):
                 exact[name][cell.positions] = True
         return exact
 
-    def _plan(self, cell: Cell) -> Config:
-        return self._of_plan(cell.plan, isinstance(cell.env.space, JointSimplex))
-
     def _lane(self, cell: Cell) -> Lane:
-        assert self._traces is not None
-        sides = self._sides_of(cell)
-        kind = *(side.signature for side in sides), cell.plan
-        if kind not in self._lanes:
-            frozen = RunInputs(*(freeze(side.tree) for side in sides))
-            self._lanes[kind] = reference_lane(cell, frozen, self._key, self._traces)
+        if (kind := (cell.plan, *(side.signature for side in cell.sides))) not in self._lanes:
+            self._lanes[kind] = reference_lane(cell, self.key, self.traces)
         return self._lanes[kind]
-
-    def _sides_of(self, cell: Cell) -> list[_Side]:
-        for tree in (tree for tree in cell.sides if id(tree) not in self._sides):
-            self._sides[id(tree)] = _Side(tree, self._grid.hashes)
-        return [self._sides[id(tree)] for tree in cell.sides]
 
 
 def _plan_config(plan: Plan, is_joint: bool) -> Config:
@@ -142,13 +107,141 @@ def _plan_config(plan: Plan, is_joint: bool) -> Config:
     }
 
 
+def _code_of(side: Side) -> tuple[str, str]:
+    """Return a hash of the numbers that a trace takes as arguments, and the config without them."""
+    shapes = jax.tree.map(lambda leaf: str(leaf.shape), side.frozen)
+    return fingerprint(jax.tree.leaves(side.frozen)).digest, repr(describe(shapes))
+
+
 @functools.lru_cache(maxsize=256)
 def _fingerprint(lane: Lane) -> Fingerprint:
-    """The names of the results count too, since a block stores its arrays under them."""
+    """Hash a trace with the names of its results, since a block stores its arrays under them."""
     results = jax.tree.leaves_with_path((lane.shapes.metrics, lane.shapes.final_state))
     return fingerprint(lane.jaxpr, [jax.tree_util.keystr(path) for path, _ in results])
 
 
-def _seeds_agree(last: np.ndarray) -> Bool[np.ndarray, " positions"]:
-    is_close = np.isclose(last, last[:, :1], rtol=1e-3, atol=1e-5, equal_nan=True)
-    return is_close.reshape(len(last), -1).all(1)
+def cell_id(identity: Identity) -> str:
+    return digest(json.dumps(identity).encode())
+
+
+def record_of(axes: Axes, identities: Sequence[Identity]) -> Header:
+    """Make `info["cells"]`: a column for each entry, in which each distinct value stands once."""
+    rows = [config | {"revisions": r, "fingerprint": code} for config, r, code in identities]
+    columns = {name: _column([row[name] for row in rows]) for name in rows[0]}
+    return {"axes": describe(list(axes.items())), "columns": columns}
+
+
+def _column(values: Sequence[object]) -> Header:
+    if all(value is values[0] for value in values):
+        return {"values": [values[0]]}
+    texts = {key: json.dumps(value) for key, value in {id(v): v for v in values}.items()}
+    numbers: dict[str, int] = {}
+    index = [numbers.setdefault(texts[id(value)], len(numbers)) for value in values]
+    return {"values": list(map(json.loads, numbers))} | ({"index": index} if any(index) else {})
+
+
+def identities_in(info: Header, axes: Axes) -> list[Identity]:
+    """Undo `record_of` for the cells of `axes`, which `select` may have narrowed since."""
+    columns, recorded = info["cells"]["columns"], Axes.from_json(info["cells"]["axes"])
+
+    def identity(n: int) -> Identity:
+        row = {k: c["values"][c["index"][n] if "index" in c else 0] for k, c in columns.items()}
+        return Identity(row, row.pop("revisions"), row.pop("fingerprint"))
+
+    selected = {n: [label] for n, label in info.get("selected", {}).items() if n in recorded}
+    position = {place: n for n, place in enumerate(recorded.places())}
+    wanted = Axes.from_json(describe(axes | selected).items())
+    return [identity(position[place]) for place in wanted.places()]
+
+
+def map_dicts(function: Callable[[Config], object], description: object) -> Any:
+    """Replace every object and mapping in a description, inner ones first."""
+    return json.loads(json.dumps(description), object_hook=function)
+
+
+def dicts_in(description: object) -> list[Config]:
+    found: list[Config] = []
+    map_dicts(lambda node: found.append(node) or node, description)  # type: ignore[func-returns-value]
+    return found
+
+
+class ConfigIndex:
+    """Finds the stored configs with a given learner and environment, without trying every pair."""
+
+    def __init__(self, configs: Mapping[str, Config]) -> None:
+        # A class may have gained a field that it derives from the others, which old configs lack.
+        self._fields: dict[str, set[str]] = {}
+        for node in dicts_in([*configs.values()]):
+            if isinstance(kind := node.get("type"), str):
+                self._fields[kind] = self._fields.get(kind, set(node)) & set(node)
+        self._ids: dict[str, list[str]] = defaultdict(list)
+        for name, config in configs.items():
+            self._ids[self._key(config)].append(name)
+
+    def like(self, config: Config) -> list[str]:
+        return self._ids.get(self._key(config), []) if self._ids else []
+
+    def _key(self, config: Config) -> str:
+        def known(node: Config) -> Config:
+            fields = self._fields.get(str(node.get("type")), node)
+            return {name: node[name] for name in sorted(node) if name in fields}
+
+        # As fractions, the arguments 2 and 2.0 are one.
+        text = json.dumps([config["learner"], config["env"], config.get("state")])
+        return repr(json.loads(text, object_hook=known, parse_float=Fraction, parse_int=Fraction))
+
+
+class Matcher:
+    """Decides which stored cells serve each cell of a study."""
+
+    def __init__(self, identities: Identities, stored: Mapping[str, Identity]) -> None:
+        """`stored` has each cell that has a block, by id."""
+        self._identities, self._stored = identities, dict(stored)
+        asked = [identities[cell] for cell in identities.grid.cells]
+        # Several cells with one config differ only in their code.
+        self._config_counts = Counter(repr(identity.config) for identity in asked)
+        # A cell that is asked for as it was stored needs no search, which spares most resumptions.
+        known = set(map(cell_id, asked))
+        others = {n: stored[n].up_to_date(identities.classes) for n in stored if n not in known}
+        self._stored |= others
+        self._index = ConfigIndex({name: one.config for name, one in others.items()})
+
+    def serving(
+        self, cell: Cell, before: Sequence[str], *, same_code: bool
+    ) -> tuple[list[str], str | None]:
+        """List the cell's own id, then those of other stored cells whose numbers hold for it.
+
+        `before` are the ids that served these labels in the folder's latest study. Also returns why
+        the cell runs anew, if its labels or its config had stored numbers.
+        """
+        own = self._identities[cell]
+        found, alike = [cell_id(own)], self._index.like(own.config)
+        versions = [name for name in alike if not self._difference(name, cell, same_code=True)]
+        # A folder may hold several versions of the code. The user vouches for the one that had
+        # these labels last, or else for the only one there is.
+        is_alone = len(versions) == self._config_counts[repr(own.config)] == 1
+        vouched = versions if is_alone and found[0] not in self._stored else before
+        found += [
+            n for n in versions if (same_code and n in vouched) or not self._difference(n, cell)
+        ]
+        earlier = [name for name in (*before, *versions) if name in self._stored]
+        is_anew = earlier and not any(name in self._stored for name in found)
+        return found, self._difference(earlier[0], cell) if is_anew else None
+
+    def _difference(self, name: str, cell: Cell, *, same_code: bool = False) -> str | None:
+        """Compare with the cell as it would be if it recorded all that the stored one did."""
+        stored, own, plan = self._stored[name], self._identities[cell], cell.plan
+        theirs, ours = stored.config, own.config
+        points = tuple(saves_in(theirs["save_at"], plan.save_at[-1]))
+        if {*points} > {*plan.save_at} and points[-1] == plan.save_at[-1]:
+            own = self._identities.of(cell._replace(plan=dataclasses.replace(plan, save_at=points)))
+        # A user's code is traced together with its metrics, so it needs the very same ones.
+        if (
+            (same_code or own.fingerprint == BUILT_IN)
+            and {*theirs["record"]} >= {*ours["record"]}
+            and all(theirs["metrics"].get(n) == metric for n, metric in ours["metrics"].items())
+            and ours["switches"] in (None, theirs["switches"])
+        ):
+            recorded = {entry: theirs[entry] for entry in ("record", "metrics", "switches")}
+            own = own._replace(config=own.config | recorded)
+        return difference(stored, own, same_code=same_code)

@@ -9,7 +9,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -19,17 +19,10 @@ from jaxll._core.describe import digest, first_difference, updated
 from jaxll._core.final_state import migrate_from_0_2
 from jaxll._core.sameness import BUILT_IN, UNKNOWN, Identity
 from jaxll._results.labels import Axes
-from jaxll._study.grid.cells import Grid
+from jaxll._study.final_states import STATE, metrics_in
 from jaxll._study.grid.sweep import HORIZONS, ROOTS, horizons_in, values_on
-from jaxll._study.table.cells import (
-    Config,
-    ConfigIndex,
-    dicts_in,
-    identities_in,
-    record_of,
-    saves_in,
-)
-from jaxll._study.table.final_states import STATE, metrics_in
+from jaxll._study.identities import Config, ConfigIndex, Identities, dicts_in, map_dicts, record_of
+from jaxll._study.table import saves_in
 
 _FIRST_STUDY = "experiment.npz"
 _DEFAULTS: Config = {"tuned_for": None, "save_by": None, "metrics": {}, "state": None}
@@ -65,12 +58,11 @@ def _list_cells(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
 
 def _keep_what_blocks_lack(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
     """Blocks of version 2 state neither the arguments that all cells share nor whose code ran."""
-    info, served = header["identity"], header["cells"]
-    info = info | {name: header[name] for name in ("programs",) if name in header}
-    codes = _fingerprints(info) if "programs" in info else [BUILT_IN] * len(served)
-    users = {
-        name for ids, code in zip(served, codes, strict=True) if code != BUILT_IN for name in ids
-    }
+    info, served, users = header["identity"], header["cells"], set()
+    if "programs" in header:
+        info = info | {"programs": header["programs"]}
+        codes = zip(served, _fingerprints(info), strict=True)
+        users = {name for ids, code in codes if code != BUILT_IN for name in ids}
     refused = {pair.split("/")[0] for pair, holds in header["checked"].items() if not holds}
     unknown = sorted(users | refused.difference(*served))
     earlier = {"shared": _shared(info), "unknown": unknown}
@@ -81,7 +73,7 @@ def _keep_what_blocks_lack(header: Header, arrays: Arrays) -> tuple[Header, Arra
 def _name_cells(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
     cells = [{"fingerprint": _by_position(n), "position": n} for n in arrays.pop("cells").tolist()]
     seeds = arrays.pop("seeds")
-    return header | {"cells": cells, "metrics": list(arrays)}, _numbered(seeds, arrays)
+    return header | {"cells": cells, "metrics": list(arrays)}, numbered(seeds, arrays)
 
 
 def _name_states(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
@@ -90,10 +82,11 @@ def _name_states(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
     leaves = {name.partition(STATE)[0]: array for name, array in named.items() if STATE in name}
     state = migrate_from_0_2(leaves) if leaves else {}
     named = metrics_in(named) | {STATE + name: array for name, array in state.items()}
-    return header | {"metrics": list(named)}, _numbered(arrays["seeds"], named)
+    return header | {"metrics": list(named)}, numbered(arrays["seeds"], named)
 
 
-def _numbered(seeds: np.ndarray, arrays: Arrays) -> Arrays:
+def numbered(seeds: np.ndarray, arrays: Arrays) -> Arrays:
+    """Lay out a block's arrays. Numbered entries let a metric's name be any text."""
     return {"seeds": seeds} | {f"metric.{n}": array for n, array in enumerate(arrays.values())}
 
 
@@ -101,144 +94,112 @@ STUDY = Format("checkpoint", (_list_cells, _keep_what_blocks_lack))
 BLOCK = Format("block", (_name_cells, _name_states))
 
 
-class Finished(NamedTuple):
-    """A block without its numbers."""
-
-    file: str
-    ids: list[str]
-    seeds: np.ndarray
-    metrics: list[str]
-
-
 class EarlierReleases:
     """What a folder's old blocks need from its other files. No old block is ever rewritten."""
 
     def __init__(self, folder: Path, latest: tuple[Header, Arrays] | None) -> None:
         self._folder, path = folder, folder / _FIRST_STUDY
-        self.first_study = STUDY.read(path) if path.exists() else None
-        self._first: Header = self.first_study[0]["identity"] if self.first_study else {}
+        first: tuple[Header, Arrays] = STUDY.read(path) if path.exists() else ({}, {})
+        self.latest, self._first = latest or first, first[0].get("identity")
         self._recipes = _recipes(self._first["experiment"]) if self._first else []
-        header = latest[0] if latest else {}
         # A new study takes the place of that of 0.2.0, so it must pass this on.
-        self.to_keep = {name: header[name] for name in ("earlier",) if name in header}
-        self._shared = header.get("earlier", {}).get("shared", _NOTHING_SHARED)
-        self._unknown = set(header.get("earlier", {}).get("unknown", ()))
+        self.to_keep = (
+            {"earlier": latest[0]["earlier"]} if latest and "earlier" in latest[0] else {}
+        )
+        earlier = self.to_keep.get("earlier", {"shared": _NOTHING_SHARED, "unknown": ()})
+        self._shared, self._unknown = earlier["shared"], set(earlier["unknown"])
 
-    def identified(self, path: Path, header: Header) -> list[Header]:
-        """Return a block's cells, as the present version stores them."""
-        if header["version"] == BLOCK.version:
-            return header["cells"]
-        if header["version"] == 1:
-            if not self._first:
-                raise ValueError(f"{self._folder} holds blocks but no {_FIRST_STUDY}; put it back")
-            if header.get("experiment") != digest(repr(self._first).encode()):
-                raise ValueError(f"{path} belongs to a different experiment; remove it")
-        cells = []
-        for cell in header["cells"]:
-            if header["version"] == 1:
-                identity = _first_identity(self._first, self._recipes[cell["position"]])
-            else:
-                identity = Identity(_DEFAULTS | self._shared | cell["description"], {}, BUILT_IN)
-            name = cell["fingerprint"]
-            cells.append({"id": name, **self._unless_unknown(name, identity)._asdict()})
-        return cells
+    def cells_in(self, path: Path, header: Header) -> list[tuple[str, Identity]]:
+        """Return the id and the identity of each cell of a block."""
+        cells, version = header["cells"], header["version"]
+        if version == BLOCK.version:
+            return [(one["id"], Identity(*(one[n] for n in Identity._fields))) for one in cells]
+        if version == 2:
+            configs = (_DEFAULTS | self._shared | cell["description"] for cell in cells)
+            found = [Identity(config, {}, BUILT_IN) for config in configs]
+        elif not self._first:
+            raise ValueError(f"{self._folder} holds blocks but no {_FIRST_STUDY}; put it back")
+        elif header.get("experiment") != digest(repr(self._first).encode()):
+            raise ValueError(f"{path} belongs to a different experiment; remove it")
+        else:
+            found = [_first_identity(self._first, self._recipes[one["position"]]) for one in cells]
+        return [self._named(one["fingerprint"], own) for one, own in zip(cells, found, strict=True)]
 
-    def _unless_unknown(self, name: str, identity: Identity) -> Identity:
-        return identity._replace(fingerprint=UNKNOWN) if name in self._unknown else identity
+    def _named(self, name: str, identity: Identity) -> tuple[str, Identity]:
+        return name, identity._replace(fingerprint=UNKNOWN) if name in self._unknown else identity
 
-    def as_built(
-        self, stored: Mapping[str, Identity], grid: Grid, identities: Sequence[Identity]
-    ) -> dict[str, Identity]:
-        """Give a cell of 0.1.0 the objects that `grid` builds, if both were asked for alike."""
-        names = stored.keys() & map(_by_position, range(len(self._recipes)))
-        if not names:
+    def as_built(self, stored: Mapping[str, Identity], asked: Identities) -> dict[str, Identity]:
+        """Give a cell of 0.1.0 the objects that a study builds, if both were asked for alike."""
+        if not (names := stored.keys() & map(_by_position, range(len(self._recipes)))):
             return {}
-        before = updated(_without_code(self._first["experiment"]), grid.classes)
-        configs = {name: updated(stored[name].config, grid.classes) for name in names}
-        index = ConfigIndex(configs)
-        found = {}
-        for recipe, now in zip(_recipes(grid.description), identities, strict=True):
-            for name in index.like(recipe | {"state": None}):
-                config = configs[name]
-                built = config | {root: now.config[root] for root in ROOTS}
-                # Horizons that differed between environments were their own, and only listed.
-                for unit in (unit for unit in HORIZONS if config[unit] is None):
-                    if unit not in grid.description["given"] and now.config[unit] in before[unit]:
-                        built[unit] = now.config[unit]
-                is_same = all(built[unit] == now.config[unit] for unit in HORIZONS) and all(
-                    not first_difference(config[root], recipe[root])
-                    and _builds_alike(root, recipe[root], built[root], before, grid.description)
-                    for root in ROOTS
-                )
-                if is_same:
-                    built["save_at"] = _first_saves(before, built, grid.layout.by_task)
-                    found[name] = self._unless_unknown(name, _first_identity(self._first, built))
-        return found
+        before = updated(_without_code(self._first["experiment"]), asked.classes)
+        configs = {name: updated(stored[name].config, asked.classes) for name in names}
+        index, now, found = ConfigIndex(configs), asked.grid.description, []
+        for recipe, (own, *_) in zip(_recipes(now), asked.by_position, strict=True):
+            # Horizons that differed between environments were their own, and only listed.
+            listed = [
+                n for n in HORIZONS if n not in now["given"] and own[n] in horizons_in(before, n)
+            ]
+            for name in index.like(recipe):
+                built = configs[name] | {root: own[root] for root in ROOTS}
+                built |= {unit: own[unit] for unit in listed if built[unit] is None}
+                if all(built[unit] == own[unit] for unit in HORIZONS) and all(
+                    _builds_alike(root, recipe[root], own[root], before, now) for root in ROOTS
+                ):
+                    built["save_at"] = _first_saves(before, built, asked.grid.layout.by_task)
+                    found.append(self._named(name, _first_identity(self._first, built)))
+        return dict(found)
 
     def completed(
-        self, study: tuple[Header, Arrays], blocks: Sequence[Finished], seeds: np.ndarray
+        self, finished: Mapping[Path, np.ndarray], seeds: np.ndarray, block: Header
     ) -> tuple[Header, Arrays]:
-        """Add what an old study did not store, from its blocks, which have these seeds in all."""
-        header, arrays = study
+        """Return the latest study with what an old one did not store.
+
+        `finished` has each block's seeds, `seeds` is their union, and `block` is any one's header.
+        """
+        header, arrays = self.latest
         if header["version"] == 1:
-            by_task, experiment = "meta_regret" in blocks[0].metrics, self._first["experiment"]
+            by_task, experiment = "meta_regret" in block["metrics"], self._first["experiment"]
             unit = "num_tasks" if by_task else "num_rounds"
             rows = [
-                saves_in(_first_saves(experiment, one, by_task), one[unit] or 0)
-                for one in self._recipes
+                saves_in(_first_saves(experiment, r, by_task), r[unit] or 0) for r in self._recipes
             ]
-            if None in rows:
+            if not all(rows):
                 raise ValueError(
                     f"jaxll 0.1.0 did not store the save_at of {self._folder}; run the study on "
                     "this checkpoint once, which keeps its blocks"
                 )
-            header = header | {"by_task": by_task, "names": None}
-            arrays = {"save_at": np.array(rows), "seeds": seeds}
+            header, arrays = (
+                header | {"by_task": by_task, "names": None},
+                {"save_at": np.array(rows)},
+            )
         elif header["version"] == 2:
             shape = (*Axes.from_json(header["axes"]).shape, arrays["save_at"].shape[-1])
-            points = np.broadcast_to(arrays["save_at"], shape)
-            arrays = {"save_at": points, "seeds": _second_seeds(header["served"], blocks, seeds)}
-        return header, arrays
+            arrays = {"save_at": np.broadcast_to(arrays["save_at"], shape).reshape(-1, shape[-1])}
+            # 0.2.0 hashed a study's seeds into its blocks' names, which confirm a finished one's.
+            asked = "".join(sorted({ids[0] for ids in header["served"]}))
+            for prefix, paths in itertools.groupby(finished, lambda path: path.name[6:18]):
+                own = np.unique(np.concatenate([finished[path] for path in paths]))
+                seeds = own if digest(asked.encode(), own).startswith(prefix) else seeds
+        return header, {"seeds": seeds} | arrays
 
 
-def _second_seeds(
-    served: list[list[str]], blocks: Sequence[Finished], seeds: np.ndarray
-) -> np.ndarray:
-    """A study of 0.2.0 hashed its seeds into its blocks' names, which confirm a finished one's."""
-    asked = "".join(sorted({ids[0] for ids in served}))
-    for prefix, group in itertools.groupby(blocks, lambda block: block.file[:18]):
-        own = np.unique(np.concatenate([block.seeds for block in group]))
-        if prefix == f"block-{digest(asked.encode(), own)[:12]}":
-            return own
-    return seeds
+def with_cells(info: Header) -> Header:
+    """Give the `info` of an old result the `cells` that `merge` compares.
 
-
-def with_comparable_cells(infos: Sequence[Header], axes: Sequence[Axes]) -> list[Header]:
-    """Give the `info` of each result, which has these `axes`, the `cells` that `merge` compares.
-
-    Old results say how their objects were asked for and not how they were built, so if there is one
-    among them, all are compared in that form.
+    It says how its objects were asked for and not how they were built, so its cells have no learner
+    or environment. `merge` finds those in the `experiment`.
     """
-    if all("cells" in info and not info["cells"].get("as_asked") for info in infos):
-        return list(infos)
-    return list(map(_as_asked, infos, axes))
-
-
-def _as_asked(info: Header, axes: Axes) -> Header:
-    experiment = info["experiment"]
-    recipes, as_run = _recipes(experiment), Axes.from_json(experiment["axes"])
-    if "programs" in info or "cells" in info:
-        codes = _fingerprints(info) if "programs" in info else [UNKNOWN] * len(recipes)
-        configs = (_DEFAULTS | _shared(info) | recipe for recipe in recipes)
-        asked = [Identity(config, {}, code) for config, code in zip(configs, codes, strict=True)]
-    else:
-        asked = [_first_identity(info, recipe) for recipe in recipes]
-    asked = identities_in(info | {"cells": record_of(as_run, asked)}, axes)
     if "cells" in info:
-        pairs = zip(identities_in(info, axes), asked, strict=True)
-        asked = [known._replace(config=one.config) for known, one in pairs]
-    cells = record_of(axes, asked) | {"as_asked": True}
-    return info | {"experiment": _without_code(experiment), "cells": cells}
+        return info
+    experiment = info["experiment"]
+    cells = [_first_identity(info, recipe) for recipe in _recipes(experiment)]
+    if "programs" in info:
+        codes = zip(cells, _fingerprints(info), strict=True)
+        cells = [Identity(cell.config, {}, code) for cell, code in codes]
+    cells = [cell._replace(config=cell.config | dict.fromkeys(ROOTS)) for cell in cells]
+    record = record_of(Axes.from_json(experiment["axes"]), cells)
+    return info | {"experiment": _without_code(experiment), "cells": record}
 
 
 def _shared(info: Header) -> Config:
@@ -257,17 +218,12 @@ def _fingerprints(info: Header) -> list[str]:
 def _first_identity(info: Header, recipe: Config) -> Identity:
     """Identify a cell of 0.1.0, whose descriptions held hashes of the users' bytecode."""
     experiment = info["experiment"]
-    parts = (
-        recipe[root] if "type" in recipe[root] else experiment[f"built_{root}"] for root in ROOTS
-    )
-    learner, env = (list(dicts_in(part)) for part in parts)
+    objects = (recipe[r] if "type" in recipe[r] else experiment[f"built_{r}"] for r in ROOTS)
+    learner, env = map(dicts_in, objects)
     names = {node.get("type") or node.get("function") for node in learner + env}
-    hashes = {
-        node["code"]
-        for node in dicts_in(experiment)
-        if _has_hash(node) and (node.get("type") or node.get("function")) in names
-    }
-    code = digest(repr(sorted(hashes)).encode()) if hashes else BUILT_IN
+    own = (n for n in dicts_in(experiment) if (n.get("type") or n.get("function")) in names)
+    hashes = sorted({node["code"] for node in own if _has_hash(node)})
+    code = digest(repr(hashes).encode()) if hashes else BUILT_IN
     revisions = dict.fromkeys(_corrected(learner, env, experiment["record"]), -1)
     return Identity(_DEFAULTS | _shared(info) | _without_code(recipe), revisions, code)
 
@@ -276,9 +232,9 @@ def _corrected(learner: list[Config], env: list[Config], record: Sequence[str]) 
     """List the classes among these descriptions whose numbers 0.2.0 corrected."""
     kinds = {node.get("type") for node in learner + env}
     are_coins = {node["type"] for node in env if "type" in node} <= {"Adversary", "Bernoulli"}
-    found = kinds & (
-        _CORRECTED if are_coins and "Lifelong" not in kinds else _CORRECTED | _CORRECTED_UNITS
-    )
+    found = kinds & _CORRECTED
+    if "Lifelong" in kinds or not are_coins:
+        found |= kinds & _CORRECTED_UNITS
     for node in (node for node in learner + env if "type" in node):
         low, high = map(float, node.get("loss_range") or (0, 1))
         if (
@@ -307,8 +263,7 @@ def _first_saves(experiment: Header, recipe: Config, by_task: bool) -> Any:
     if recipe["save_at"] is not None:
         return recipe["save_at"]
     horizon = recipe["num_tasks" if by_task else "num_rounds"] or 0
-    ours = (one for one in experiment["save_at"] if (saves_in(one, horizon) or [-1])[-1] == horizon)
-    return next(ours, None)
+    return next((s for s in experiment["save_at"] if horizon in saves_in(s, horizon)[-1:]), None)
 
 
 def _recipes(experiment: Header) -> list[Config]:
@@ -348,10 +303,8 @@ def _has_hash(node: Config) -> bool:
     return bool(re.fullmatch("[0-9a-f]{32}", str(node.get("code"))))
 
 
-def _without_code(description: Any) -> Any:
-    if isinstance(description, list):
-        return [_without_code(item) for item in description]
-    if not isinstance(description, dict):
-        return description
-    dropped = "code" if _has_hash(description) else None
-    return {name: _without_code(part) for name, part in description.items() if name != dropped}
+def _without_code(description: object) -> Any:
+    def without(node: Config) -> Config:
+        return {name: part for name, part in node.items() if name != "code" or not _has_hash(node)}
+
+    return map_dicts(without, description)

@@ -32,23 +32,22 @@ def as_targets(precision: object) -> dict[str, float]:
 
 def until_precise(
     extended: Callable[[int], Result], *, most: int, targets: dict[str, float], confidence: float
-) -> dict[str, object]:
-    """Call `extended(count)`, the result of the first `count` seeds, until it is precise enough.
-
-    Returns what `Result.info` records of it.
-    """
+) -> Result:
+    """Call `extended(count)`, the result of the first `count` seeds, until it is precise enough."""
     if most < PILOT:
         raise ValueError(f"with precision, seeds is the most to use and must be at least {PILOT}")
     count, total = 0, PILOT
     while total > count:
-        count, needed = total, _seeds_for(extended(total), targets, confidence)
+        result = None  # frees the last stage's arrays as the next replaces them
+        count, needed = total, _seeds_for(result := extended(total), targets, confidence)
         total = min(next_count(count, needed), most)
     if needed > count:
         why = f"this precision needs about {needed:.0f}"
         if needed == math.inf:
             why = "they all agree in a cell that is random, so its mean has no interval"
         warnings.warn(f"all {count} seeds were used, but {why}", stacklevel=3)
-    return {"half_width": targets, "confidence": confidence, "reached": needed <= count}
+    record = {"half_width": targets, "confidence": confidence, "reached": needed <= count}
+    return result._with_info(result.info | {"precision": record})
 
 
 def _seeds_for(result: Result, targets: dict[str, float], confidence: float) -> float:

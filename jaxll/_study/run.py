@@ -24,22 +24,21 @@ from jaxll._core.describe import distinct
 from jaxll._core.environment import Environment
 from jaxll._core.learner import Learner
 from jaxll._core.streams import as_key
+from jaxll._engine.resuming import state_shapes
 from jaxll._game.plan import as_seed_ids, count_seeds
-from jaxll._game.recording import Record, split_record
+from jaxll._game.recording import Record
 from jaxll._results.intervals import as_confidence
 from jaxll._results.result import Result
-from jaxll._study.checkpoint.resuming import Checkpoint
+from jaxll._study.checkpoint import Checkpoint
 from jaxll._study.cluster import cards, hosts
 from jaxll._study.cluster.shards import as_shard, take_shard
-from jaxll._study.grid.cells import make_grid
-from jaxll._study.grid.starts import in_its_classes, with_starts
+from jaxll._study.final_states import metrics_in
+from jaxll._study.grid.cells import make_grid, with_states
 from jaxll._study.identities import Identities
 from jaxll._study.precision import as_targets, until_precise
 from jaxll._study.schedule.hardware import Hardware
 from jaxll._study.study import Study
-from jaxll._study.table.cells import record_of
-from jaxll._study.table.final_states import metrics_in
-from jaxll._study.table.store import check_memory
+from jaxll._study.table import check_memory
 
 
 def run(
@@ -115,27 +114,20 @@ def run(
         raise ValueError("run works on the host; under jit, vmap or grad use jaxll.simulate")
     if precision is not None and shard is not None:
         raise ValueError("precision looks at all seeds, so it cannot be used with shard")
-    is_stepping = is_stepped()
-    if checkpoint is not None and is_stepping:
+    if checkpoint is not None and is_stepped():
         raise ValueError("a checkpoint compares traced code, so cannot be used under disable_jit")
-    strings, metrics = split_record(record)
-    record = [*strings, metrics]
     horizons = {"num_rounds": num_rounds, "num_tasks": num_tasks, "save_at": save_at}
     options = {"record": record, "switches": switches, "save_by": save_by, "backend": backend}
-    study = Study(
-        grid=make_grid(learner, env, sweep, {**horizons, **options, "resumes": state is not None}),
-        key=as_key(key),
-        dtype=jnp.result_type(float),
-        hardware=Hardware.choose(devices),
-        block_size=None if block_size is None else as_count("block_size", block_size),
-        max_memory=max_memory if max_memory == math.inf else as_number("max_memory", max_memory),
-        progress=progress,
-    )
-    targets = None if precision is None else as_targets(precision)
-    confidence = as_confidence(confidence)
-    most = count_seeds(seeds)
+    grid = make_grid(learner, env, sweep, {**horizons, **options, "resumes": state is not None})
+    key, hardware, confidence = as_key(key), Hardware.choose(devices), as_confidence(confidence)
+    block_size = None if block_size is None else as_count("block_size", block_size)
+    max_memory = max_memory if max_memory == math.inf else as_number("max_memory", max_memory)
+    targets, most = None if precision is None else as_targets(precision), count_seeds(seeds)
     if targets is None:
-        _refuse_hopeless(study, most if shard is None else most // as_shard(shard)[1])
+        # Refuse before anything is traced or allocated, if `regret` alone is too large.
+        own_count = most if shard is None else most // as_shard(shard)[1]
+        values = own_count * grid.axes.size * len(grid.cells[0].plan.save_at)
+        check_memory(values * jnp.result_type(float).itemsize, max_memory)
     # With precision a count is only a limit, so the ids are made stage by stage.
     is_limit = targets and not isinstance(seeds, range) and np.ndim(seeds) == 0 and state is None
     ids = every_id = as_seed_ids(1 if is_limit else seeds)
@@ -143,62 +135,46 @@ def run(
     if shard is not None:
         ids, notes["shard"] = take_shard(shard, ids)
     if state is not None:
-        study.grid = with_starts(study.grid, state, study.key, every_id, ids)
+        grid = with_states(grid, state, key, every_id, ids)
     if devices is None:
         cards.note_ignored_card()
-    grid, processes = study.grid, jax.process_count() if shard is None else 1
+    processes = jax.process_count() if shard is None else 1
     # Code that calls back into Python equals itself only within this call, in all of its processes.
     call = secrets.randbits(48) if processes == 1 else hosts.total(secrets.randbits(48))
-    traces = None if is_stepping else study.traces
-    identities = Identities(grid, study.key, study.dtype.name, traces, str(call))
-    cells = record_of(grid.axes, identities.by_position)
-    asked_for = {"experiment": grid.description, **identities.shared, "cells": cells}
+    identities = Identities(grid, key, call)
     if processes > 1:
-        hosts.check_agreement(json.dumps([asked_for, targets, confidence, most]).encode(), ids)
-        study.progress &= jax.process_index() == 0
-
-    def compute(asked: np.ndarray, done: int) -> Arrays:
-        """Run the seeds of `asked` that follow the first `done`."""
-        new = asked[done:]
-        with hosts.watching() if processes > 1 else contextlib.nullcontext(lambda: None) as tick:
-            if checkpoint is not None:
-                study.checkpoint = study.checkpoint or Checkpoint(
-                    checkpoint, grid, identities, asked_for, same_code=same_code
-                )
-                study.checkpoint.announce(asked if shard is None else every_id)
-            own = hosts.own_part(new) if processes > 1 else new
-            arrays = study.compute(own, seeds_kept=len(asked), tick=tick)
-        return hosts.gather(arrays, len(new)) if processes > 1 else arrays
-
-    arrays: Arrays = {}
+        hosts.check_agreement(
+            json.dumps([identities.info, targets, confidence, most]).encode(), ids
+        )
+        progress &= jax.process_index() == 0
+    study, arrays = Study(identities, hardware, block_size, max_memory, progress), Arrays()
 
     def extended(count: int) -> Result:
-        """Return the result of the first `count` seeds, running only the new ones."""
-        asked = as_seed_ids(count) if len(ids) < count else ids[:count].copy()
-        done = arrays["regret"].shape[1] if arrays else 0
-        if count > done:
-            more = compute(asked, done)
-            for name in list(more):
-                new = more.pop(name)
-                arrays[name] = np.concatenate([arrays[name], new], axis=1) if done else new
-        exact = identities.exact(metrics_in(arrays)) if state is None and not is_stepping else None
-        info = asked_for | _account(study, processes) | notes
+        """Return the result of the first `count` seeds, running those that `arrays` lacks."""
+        asked = as_seed_ids(count) if is_limit else ids[:count].copy()
+        new = asked[arrays["regret"].shape[1] :] if arrays else asked
+        with (
+            hosts.watching() if processes > 1 else contextlib.nullcontext(study.tick) as study.tick
+        ):
+            if checkpoint is not None:
+                of_all_shards = asked if shard is None else every_id
+                study.checkpoint = Checkpoint(checkpoint, identities, of_all_shards, same_code)
+            more = study.compute(hosts.own_part(new) if processes > 1 else new, seeds_kept=count)
+        for name in sorted(more):  # one at a time, so that only one is in memory twice
+            array = hosts.gather(more.pop(name), len(new)) if processes > 1 else more.pop(name)
+            arrays[name] = np.concatenate([arrays[name], array], 1) if name in arrays else array
+        exact = identities.exact(metrics_in(arrays)) if state is None and not is_stepped() else {}
+        info = identities.info | _account(study, processes) | notes
         result = grid.layout.result(arrays, asked, info, exact)
-        if result.final_state is None:
+        if result.final_state is None or result.final_state.is_mixed:
             return result
-        final_state = in_its_classes(result.final_state, study.grid, study.key)
-        return dataclasses.replace(result, final_state=final_state)
+        # All cells have one kind of state, so its arrays can go into the learner's own classes.
+        template = state_shapes(grid.cells[0].inputs, grid.cells[0].plan, key)
+        return dataclasses.replace(result, final_state=result.final_state.in_classes(template))
 
     if targets is None:
         return extended(len(ids))
-    notes["precision"] = until_precise(extended, most=most, targets=targets, confidence=confidence)
-    return extended(arrays["regret"].shape[1])
-
-
-def _refuse_hopeless(study: Study, num_seeds: int) -> None:
-    """Refuse before anything is traced or allocated, if `regret` alone is too large."""
-    values = study.grid.axes.size * num_seeds * len(study.grid.cells[0].plan.save_at)
-    check_memory(values * study.dtype.itemsize, study.max_memory, what="its results")
+    return until_precise(extended, most=most, targets=targets, confidence=confidence)
 
 
 def _account(study: Study, processes: int) -> Header:
@@ -210,7 +186,7 @@ def _account(study: Study, processes: int) -> Header:
         "num_devices": len(study.hardware.devices),
         "num_processes": processes,
         "block_size": distinct(sorted(study.block_sizes)),
-        "backend": distinct(sorted(study.accounts)),
+        "backend": distinct(sorted(study.backends)),
         "updates": study.updates if processes == 1 else hosts.total(study.updates),
         "seconds": study.seconds,
         "compile_seconds": study.compile_seconds,

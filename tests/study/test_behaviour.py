@@ -10,7 +10,6 @@ import pytest
 import jaxll
 from jaxll._study.grid.cells import make_grid
 from jaxll._study.identities import Identities
-from jaxll._study.schedule.programs import Traces
 from jaxll.envs import Bernoulli
 from jaxll.learners import Hedge
 from tests.study.common import MEANS, finish, small_run
@@ -44,7 +43,7 @@ def mine(rate=0.5, read="RATE"):
 
 def fingerprint(learner):
     grid = make_grid(learner, Bernoulli(MEANS), None, {"num_rounds": 2, "num_tasks": None})
-    identities = Identities(grid, jax.random.key(0), "float32", Traces(), "call")
+    identities = Identities(grid, jax.random.key(0), call=0)
     return identities.of(grid.cells[0]).fingerprint
 
 

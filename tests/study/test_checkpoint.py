@@ -10,7 +10,7 @@ import pytest
 
 import jaxll
 from jaxll._archive.files import write_archive
-from jaxll._study.schedule import hardware
+from jaxll._study.schedule import hardware, jobs
 from jaxll.learners import Hedge
 from tests.study.common import FIXTURES, blocks_in, small_run, wait_for_blocks
 
@@ -49,6 +49,7 @@ def test_more_seeds_extend_it_and_fewer_read_it(tmp_path, whole, seeds_run):
 
 def test_other_cores_resume_with_the_first_block_size(tmp_path, whole, monkeypatch, seeds_run):
     monkeypatch.setattr(hardware, "usable_cores", lambda: 4)
+    monkeypatch.setattr(jobs, "_BRIEF", 0)
     assert small_run(seeds=32, block_size=None, checkpoint=tmp_path).info["block_size"] == 8
     (tmp_path / min(blocks_in(tmp_path))).unlink()
     monkeypatch.setattr(hardware, "usable_cores", lambda: 1)

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxll
-from jaxll._study.merging import parts as sources
+from jaxll._study import merging
 from jaxll.envs import Bernoulli
 from jaxll.learners import Hedge
 from tests.study.common import MEANS, blocks_in, small_run, wait_for_blocks
@@ -136,7 +136,7 @@ def test_a_conflict_between_parts_names_the_argument(second, message):
 def test_merge_compares_each_part_a_fixed_number_of_times(monkeypatch):
     whole, calls = small_run(seeds=1, sweep={"learner.rate": list(range(1, 41))}), []
     monkeypatch.setattr(
-        sources, "_claims", lambda one, c=sources._claims: calls.append(1) or c(one)
+        merging, "_claims", lambda one, c=merging._claims: calls.append(1) or c(one)
     )
     merged = jaxll.merge(whole.select(rate=[rate]) for rate in range(1, 41))
     np.testing.assert_array_equal(merged.regret, whole.regret)

@@ -12,7 +12,6 @@ from jaxll._backends.tuned import Whiles
 from jaxll._study.schedule import hardware
 from jaxll._study.schedule.hardware import Hardware
 from jaxll._study.schedule.jobs import Job, make_jobs
-from jaxll._study.schedule.sharing import make_units
 from tests.study.common import blocks_in, small_run
 from tests.study.test_sweep import TASKS, grid_of
 
@@ -95,15 +94,13 @@ def test_running_out_at_the_smallest_block_leaves_the_checkpoint_whole(tmp_path,
 def test_smaller_jobs_cover_every_cell_and_seed_once(factor):
     sweep = {"learner.within.rate": np.arange(1.0, 12)}
     learner = jaxll.learners.Lifelong(*[jaxll.learners.Hedge(1)] * 2)
-    units = make_units(grid_of(learner, jaxll.envs.Table(TASKS), sweep).cells)
-    (job,) = make_jobs(
-        units, np.arange(3), Hardware(tuple(jax.devices())), slots=1, block_size=None
-    )
-    assert job.units_per_block == 11
+    cells, done = grid_of(learner, jaxll.envs.Table(TASKS), sweep).cells, np.zeros((11, 3), bool)
+    (job,) = make_jobs(cells, done, Hardware(tuple(jax.devices())), slots=1, block_size=None)
+    assert [len(block.units) for block in job.blocks(done)] == [11]
     job.backend = dataclasses.replace(job.backend, loops=Whiles(tasks=4, known_lengths=True))
-    while smaller := job.smaller(factor, keep_width=False):
+    while (smaller := job.smaller(factor, keep_width=False)) is not job:
         job, covered = smaller, np.zeros((11, 3), int)
-        for block in job.blocks():
+        for block in job.blocks(done):
             covered[block.units.start : block.units.stop, block.rows] += 1
             assert len(block.units) * len(block.rows) <= job.lanes
         assert (covered == 1).all()

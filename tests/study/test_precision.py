@@ -66,7 +66,8 @@ def precise(samples, **options):
     def first(count):
         return from_regret(samples[:, :count], axes=(("learner", "ab"),), **options)
 
-    return until_precise(first, most=samples.shape[1], targets={"regret": 1.0}, confidence=0.95)
+    result = until_precise(first, most=samples.shape[1], targets={"regret": 1.0}, confidence=0.95)
+    return result.info["precision"]
 
 
 def test_seeds_that_agree_stop_only_a_run_without_draws():

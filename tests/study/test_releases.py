@@ -8,8 +8,8 @@ import pytest
 import jaxll
 from jaxll._archive.files import read_archive, write_archive
 from jaxll._core.describe import describe
+from jaxll._study.identities import dicts_in
 from jaxll._study.migrations import _corrected
-from jaxll._study.table.cells import dicts_in
 from jaxll.envs import Bernoulli, Table
 from jaxll.learners import AdaHedge, FollowTheLeader, Hedge, Lifelong
 from tests.study.common import FIXTURES
@@ -119,4 +119,4 @@ def test_a_learner_that_the_second_release_corrected_runs_again(tmp_path):
     ],
 )
 def test_some_corrections_affect_only_some_runs(learner, env, classes):
-    assert _corrected([*dicts_in(describe(learner))], [*dicts_in(describe(env))], []) == classes
+    assert _corrected(dicts_in(describe(learner)), dicts_in(describe(env)), []) == classes

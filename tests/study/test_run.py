@@ -57,7 +57,10 @@ def test_info_records_the_run(whole):
     [
         ({"seeds": 10**9, "save_at": None}, "needs at least 160 GB.*reduce seeds"),
         ({"seeds": 1000, "max_memory": 15_000}, "1.6e-05 GB for its results,"),
-        ({"seeds": 1000, "max_memory": 16_001}, "blocks under way"),
+        (
+            {"seeds": 1000, "max_memory": 16_001},
+            "a block needs .* its results leave 1e-09 GB of max_memory",
+        ),
         ({"seeds": 0}, "seeds must be between"),
         ({"seeds": 4, "block_size": 0}, "block_size"),
         ({"seeds": 4, "devices": []}, "devices must be"),

@@ -40,7 +40,7 @@ def test_runs_on_other_seeds_merge(whole):
     ("second", "message"),
     [
         ({"shard": "3/4"}, "missing shards: 2/4, 4/4"),
-        ({"shard": "1/4"}, "both are shard 1/4"),
+        ({"shard": "1/4"}, r"parts\[0\] and parts\[1\] overlap"),
         ({"shard": "2/3"}, "shard.count is 3, not 4"),
         ({"shard": "2/4", "seeds": 9}, "shard.num_seeds is 9, not 8"),
         ({"shard": "2/4", "seeds": np.arange(1, 9)}, "shard.seeds"),

@@ -212,24 +212,17 @@ def check_agreement(*parts: bytes | np.ndarray) -> None:
 
 def own_part(seeds: np.ndarray) -> np.ndarray:
     """Take this process's equal share. Spare places repeat seeds, which `gather` drops."""
-    width = -(-len(seeds) // jax.process_count())
-    start = jax.process_index() * width
-    return seeds[np.arange(start, start + width) % len(seeds)]
+    count = jax.process_count()
+    return np.resize(seeds, (count, -(-len(seeds) // count)))[jax.process_index()]
 
 
-def gather(arrays: dict[str, np.ndarray], num_seeds: int) -> dict[str, np.ndarray]:
-    """Join the `own_part`s of `[positions, seeds, ...]`, a piece at a time, emptying `arrays`."""
-    joined = {}
-    for name in sorted(arrays):
-        own = arrays.pop(name)
-        width = own.shape[1]
-        whole = joined[name] = np.empty((len(own), num_seeds, *own.shape[2:]), own.dtype)
-        step = max(1, _BYTES_PER_EXCHANGE // (own[:, 0].nbytes * jax.process_count()))
-        for start in range(0, width, step):
-            for process, piece in enumerate(_exchange(own[:, start : start + step])):
-                target = whole[:, process * width + start :][:, : piece.shape[1]]
-                target[:] = piece[:, : target.shape[1]]
-    return joined
+def gather(own: np.ndarray, num_seeds: int) -> np.ndarray:
+    """Join the `own_part`s of an array `[positions, seeds, ...]`, a piece at a time."""
+    whole = np.empty((len(own), jax.process_count(), *own.shape[1:]), own.dtype)
+    step = max(1, _BYTES_PER_EXCHANGE // whole[:, :, 0].nbytes)
+    for start in range(0, own.shape[1], step):
+        whole[:, :, start : start + step] = _exchange(own[:, start : start + step]).swapaxes(0, 1)
+    return whole.reshape(len(own), -1, *own.shape[2:])[:, :num_seeds]
 
 
 def total(count: int) -> int:

@@ -1,4 +1,4 @@
-"""Cutting a run's seeds into shards, and putting those back in order."""
+"""Cut a run's seeds into shards."""
 
 import re
 
@@ -7,8 +7,6 @@ import numpy as np
 from jaxll._archive.migrations import Header
 from jaxll._core.checks import as_count
 from jaxll._core.describe import digest
-
-_MOST_NAMED = 20
 
 
 def as_shard(shard: object) -> tuple[int, int]:
@@ -29,18 +27,3 @@ def take_shard(shard: object, seeds: np.ndarray) -> tuple[np.ndarray, Header]:
     start, stop = (len(seeds) * edge // count for edge in (index - 1, index))
     record = {"index": index, "count": count, "num_seeds": len(seeds), "seeds": digest(seeds)}
     return seeds[start:stop], record
-
-
-def shard_order(names: list[str], records: list[Header]) -> list[int]:
-    """Order the records of `take_shard`. Raises ValueError unless each shard is there once."""
-    count = records[0]["count"]
-    places: dict[int, int] = {}
-    for place, record in enumerate(records):
-        index = record["index"]
-        if places.setdefault(index, place) != place:
-            both = f"{names[places[index]]} and {names[place]}"
-            raise ValueError(f"{both} overlap: both are shard {index}/{count}")
-    if missing := [f"{index}/{count}" for index in range(1, count + 1) if index not in places]:
-        more = f" and {len(missing) - _MOST_NAMED} more" if len(missing) > _MOST_NAMED else ""
-        raise ValueError(f"missing shards: {', '.join(missing[:_MOST_NAMED])}{more}")
-    return [places[index] for index in sorted(places)]

@@ -15,27 +15,29 @@ from jaxtyping import PRNGKeyArray, PyTree
 
 from jaxll._archive.migrations import Header
 from jaxll._core.checks import is_traced
-from jaxll._core.describe import Hashes, classes_in, describe, distinct
+from jaxll._core.describe import Hashes, describe, distinct
 from jaxll._core.environment import Environment, as_environment
 from jaxll._core.learner import Learner, as_learner
-from jaxll._core.leaves import freeze, signature
+from jaxll._core.leaves import freeze, is_built_in, signature
+from jaxll._core.sameness import revisions_in
+from jaxll._engine.resuming import as_final_state, resume
 from jaxll._game.debugging import Runs
 from jaxll._game.game import RunInputs
 from jaxll._game.plan import Plan, even_saves, make_plan
 from jaxll._game.recording import split_record
 from jaxll._results.labels import Axes
+from jaxll._study.final_states import follow_values
 from jaxll._study.grid import sweep as sweeps
-from jaxll._study.grid.sweep import HORIZONS, MAX_CELLS, Dimension, Path
-from jaxll._study.table.cells import describe_saves
-from jaxll._study.table.union import Layout
-from jaxll.metrics._standard import Recordable
+from jaxll._study.grid.sweep import HORIZONS, ROOTS, Dimension
+from jaxll._study.table import Layout, describe_saves
 
 MAX_PROGRAMS = 1000
 """The most horizons and shapes in a study, since each is compiled on its own."""
 
 
 @contextlib.contextmanager
-def _blaming(place: str) -> Iterator[None]:
+def blaming(place: str) -> Iterator[None]:
+    """Put a cell's labels before the message of any ValueError."""
     try:
         yield
     except ValueError as error:
@@ -44,44 +46,48 @@ def _blaming(place: str) -> Iterator[None]:
         raise
 
 
-class Start(NamedTuple):
-    """Where an earlier run left a cell's learner."""
+class Side:
+    """A learner, an environment or the metrics. Many cells share each, so it is examined once."""
 
-    clock: tuple[int, int]  # the rounds and tasks completed
-    seeds: np.ndarray  # increasing
-    learner: PyTree  # [seeds, ...]
-
-    def states(self, seeds: np.ndarray) -> PyTree:
-        rows = np.searchsorted(self.seeds, seeds)
-        return jax.tree.map(lambda leaf: leaf[rows], self.learner)
+    def __init__(self, value: PyTree, hashes: Hashes) -> None:
+        self.value, self.frozen, self.config = value, freeze(value), describe(value, hashes)
+        self.signature = signature(self.frozen)
+        self.is_built_in, self.revisions = is_built_in(value), revisions_in(value)
 
 
 class Cell(NamedTuple):
-    learner: Learner
-    env: Environment
+    sides: tuple[Side, ...]  # the learner, the environment and the user's metrics
     plan: Plan
     # Flat places in the grid. A learner that lacks a swept parameter fills several with one run.
     positions: list[int]
-    metrics: dict[str, Recordable]  # the user's own
     place: str  # its labels, in words
-    start: Start | None = None
-
-    def blamed(self) -> contextlib.AbstractContextManager[None]:
-        """Put the cell's labels before the message of any ValueError."""
-        return _blaming(self.place)
-
-    @property
-    def sides(self) -> RunInputs:
-        return RunInputs(self.learner, self.env, self.metrics)
+    # If it goes on from an earlier run: the rounds and tasks completed, and the learner's states.
+    clock: PyTree = None
+    state_seeds: np.ndarray | None = None  # increasing
+    state: PyTree = None  # [state_seeds, ...]
 
     @property
-    def clock(self) -> PyTree:
-        """The rounds and tasks of an earlier run, as a program takes them; None without one."""
-        return self.start and tuple(map(np.int32, self.start.clock))
+    def learner(self) -> Learner:
+        return self.sides[0].value
+
+    @property
+    def env(self) -> Environment:
+        return self.sides[1].value
+
+    @property
+    def inputs(self) -> RunInputs:
+        return RunInputs(*(side.value for side in self.sides))
+
+    @property
+    def frozen(self) -> RunInputs:
+        return RunInputs(*(side.frozen for side in self.sides))
+
+    def states(self, seeds: np.ndarray) -> PyTree:
+        rows = None if self.state_seeds is None else np.searchsorted(self.state_seeds, seeds)
+        return jax.tree.map(lambda leaf: leaf[rows], self.state)
 
     def runs(self, key: PRNGKeyArray, seeds: np.ndarray) -> Runs:
-        states = self.start and self.start.states(seeds)
-        return Runs(self.sides, self.plan, key, seeds, self.clock, states)
+        return Runs(self.inputs, self.plan, key, seeds, self.clock, self.states(seeds))
 
     @property
     def updates(self) -> int:
@@ -95,177 +101,117 @@ class Cell(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Grid:
-    dimensions: tuple[Dimension, ...]
-    cells: tuple[Cell, ...]
+    dimensions: Sequence[Dimension]
+    cells: Sequence[Cell]
     description: Header  # `info["experiment"]`
-    hashes: Hashes  # of its large arrays, for describing them again
 
     @functools.cached_property
     def axes(self) -> Axes:
-        return Axes.from_json((dimension.name, dimension.labels) for dimension in self.dimensions)
+        return Axes.from_json((name, labels) for name, labels, _ in self.dimensions)
 
-    @functools.cached_property
-    def cell_numbers(self) -> list[int]:
-        """For each position, the index of its cell."""
-        numbers = {at: number for number, cell in enumerate(self.cells) for at in cell.positions}
-        return [numbers[position] for position in range(len(numbers))]
-
-    @functools.cached_property
-    def classes(self) -> dict[str, type]:
-        sides = {id(one): one for c in self.cells for one in (c.learner, c.env, c.metrics)}
-        return classes_in(list(sides.values()))
+    def spread(self, values: Sequence[Any]) -> list[Any]:
+        """Turn a value for each cell into one for each position."""
+        own = {at: values[n] for n, cell in enumerate(self.cells) for at in cell.positions}
+        return [own[position] for position in range(len(own))]
 
     @functools.cached_property
     def layout(self) -> Layout:
-        first = self.cells[0]
-        save_at = np.broadcast_to(first.plan.save_at, (self.axes.size, len(first.plan.save_at)))
-        if any(cell.plan.save_at != first.plan.save_at for cell in self.cells):
-            save_at = np.array([self.cells[n].plan.save_at for n in self.cell_numbers])
-        names = first.env.names if all(c.env.names == first.env.names for c in self.cells) else None
-        record, switches = self.description["record"], first.plan.switches
-        return Layout(self.axes, save_at, first.plan.by_task, names, record, switches)
+        plan, names = self.cells[0].plan, {cell.env.names for cell in self.cells}
+        save_at = np.broadcast_to(plan.save_at, (self.axes.size, len(plan.save_at)))
+        if any(cell.plan.save_at != plan.save_at for cell in self.cells):
+            save_at = np.array(self.spread([cell.plan.save_at for cell in self.cells]))
+        return Layout(self.axes, save_at, plan.by_task, names.pop() if len(names) == 1 else None)
 
 
 class _Variants:
-    """The learners, or the environments, of a grid. Equal choices give the same object."""
+    """Builds the learners, or the environments, of a grid. Equal choices give the same object."""
 
-    def __init__(self, root: str, given: object, dimensions: Sequence[Dimension]) -> None:
-        self._root, self._given, self._dimensions = root, given, dimensions
-        self._own = [axis for axis, d in enumerate(dimensions) if d.path[0] == root]
-        self._built: dict[Hashable, Learner | Environment] = {}
-        self._paths: dict[int, set[Path]] = {}
-        self._from_factories: list[object] = []
+    def __init__(
+        self, root: str, given: object, dimensions: list[Dimension], hashes: Hashes
+    ) -> None:
+        self.root, self._given, self._hashes = root, given, hashes
+        bases = next((values for name, _, values in dimensions if name == root), [given])
+        self.paths = {id(base): sweeps.paths_of(base, root, dimensions) for base in bases}
+        self.from_factories: list[Header] = []
+        self._built: dict[Hashable, Side] = {}
 
-    @property
-    def bases(self) -> Sequence[object]:
-        """The objects or factories as the user gave them, before any swept change."""
-        whole = (d.values for d in self._dimensions if d.name == self._root)
-        return next(whole, (self._given,))
+    def at(self, chosen: Mapping[str, object]) -> Side:
+        """Return the one for a cell with these swept values and horizons."""
+        root, base = self.root, chosen.get(self.root, self._given)
+        # A factory that requires a horizon gets the run's.
+        needed = (n for n in sweeps.missing_arguments(base) if n in HORIZONS)
+        changes = {f"{root}.{name}": chosen[name] for name in needed if chosen[name] is not None}
+        changes |= {path: value for path, value in chosen.items() if path in self.paths[id(base)]}
+        if (key := (id(base), *changes, *map(id, changes.values()))) not in self._built:
+            self._built[key] = self._build(sweeps.with_changes(base, root, changes))
+        return self._built[key]
 
-    def has(self, base: object, path: Path) -> bool:
-        """Whether `base` has a parameter, or may have it once an outer one is swept."""
-        if id(base) not in self._paths:
-            self._paths[id(base)] = set(sweeps.paths_in(base))
-        if path[1:] in self._paths[id(base)]:
-            return True
-        outer = (d for d in self._dimensions if 1 < len(d.path) < len(path))
-        return any(
-            d.path == path[: len(d.path)]
-            and self.has(base, d.path)
-            and any(path[len(d.path) :] in sweeps.paths_in(value) for value in d.values)
-            for d in outer
-        )
-
-    def at(self, index: tuple[int, ...], horizons: Mapping[str, object]) -> Any:
-        """Return the learner or environment of the cell at `index`."""
-        chosen = {self._dimensions[axis].path: (axis, index[axis]) for axis in self._own}
-        whole = chosen.pop((self._root,), None)
-        base = self._given if whole is None else self._dimensions[whole[0]].values[whole[1]]
-        chosen = {path: place for path, place in chosen.items() if self.has(base, path)}
-        changes = {path[1:]: self._dimensions[a].values[i] for path, (a, i) in chosen.items()}
-        needed = sweeps.missing_arguments(base) if sweeps.is_factory(base) else []
-        passed = {(n,): horizons[n] for n in HORIZONS if n in needed and horizons[n] is not None}
-        identity = (id(base), *chosen.values(), *map(repr, passed.values()))
-        if identity not in self._built:
-            self._built[identity] = self._build(sweeps.with_changes(base, passed | changes))
-        return self._built[identity]
-
-    def _build(self, value: Any) -> Any:
-        if sweeps.is_factory(value):
-            for name in sweeps.missing_arguments(value):
-                raise ValueError(
-                    f"{self._root} is a factory that needs {name!r}; bind it with "
-                    f"functools.partial, or sweep '{self._root}.{name}'"
-                )
-            value = value()
-            self._from_factories.append(value)
-        if is_traced(value):
+    def _build(self, recipe: Any) -> Side:
+        root = self.root
+        for name in sweeps.missing_arguments(recipe):
+            raise ValueError(
+                f"{root} is a factory that needs {name!r}; bind it with functools.partial, or "
+                f"sweep '{root}.{name}'"
+            )
+        if is_traced(value := recipe() if sweeps.is_factory(recipe) else recipe):
             raise ValueError("run works on the host; under jit, vmap or grad use jaxll.simulate")
-        return (as_learner if self._root == "learner" else as_environment)(self._root, value)
-
-    def describe(self, hashes: Hashes) -> Header:
-        description = {self._root: describe(self._given, hashes)}
-        if self._from_factories:
-            # A factory may read files or draw at random, so what it built is what counts.
-            description[f"built_{self._root}"] = describe(self._from_factories, hashes)
-        return description
+        side = Side(
+            (as_learner if root == "learner" else as_environment)(root, value), self._hashes
+        )
+        if value is not recipe:
+            self.from_factories.append(side.config)
+        return side
 
 
 def make_grid(learner: object, env: object, sweep: object, options: Mapping[str, Any]) -> Grid:
     """Build and validate every cell. `options` are the keyword arguments of `make_plan`."""
-    given = {"learner": learner, "env": env}
-    named = [sweeps.as_dimension(root, v) for root, v in given.items() if isinstance(v, Mapping)]
-    dimensions = (*named, *_swept_dimensions(sweep, taken=[d.name for d in named]))
-    variants = {root: _Variants(root, value, dimensions) for root, value in given.items()}
-    for dimension in dimensions:
-        source = variants.get(dimension.path[0])
-        if dimension.name in (*HORIZONS, *variants):
-            continue
-        if source is None or not any(source.has(base, dimension.path) for base in source.bases):
-            raise sweeps.unknown_path(dimension.name, {r: v.bases for r, v in variants.items()})
-    cells = _with_equal_saves(_make_cells(dimensions, variants, options))
-    plans = list(dict.fromkeys(cell.plan for cell in cells))
-    hashes: Hashes = {}
+    roots, hashes = {"learner": learner, "env": env}, Hashes()
+    dimensions = sweeps.dimensions_of(roots, sweep)
+    learners, envs = (_Variants(*pair, dimensions, hashes) for pair in roots.items())
+    known = set().union(*learners.paths.values(), *envs.paths.values())
+    for name in (name for name, _, _ in dimensions if name not in {*known, *HORIZONS, *ROOTS}):
+        raise sweeps.unknown_path(name, known)
+    horizons = {name.rpartition(".")[2]: len(values) for name, _, values in dimensions}
+    _check_programs(math.prod(horizons.get(name, 1) for name in HORIZONS))
+    strings, own_metrics = split_record(options.get("record", ()))
+    metrics = Side(own_metrics, hashes)
+
+    cells: dict[Hashable, Cell] = {}
+    programs: set[Hashable] = set()
+    # The memo lets a user's code be inspected once for each structure.
+    shared = {**options, "record": [*strings, own_metrics], "memo": {}}
+    choices = (zip(itertools.repeat(name), labels, values) for name, labels, values in dimensions)
+    for position, choice in enumerate(itertools.product(*choices)):
+        place = ", ".join(f"{name}={label!r}" for name, label, _ in choice)
+        chosen = {name: options[name] for name in HORIZONS} | {n: value for n, _, value in choice}
+        with blaming(place):
+            sides = learners.at(chosen), envs.at(chosen), metrics
+            if (key := (*sides, *(repr(chosen[name]) for name in HORIZONS))) not in cells:
+                settings = shared | {name: chosen[name] for name in HORIZONS}
+                plan = make_plan(sides[0].value, sides[1].value, **settings)
+                cells[key] = Cell(sides, plan, [], place)
+                programs.add((plan, *(side.signature for side in sides)))
+            _check_horizons(cells[key].plan, chosen)
+        cells[key].positions.append(position)
+        _check_programs(len(programs))
+
+    even = _with_equal_saves(list(cells.values()))
+    plans = list(dict.fromkeys(cell.plan for cell in even))
+    swept = (one for one in dimensions if not isinstance(roots.get(one.name), Mapping))
     description = {
-        **variants["learner"].describe(hashes),
-        **variants["env"].describe(hashes),
-        "axes": [[d.name, describe(d.labels)] for d in dimensions],
-        "sweep": {d.name: describe(d.values, hashes) for d in dimensions[len(named) :]},
+        **describe(roots, hashes),
+        # A factory may read files or draw at random, so what it built is what counts.
+        **{f"built_{v.root}": v.from_factories for v in (learners, envs) if v.from_factories},
+        "axes": [[name, describe(labels)] for name, labels, _ in dimensions],
+        "sweep": {name: describe(values, hashes) for name, _, values in swept},
         **{name: distinct([getattr(plan, name) for plan in plans]) for name in HORIZONS},
         "save_at": distinct([describe_saves(plan.save_at) for plan in plans]),
         "given": [name for name in (*HORIZONS, "save_at") if options.get(name) is not None],
-        "record": [*plans[0].record, *sorted(cells[0].metrics)],
-        "metrics": describe(cells[0].metrics),
+        "record": [*strings, *sorted(own_metrics)],
+        "metrics": metrics.config,
         "switches": plans[0].switches,
     }
-    return Grid(dimensions, tuple(cells), description, hashes)
-
-
-def _swept_dimensions(sweep: object, *, taken: list[str]) -> list[Dimension]:
-    if sweep is None:
-        return []
-    if not isinstance(sweep, Mapping) or not all(isinstance(path, str) for path in sweep):
-        raise ValueError(
-            f"sweep must map paths to lists, as in {{'learner.scale': [1, 2]}}, got {sweep!r}"
-        )
-    for name in sweep.keys() & taken:
-        raise ValueError(f"{name} is a dict, which is an axis already; remove {name!r} from sweep")
-    return [sweeps.as_dimension(path, values) for path, values in sweep.items()]
-
-
-def _make_cells(
-    dimensions: Sequence[Dimension], variants: Mapping[str, _Variants], options: Mapping[str, Any]
-) -> list[Cell]:
-    shape = [len(dimension.values) for dimension in dimensions]
-    if math.prod(shape) > MAX_CELLS:
-        raise ValueError(
-            f"the study has {' x '.join(map(str, shape))} cells, but the limit is {MAX_CELLS}; "
-            "sweep fewer values, or split the study"
-        )
-    horizons = {d.path[-1]: len(d.values) for d in dimensions if d.path[-1] in HORIZONS}
-    _check_programs(math.prod(horizons.values()))
-    cells: dict[Hashable, Cell] = {}
-    programs: set[Hashable] = set()
-    shapes: dict[int, Hashable] = {}
-    memo: dict[Hashable, object] = {}  # lets a user's code be inspected once for each structure
-    _, metrics = split_record(options.get("record", ()))
-    for position, index in enumerate(itertools.product(*map(range, shape))):
-        place = list(zip(dimensions, index, strict=True))
-        settings = {**options, **{d.name: d.values[i] for d, i in place if d.name in HORIZONS}}
-        where = ", ".join(f"{d.name}={d.labels[i]!r}" for d, i in place)
-        with _blaming(where):
-            learner, env = (one.at(index, settings) for one in variants.values())
-            identity = (id(learner), id(env), *(repr(settings[name]) for name in HORIZONS))
-            if identity not in cells:
-                plan = make_plan(learner, env, memo=memo, **settings)
-                cells[identity] = Cell(learner, env, plan, [], metrics, where)
-            _check_horizons(cells[identity].plan, place)
-        cells[identity].positions.append(position)
-        for one in (one for one in (learner, env) if id(one) not in shapes):
-            shapes[id(one)] = signature(freeze(one, shapes_only=True))
-        programs.add((shapes[id(learner)], shapes[id(env)], cells[identity].plan))
-        _check_programs(len(programs))
-    return list(cells.values())
+    return Grid(dimensions, even, description)
 
 
 def _check_programs(count: int) -> None:
@@ -277,11 +223,11 @@ def _check_programs(count: int) -> None:
         )
 
 
-def _check_horizons(plan: Plan, place: Sequence[tuple[Dimension, int]]) -> None:
-    """A cell labelled with an environment's own horizon must run for that long."""
-    for dimension, index in place:
-        name, value = dimension.path[-1], dimension.values[index]
-        is_horizon = dimension.path[0] == "env" and name in HORIZONS and isinstance(value, Real)
+def _check_horizons(plan: Plan, chosen: Mapping[str, object]) -> None:
+    """Refuse to end a cell before the environment's own horizon, if that is the cell's label."""
+    for path, value in chosen.items():
+        name = path.rpartition(".")[2]
+        is_horizon = path.startswith("env.") and name in HORIZONS and isinstance(value, Real)
         if is_horizon and (length := getattr(plan, name)) < value:
             raise ValueError(
                 f"the run would end after {name}={length}; leave that argument out, so that "
@@ -290,7 +236,7 @@ def _check_horizons(plan: Plan, place: Sequence[tuple[Dimension, int]]) -> None:
 
 
 def _with_equal_saves(cells: list[Cell]) -> list[Cell]:
-    """Horizons may differ in their default number of saves; thin them all to the fewest."""
+    """Thin all cells' saves to the fewest, since the default number depends on the horizon."""
     if len({cell.plan.by_task for cell in cells}) > 1:
         raise ValueError(
             "the study mixes single tasks, saved by round, with sequences of tasks, saved by "
@@ -302,3 +248,29 @@ def _with_equal_saves(cells: list[Cell]) -> list[Cell]:
         return dataclasses.replace(plan, save_at=even_saves(plan.save_at[-1], count))
 
     return [c if len(c.plan.save_at) == count else c._replace(plan=thin(c.plan)) for c in cells]
+
+
+def with_states(
+    grid: Grid, state: object, key: PRNGKeyArray, seeds: np.ndarray, own_seeds: np.ndarray
+) -> Grid:
+    """Give each cell its part of a `state` that is `[seeds, ...]` or `[*axes, seeds, ...]`.
+
+    Its seeds are all of the study's, or only a shard's `own_seeds`.
+    """
+    earlier = follow_values(as_final_state(state), grid.description)
+    *own_axes, count = np.shape(earlier.rounds) or (None,)
+    seeds = own_seeds if count == len(own_seeds) else seeds
+    order, axes = np.argsort(seeds), tuple(grid.axes.items())
+
+    def started(cell: Cell) -> Cell:
+        with blaming(cell.place):
+            own = earlier.cell(axes, np.unravel_index(cell.positions[0], grid.axes.shape))  # type: ignore[arg-type]
+            plan, clock, learner = resume(own, cell.inputs, cell.plan, key, seeds)  # type: ignore[arg-type]
+        rows, counts = jax.tree.map(lambda leaf: leaf[order], learner), tuple(map(np.int32, clock))
+        return cell._replace(plan=plan, clock=counts, state_seeds=seeds[order], state=rows)
+
+    # Positions that would share one run may come from different states.
+    apart = (cell._replace(positions=[n]) for cell in grid.cells for n in cell.positions)
+    cells = list(map(started, apart if own_axes else grid.cells))
+    clocks = distinct(list(map(int, cell.clock)) for cell in cells)
+    return Grid(grid.dimensions, cells, grid.description | {"state": clocks})

@@ -6,8 +6,8 @@ import functools
 import inspect
 import math
 import numbers
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -15,41 +15,52 @@ import numpy as np
 
 from jaxll._archive.migrations import Header
 from jaxll._core.describe import describe, first_difference
+from jaxll._core.leaves import is_ours
 
 MAX_CELLS = 100_000
 ROOTS = ("learner", "env")
 HORIZONS = ("num_rounds", "num_tasks")
 _LONGEST_LABEL = 8
 
-Path = tuple[str, ...]
-
 
 class Dimension(NamedTuple):
-    """One axis of a study."""
+    """One axis of a study. Its name is a path."""
 
     name: str
-    labels: tuple[Any, ...]
-    values: tuple[Any, ...]
-
-    @property
-    def path(self) -> Path:
-        return tuple(self.name.split("."))
+    labels: tuple[Hashable, ...]
+    values: tuple[object, ...]
 
 
-def as_dimension(name: str, values: Any) -> Dimension:
+def dimensions_of(roots: Mapping[str, object], sweep: object) -> list[Dimension]:
+    """Make an axis of each dict among the learner and the environment, and of each swept path."""
+    sweep = {} if sweep is None else sweep
+    if not isinstance(sweep, Mapping) or not all(isinstance(path, str) for path in sweep):
+        raise ValueError(
+            f"sweep must map paths to lists, as in {{'learner.scale': [1, 2]}}, got {sweep!r}"
+        )
+    named = {root: given for root, given in roots.items() if isinstance(given, Mapping)}
+    for name in sweep.keys() & named:
+        raise ValueError(f"{name} is a dict, which is an axis already; remove {name!r} from sweep")
+    dimensions = [_as_dimension(*pair) for pair in {**named, **sweep}.items()]
+    if math.prod(shape := [len(dimension.values) for dimension in dimensions]) > MAX_CELLS:
+        raise ValueError(
+            f"the study has {' x '.join(map(str, shape))} cells, but the limit is {MAX_CELLS}; "
+            "sweep fewer values, or split the study"
+        )
+    return dimensions
+
+
+def _as_dimension(name: str, values: Any) -> Dimension:
     """Make an axis of a list of values, or of a mapping from labels to values."""
     is_list = isinstance(values, Iterable) and isinstance(values, Sized)
     if not is_list or isinstance(values, str | bytes | set) or getattr(values, "ndim", 1) == 0:
         raise ValueError(f"sweep[{name!r}] must be a list of values, got {values!r}")
     if not 1 <= len(values) <= MAX_CELLS:
         raise ValueError(f"{name!r} has {len(values)} values, but needs between 1 and {MAX_CELLS}")
-    if isinstance(values, Mapping):
-        labels, items = [_label(label) for label in values], tuple(values.values())
-    else:
-        items = tuple(np.asarray(values) if eqx.is_array(values) else values)
-        items = tuple(item.item() if isinstance(item, np.generic) else item for item in items)
-        labels = [_label(item) for item in items]
-    counts = Counter(labels)
+    keys = np.asarray(values) if eqx.is_array(values) else values
+    keys = [key.item() if isinstance(key, np.generic) else key for key in keys]
+    items = tuple(values.values() if isinstance(values, Mapping) else keys)
+    counts = Counter(labels := list(map(_label, keys)))
     for position, (label, item) in enumerate(zip(labels, items, strict=True)):
         if counts[label] > 1 and isinstance(item, numbers.Real | str | None):
             raise ValueError(f"sweep[{name!r}] has the value {label!r} twice")
@@ -58,7 +69,7 @@ def as_dimension(name: str, values: Any) -> Dimension:
     return Dimension(name, tuple(labels), items)
 
 
-def _label(value: Any) -> Any:
+def _label(value: Any) -> Hashable:
     if value is None or isinstance(value, str | bool | int):
         return value
     if eqx.is_array(value) and value.size <= _LONGEST_LABEL:
@@ -91,84 +102,79 @@ def is_factory(value: object) -> bool:
     return callable(value) and not isinstance(value, eqx.Module)
 
 
-def _children(node: Any) -> dict[str, Any]:
+def _children(node: Any) -> dict[str, object]:
     """Return the parts of an object that a sweep may replace."""
     if is_factory(node):
         parameters = inspect.signature(node).parameters.values()
-        named = {
-            parameter.name: parameter.default
-            for parameter in parameters
-            if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
-        }
-        return named | getattr(node, "keywords", {})
+        kinds = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
+        defaults = {one.name: one.default for one in parameters if one.kind in kinds}
+        return defaults | getattr(node, "keywords", {})
     if isinstance(node, tuple) and any(isinstance(item, eqx.Module) for item in node):
         return {str(position): item for position, item in enumerate(node)}
-    if not dataclasses.is_dataclass(node):
-        return {}
-    fields = [field.name for field in dataclasses.fields(node) if field.init]
-    kind: Any = type(node)
-    return {name: getattr(node, name) for name in fields} if _rebuilds(kind) else {}
+    kind: type = type(node)
+    return {name: getattr(node, name) for name in _constructor_fields(kind)}
 
 
 @functools.cache
-def _rebuilds(kind: Any) -> bool:
-    """Whether a class's constructor takes its fields."""
+def _constructor_fields(kind: type) -> list[str]:
+    """List a dataclass's fields if its constructor takes them, and otherwise nothing."""
     try:
         fields = {field.name: None for field in dataclasses.fields(kind) if field.init}
-        inspect.signature(kind.__init__).bind(None, **fields)
+        inspect.signature(kind.__init__).bind(None, **fields)  # type: ignore[misc]
     except TypeError:
-        return False
-    return True
+        return []
+    return list(fields)
 
 
-def paths_in(node: object) -> Iterator[Path]:
+def _paths_in(node: object, path: str) -> Iterator[str]:
     for name, child in _children(node).items():
-        yield (name,)
+        yield f"{path}.{name}"
         if not is_factory(child):
-            yield from ((name, *rest) for rest in paths_in(child))
+            yield from _paths_in(child, f"{path}.{name}")
 
 
-def missing_arguments(factory: object) -> list[str]:
-    return [name for name, value in _children(factory).items() if value is inspect.Parameter.empty]
+def paths_of(base: object, root: str, dimensions: Sequence[Dimension]) -> set[str]:
+    """Find the paths that a learner or environment has, or may have once a part is swept."""
+    paths = set(_paths_in(base, root))
+    for name, _, values in sorted(dimensions, key=lambda dimension: len(dimension.name)):
+        if name in paths:
+            paths.update(*(_paths_in(value, name) for value in values))
+    return paths
 
 
-def with_changes(node: Any, changes: Mapping[Path, object]) -> Any:
-    """Copy it through the constructors, calling each once with all of its changes."""
-    if () in changes:
-        node = changes[()]
-    inner: dict[str, dict[Path, object]] = defaultdict(dict)
-    for path, value in changes.items():
-        if path:
-            inner[path[0]][path[1:]] = value
+def missing_arguments(value: object) -> list[str]:
+    """List the arguments that a factory still needs. An object needs none."""
+    arguments = _children(value) if is_factory(value) else {}
+    return [name for name, default in arguments.items() if default is inspect.Parameter.empty]
+
+
+def with_changes(node: Any, path: str, changes: Mapping[str, object]) -> Any:
+    """Copy the object at `path`, calling each constructor once with all of its changes."""
+    node = changes.get(path, node)
+    inner = {p[len(path) + 1 :].partition(".")[0] for p in changes if p.startswith(f"{path}.")}
     if not inner:
         return node
     children = _children(node)
-    for name in inner.keys() - children.keys():
+    for name in inner - children.keys():
         raise ValueError(f"{type(node).__name__} has no parameter {name!r}")
-    new = {name: with_changes(children[name], parts) for name, parts in inner.items()}
+    new = {name: with_changes(children[name], f"{path}.{name}", changes) for name in sorted(inner)}
     if is_factory(node):
         return functools.partial(node, **new)
     if isinstance(node, tuple):
         return tuple((children | new).values())
-    _check_copies_unchanged(node)
-    return dataclasses.replace(node, **new)
-
-
-def _check_copies_unchanged(node: Any) -> None:
-    """A constructor or converter that transforms an argument would do so twice in a copy."""
-    if type(node).__module__.startswith("jaxll."):
-        return
-    before, after = (describe(one) for one in (node, dataclasses.replace(node)))
-    if difference := first_difference(after, before):
+    # A constructor or converter of the user's that transforms an argument would do so twice.
+    if not is_ours(node) and (
+        difference := first_difference(describe(dataclasses.replace(node)), describe(node))
+    ):
         name = type(node).__name__
         raise ValueError(
             f"{name} changes its arguments, so a sweep cannot copy it: a copy's {difference}. "
             f"Pass functools.partial({name}, ...) in its place"
         )
+    return dataclasses.replace(node, **new)
 
 
-def unknown_path(name: str, roots: Mapping[str, Iterable[object]]) -> ValueError:
-    known = {".".join((r, *path)) for r in roots for node in roots[r] for path in paths_in(node)}
+def unknown_path(name: str, known: Iterable[str]) -> ValueError:
     choices = [*sorted(known), *HORIZONS]
     same_end = [choice for choice in choices if choice.split(".")[-1] == name.split(".")[-1]]
     close = same_end or difflib.get_close_matches(name, choices, n=1, cutoff=0.8)

@@ -1,16 +1,18 @@
 """Cutting a grid into compiled programs (jobs), and each job into blocks of one size."""
 
 import dataclasses
+import functools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import Array
 
+from jaxll._archive.migrations import Arrays
 from jaxll._backends.choice import choose_backend
 from jaxll._backends.interface import Backend
 from jaxll._backends.lane import Lane, PerSeedArgs, SharedArgs
@@ -18,18 +20,18 @@ from jaxll._backends.layout import even_share
 from jaxll._core.leaves import signature
 from jaxll._game.debugging import raise_first
 from jaxll._game.faults import Fault
-from jaxll._game.game import RunInputs
-from jaxll._game.schedules import Played
-from jaxll._study.grid.cells import Cell
+from jaxll._study import final_states
+from jaxll._study.grid.cells import Cell, blaming
 from jaxll._study.schedule.hardware import Hardware
-from jaxll._study.schedule.programs import Traces, block_program
-from jaxll._study.schedule.sharing import Unit
-from jaxll._study.table import final_states
-from jaxll._study.table.store import Shapes, shapes_of
+from jaxll._study.schedule.programs import Report, Traces, block_program
+from jaxll._study.schedule.sharing import Unit, make_units
+from jaxll._study.table import Shapes, shapes_of
 
 # Every lane gets its own copy of a swept leaf; this many elements in all at most.
 _MOST_SWEPT_ELEMENTS = 2**24
 _MANY_SEEDS = 2**20
+# A job is not worth cutting up if its updates times its inputs' elements are fewer than this.
+_BRIEF = 10**5
 
 
 class Block(NamedTuple):
@@ -38,14 +40,7 @@ class Block(NamedTuple):
     job: "Job"
     units: range
     rows: np.ndarray  # those of its seeds in the store
-
-    @property
-    def cells(self) -> list[Cell]:
-        return self.job.cells(self.units)
-
-    @property
-    def updates(self) -> int:
-        return len(self.rows) * sum(cell.updates for cell in self.cells)
+    updates: int
 
 
 @dataclasses.dataclass(eq=False)
@@ -56,7 +51,6 @@ class Job:
     rows: np.ndarray  # those of its seeds in the store
     hardware: Hardware
     backend: Backend
-    units_per_block: int = 1
     swept: tuple[int, ...] = ()  # the leaves that differ between the lanes of a block
 
     @property
@@ -66,159 +60,148 @@ class Job:
     def cells(self, units: range) -> list[Cell]:
         return [cell for unit in units for cell in self.units[unit].cells]
 
-    def blocks(self) -> Iterator[Block]:
-        for first in range(0, len(self.units), self.units_per_block):
-            units = range(first, min(first + self.units_per_block, len(self.units)))
+    def blocks(self, done: np.ndarray) -> Iterator[Block]:
+        """Yield those that `done` `[positions, rows]` does not cover."""
+        together = max(1, self.lanes // len(self.rows)) if self.swept else 1
+        for first in range(0, len(self.units), together):
+            units = range(len(self.units))[first : first + together]
+            positions = np.array([cell.positions[:1] for cell in self.cells(units)])
+            updates = sum(cell.updates for cell in self.cells(units))
             for start in range(0, len(self.rows), self.lanes):
-                yield Block(self, units, self.rows[start : start + self.lanes])
+                if not done[positions, rows := self.rows[start : start + self.lanes]].all():
+                    yield Block(self, units, rows, updates * len(rows))
 
     def lower(self, key: Array, placed: dict[int, Array], traces: Traces) -> None:
         """Trace here, under the caller's contexts. `placed` holds each array's device copy."""
         sources, first = self.units[:1] if self.swept else self.units, self.units[0]
-        clock = first.cells[0].clock
-        self._originals = clock, key  # `placed` names them by their ids, so they must stay alive
-        self._common = [SharedArgs(unit.arguments, key, first.members, clock) for unit in sources]
-        own = self._lanes(range(1), np.zeros(1, np.uint32))
-        self.lane = traces.lane(self.backend.loops, first.plan, self._common[0], own)
+        shared = [
+            SharedArgs(unit.inputs, key, first.members, first.cells[0].clock) for unit in sources
+        ]
+        own = self._per_lane(range(1), np.zeros(1, np.uint32))
+        self.lane = traces.lane(self.backend.loops, first.plan, shared[0], own)
         self.program = block_program(self.hardware, self.backend, self.lane)  # type: ignore[arg-type]
+        # `placed` names arrays by their ids, so the originals must stay alive.
+        self._shared = self._originals = shared
         if not self.backend.is_native(self.lane):
-            leaves = {id(leaf): leaf for leaf in jax.tree.leaves(self._common)}
-            placed |= self.hardware.replicate({n: v for n, v in leaves.items() if n not in placed})
-            self._common = jax.tree.map(lambda leaf: placed[id(leaf)], self._common)
-        self.program.lower(self._common[0], own)
+            leaves = {id(leaf): leaf for leaf in jax.tree.leaves(shared) if id(leaf) not in placed}
+            placed |= self.hardware.replicate(leaves)
+            self._shared = jax.tree.map(lambda leaf: placed[id(leaf)], shared)
+        self.program.lower(self._shared[0], own)
 
     @property
     def shapes(self) -> Shapes:
         """The shape of each result of one cell and seed; a metric's is `[saves, ...]`."""
         played, is_shared = self.lane.shapes, len(self.units[0].cells) > 1
-        no_seeds = jax.tree.map(
-            lambda like: jnp.zeros((0, *like.shape), like.dtype), played.final_state
-        )
-        return dict(shapes_of(final_states.to_arrays(no_seeds), 1)) | {
-            name: jax.ShapeDtypeStruct(like.shape[is_shared:], like.dtype)
-            for name, like in played.metrics.items()
-        }
+        state = jax.tree.map(lambda s: jnp.zeros((0, *s.shape), s.dtype), played.final_state)
+        return shapes_of(played.metrics, is_shared) | shapes_of(final_states.to_arrays(state), 1)
 
     @property
     def working_bytes(self) -> int:
         return self.program.working_bytes
 
-    def smaller(self, factor: float, *, keep_width: bool) -> "Job | None":
-        """Return it with fewer tasks side by side, and then fewer lanes; None at its smallest."""
+    def smaller(self, excess: float, *, keep_width: bool) -> "Job":
+        """Return it with fewer tasks side by side, or else fewer lanes, if it needs and can be."""
         backend: Any = self.backend
-        tasks, together = max(1, int(backend.loops.tasks / factor)), self.units_per_block
-        factor *= tasks / backend.loops.tasks
-        if tasks < backend.loops.tasks:
-            loops = dataclasses.replace(backend.loops, tasks=tasks)
-            backend = dataclasses.replace(backend, loops=loops)
-        if factor > 1 and not keep_width:
-            fewer = max(1, int(together / factor))
-            # Several units need a lane for each of their seeds.
-            seeds = -(-backend.seeds * fewer // together) if fewer > 1 else backend.seeds / factor
-            backend, together = dataclasses.replace(backend, seeds=max(1, int(seeds))), fewer
-        if backend == self.backend and together == self.units_per_block:
-            return None
-        return dataclasses.replace(self, backend=backend, units_per_block=together)
+        if excess > 1 and backend.loops.tasks > 1:
+            tasks = max(1, int(backend.loops.tasks / max(2, excess)))
+            backend = dataclasses.replace(
+                backend, loops=dataclasses.replace(backend.loops, tasks=tasks)
+            )
+        elif excess > 1 and not keep_width:
+            backend = dataclasses.replace(
+                backend, seeds=max(1, int(backend.seeds / max(2, excess)))
+            )
+        return self if backend == self.backend else dataclasses.replace(self, backend=backend)
 
-    def run(
-        self, units: range, seeds: np.ndarray, report: Callable[[float], None] = lambda done: None
-    ) -> dict[str, np.ndarray]:
+    def run(self, units: range, seeds: np.ndarray, report: Report) -> Arrays:
         """Return arrays `[cells, seeds, saves, ...]`. A long block reports its progress."""
 
-        def by_cell(lanes: PyTree) -> PyTree:
-            array = lanes[: len(units) * len(seeds)].reshape(len(units), -1, *lanes.shape[1:])
-            if len(self.units[0].cells) == 1:
-                return array
-            array = np.moveaxis(array, 2, 1)
-            return array.reshape(-1, *array.shape[2:])
+        def by_cell(lanes: np.ndarray | Array) -> np.ndarray:
+            array = np.asarray(lanes)[:rows].reshape(len(units), len(seeds), *lanes.shape[1:])
+            # The cells that share a run lie along the axis after the seeds.
+            return np.concatenate(array.swapaxes(1, 2)) if len(self.units[0].cells) > 1 else array
 
-        common = self._common[0 if self.swept else units.start]
-        own, rows = self._lanes(units, seeds), len(units) * len(seeds)
-        played: Played = self.program.run(common, own, rows, report)
-        faults = (by_cell(np.asarray(part)) for part in played.fault)
-        for cell, *fault in zip(self.cells(units), *faults, strict=True):
+        shared, rows = self._shared[0 if self.swept else units.start], len(units) * len(seeds)
+        played = self.program.run(shared, self._per_lane(units, seeds), rows, report)
+        for cell, *fault in zip(self.cells(units), *map(by_cell, played.fault), strict=True):
             if fault[0].any():
-                with cell.blamed():
-                    raise_first(Fault(*fault), cell.runs(common.key, seeds))
+                with blaming(cell.place):
+                    raise_first(Fault(*fault), cell.runs(shared.key, seeds))
         arrays = played.metrics | final_states.to_arrays(played.final_state)
-        return {name: by_cell(np.asarray(lanes)) for name, lanes in arrays.items()}
+        return {name: by_cell(lanes) for name, lanes in arrays.items()}
 
-    def _lanes(self, units: range, seeds: np.ndarray) -> PerSeedArgs:
+    def _per_lane(self, units: range, seeds: np.ndarray) -> PerSeedArgs:
         # Spare lanes repeat the last one.
         lane = np.minimum(np.arange(self.lanes), len(units) * len(seeds) - 1)
         which, row = np.divmod(lane, len(seeds))
-        leaves = [jax.tree.leaves(self.units[unit].arguments) for unit in units if self.swept]
+        leaves = [jax.tree.leaves(self.units[unit].inputs) for unit in units if self.swept]
         swept = {n: np.stack([own[n] for own in leaves])[which] for n in self.swept}
         state = None
-        if starts := [start for unit in units if (start := self.units[unit].cells[0].start)]:
-            states = (start.states(seeds) for start in starts)
+        if self.units[0].cells[0].clock:
+            states = (cell.states(seeds) for cell in self.cells(units))
             state = jax.tree.map(lambda *own: jnp.stack(own)[which, row], *states)
             state = self.hardware.split(state)
         return PerSeedArgs(seeds[row], swept, state)  # type: ignore[arg-type]
 
 
-def reference_lane(cell: Cell, sides: RunInputs, key: Array, traces: Traces) -> Lane:
-    """Trace a cell as a CPU runs many seeds of it, from its frozen `sides`.
+def reference_lane(cell: Cell, key: Array, traces: Traces) -> Lane:
+    """Trace a cell as a CPU runs many seeds of it.
 
     Its fingerprint is taken from this, so it must not depend on the machine, the back end or the
     number of seeds. On a CPU it is mostly the trace that runs, and so costs nothing.
     """
-    plan, start = dataclasses.replace(cell.plan, backend="tuned"), cell.start
+    plan = dataclasses.replace(cell.plan, backend="tuned")
     loops = choose_backend(cell.env, plan, num_seeds=_MANY_SEEDS, platform="cpu").loops
-    seeds: PyTree = np.zeros(1, np.uint32)
-    own = PerSeedArgs(seeds, {}, start and start.learner)
+    own = PerSeedArgs(np.zeros(1, np.uint32), {}, cell.state)  # type: ignore[arg-type]
     with jax.set_mesh(None):
-        return traces.lane(loops, plan, SharedArgs(sides, key, None, cell.clock), own)
+        return traces.lane(loops, plan, SharedArgs(cell.frozen, key, None, cell.clock), own)
 
 
 def make_jobs(
-    units: Sequence[Unit],
-    rows: np.ndarray,
-    hardware: Hardware,
-    *,
-    slots: int,
-    block_size: int | None,
+    cells: Sequence[Cell], done: np.ndarray, hardware: Hardware, slots: int, block_size: int | None
 ) -> list[Job]:
-    """Group units by their program. The same arguments give the same blocks, so a run resumes."""
-    alike: dict[Hashable, list[Unit]] = defaultdict(list)
-    for unit in units:
-        alike[signature(unit.arguments), unit.plan, unit.cells[0].clock].append(unit)
-    return [_make_job(group, rows, hardware, slots, block_size) for group in alike.values()]
+    """Group the cells that lack the same rows of `done` by their program.
+
+    The same arguments give the same blocks, so a run resumes.
+    """
+    lacking: dict[bytes, list[Cell]] = defaultdict(list)
+    for cell in cells:
+        lacking[done[cell.positions[0]].tobytes()].append(cell)
+    jobs = []
+    for group in lacking.values():
+        rows, alike = np.flatnonzero(~done[group[0].positions[0]]), defaultdict(list)
+        for unit in make_units(group) if len(rows) else ():
+            alike[signature(unit.inputs), unit.plan, unit.cells[0].clock].append(unit)
+        jobs += [_make_job(units, rows, hardware, slots, block_size) for units in alike.values()]
+    return jobs
 
 
 def _make_job(
     units: list[Unit], rows: np.ndarray, hardware: Hardware, slots: int, block_size: int | None
 ) -> Job:
-    devices, count, num_seeds = len(hardware.devices), len(units), len(rows)
-
-    def backend_for(lanes: float, exactly: bool = False) -> Backend:
-        env, plan, platform = units[0].cells[0].env, units[0].plan, hardware.platform
-        return choose_backend(
-            env, plan, num_seeds=math.ceil(lanes), platform=platform, exactly=exactly
-        )
-
+    devices, count, cell = len(hardware.devices), len(units), units[0].cells[0]
+    choose = functools.partial(choose_backend, cell.env, units[0].plan, platform=hardware.platform)
     if block_size is not None:
-        return Job(units, rows, hardware, backend_for(block_size, exactly=True))
-    widest = backend_for(count * num_seeds / slots).seeds * devices
-    together = min(count, widest // num_seeds)
-    if together > 1 and (swept := _swept_leaves(units, widest)):
-        together = even_share(count, together)
-        lanes = math.ceil(together * num_seeds / devices)
-        backend = backend_for(max(lanes, backend_for(lanes).seeds), exactly=True)
-        return Job(units, rows, hardware, backend, together, swept)
+        return Job(units, rows, hardware, choose(num_seeds=block_size, exactly=True))
+    elements = sum(leaf.size for leaf in jax.tree.leaves(units[0].inputs))
+    is_ours = all(side.is_built_in for side in cell.sides)  # a user's round may take any time
+    slots = 1 if is_ours and count * len(rows) * cell.updates * elements < _BRIEF else slots
+    widest = choose(num_seeds=math.ceil(count * len(rows) / slots)).seeds * devices
+    if min(count, together := widest // len(rows)) > 1 and (swept := _swept_leaves(units, widest)):
+        lanes = math.ceil(even_share(count, together) * len(rows) / devices)
+        return Job(units, rows, hardware, choose(num_seeds=lanes, exactly=True), swept)
     pieces = devices * math.ceil(slots / devices / count)
-    return Job(units, rows, hardware, backend_for(num_seeds / pieces))
+    return Job(units, rows, hardware, choose(num_seeds=math.ceil(len(rows) / pieces)))
 
 
 def _swept_leaves(units: list[Unit], lanes: int) -> tuple[int, ...]:
     """Find the leaves that differ between units; none, unless each lane can have its own."""
-    columns = zip(*(jax.tree.leaves(unit.arguments) for unit in units), strict=True)
-    swept, elements = [], 0
-    for place, (first, *others) in enumerate(columns):
-        if all(other is first or bool((other == first).all()) for other in others):
-            continue
-        elements += first.size * lanes
-        if elements > _MOST_SWEPT_ELEMENTS or not jnp.issubdtype(first.dtype, jnp.floating):
-            return ()
-        swept.append(place)
-    return tuple(swept)
+    columns = zip(*(jax.tree.leaves(unit.inputs) for unit in units), strict=True)
+    swept = {
+        place: first
+        for place, (first, *others) in enumerate(columns)
+        if not all(other is first or (other == first).all() for other in others)
+    }
+    are_floats = all(jnp.issubdtype(leaf.dtype, jnp.floating) for leaf in swept.values())
+    fits = lanes * sum(leaf.size for leaf in swept.values()) <= _MOST_SWEPT_ELEMENTS
+    return tuple(swept) if are_floats and fits else ()

@@ -24,16 +24,15 @@ from jaxll._game.game import RunInputs
 from jaxll._game.plan import Plan
 from jaxll._game.recording import FINAL_STATE
 from jaxll._study.grid.cells import Cell
-from jaxll.learners._lifelong.levels import Computed, MetaLevel, WithinLevel
-from jaxll.learners._lifelong.lifelong import Lifelong, TwoLevel
+from jaxll.learners._lifelong.lifelong import Computed, Lifelong, MetaLevel, TwoLevel, WithinLevel
 
 
 class Unit(NamedTuple):
     """Cells that one run computes together. With several, its results gain an axis of cells."""
 
-    arguments: RunInputs  # frozen
+    inputs: RunInputs  # frozen
     plan: Plan
-    cells: tuple[Cell, ...]
+    cells: list[Cell]
 
     @property
     def members(self) -> PyTree:
@@ -113,33 +112,23 @@ def make_units(cells: Sequence[Cell]) -> list[Unit]:
     groups: dict[Hashable, list[Cell]] = defaultdict(list)
     for cell in cells:
         groups[_sharing_key(cell)].append(cell)
-    learners = {id(group[0].learner): group[0].learner for group in groups.values()}
-    envs = {id(cell.env): cell.env for cell in cells}
-    frozen = {identity: freeze(value) for identity, value in (learners | envs).items()}
-    units = []
-    for group in groups.values():
-        first = group[0]
-        learner, members = _share(group) if len(group) > 1 else (frozen[id(first.learner)], group)
-        plan = dataclasses.replace(first.plan, staged=all(cell.plan.staged for cell in group))
-        sides = RunInputs(learner, frozen[id(first.env)], freeze(first.metrics))
-        units.append(Unit(sides, plan, tuple(members)))
-    return units
+    return [_share(g) if len(g) > 1 else Unit(g[0].frozen, g[0].plan, g) for g in groups.values()]
 
 
 def _sharing_key(cell: Cell) -> Hashable:
     """Return a key that is equal for cells whose within-task runs are the same."""
-    learner, env, plan = cell.learner, cell.env, cell.plan
-    can_share = isinstance(env.space, JointSimplex) and plan.oblivious and not plan.sleeping
-    is_state_read = cell.metrics or cell.start or FINAL_STATE in plan.record
-    if type(learner) is not Lifelong or not can_share or is_state_read:
+    (learner, _, metrics), plan = cell.frozen, cell.plan
+    can_share = type(learner) is Lifelong and isinstance(cell.env.space, JointSimplex)
+    is_state_read = metrics or cell.clock or FINAL_STATE in plan.record
+    if not (can_share and plan.oblivious) or plan.sleeping or is_state_read:
         return id(cell)
-    within = freeze(learner.within)
+    within = freeze(cell.learner.within)
     numbers = tuple(to_numpy(leaf).tobytes() for leaf in jax.tree.leaves(within))
-    return id(env), dataclasses.replace(plan, staged=False), signature(within), numbers
+    return cell.sides[1], dataclasses.replace(plan, staged=False), signature(within), numbers
 
 
-def _share(cells: list[Any]) -> tuple[_Shared, list[Cell]]:
-    """Return the frozen shared learner, and the cells in the order of its results."""
+def _share(cells: list[Any]) -> Unit:
+    """Make one run of them. Its cells come in the order of its results."""
     alike: dict[Hashable, list[tuple[Cell, MetaLevel]]] = defaultdict(list)
     for cell in cells:
         level = freeze(cell.learner._levels()[0])
@@ -149,7 +138,9 @@ def _share(cells: list[Any]) -> tuple[_Shared, list[Cell]]:
         for members in alike.values()
     )
     learner = _Shared(_Families(np.zeros((), np.int32), families), freeze(cells[0].learner.within))
-    return learner, [cell for members in alike.values() for cell, _ in members]
+    plan = dataclasses.replace(cells[0].plan, staged=all(cell.plan.staged for cell in cells))
+    ordered = [cell for members in alike.values() for cell, _ in members]
+    return Unit(cells[0].frozen._replace(learner=learner), plan, ordered)
 
 
 def _stack(*leaves: PyTree) -> PyTree:

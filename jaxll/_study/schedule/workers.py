@@ -117,15 +117,17 @@ def progress_bar(total: int, *, wanted: bool) -> Iterator[Callable[[int, float],
     if not (wanted and sys.stderr is not None and sys.stderr.isatty()):
         yield lambda block, amount: None
         return
-    from rich.console import Console
-    from rich.progress import Progress
+    import typer
 
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
-        task = progress.add_task("Running", total=total)
-        done: dict[int, float] = {}
+    done: dict[int, int] = {}
+    lock = threading.Lock()
+    with typer.progressbar(
+        length=total, label="Running", file=sys.stderr, update_min_steps=0
+    ) as bar:
 
         def advance(block: int, amount: float) -> None:
-            progress.advance(task, amount - done.get(block, 0))
-            done[block] = amount
+            with lock:
+                bar.update(int(amount) - done.get(block, 0))
+                done[block] = int(amount)
 
         yield advance

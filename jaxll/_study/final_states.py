@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import zlib
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from jaxll._results.labels import Axes
 STATE = "\0"  # starts their names, and is in no metric's
 
 
-def metrics_in(arrays: Mapping[str, np.ndarray]) -> Arrays:
+def metrics_in(arrays: Arrays) -> Arrays:
     return {name: array for name, array in arrays.items() if STATE not in name}
 
 
@@ -22,19 +22,16 @@ def to_arrays(state: FinalState | None) -> Arrays:
     return {} if state is None else {STATE + n: array for n, array in state.to_arrays().items()}
 
 
-def from_arrays(arrays: Mapping[str, np.ndarray]) -> FinalState | None:
+def from_arrays(arrays: Arrays, axes: Axes, experiment: Header) -> FinalState | None:
+    """Gather the state among arrays `[*axes, seeds, ...]`, and mark it for `follow_values`."""
     own = {name.removeprefix(STATE): array for name, array in arrays.items() if STATE in name}
-    return FinalState.from_arrays(own) if own else None
-
-
-def value_marks(axes: Axes, experiment: Header, num_seeds: int) -> Arrays:
-    """Record each swept value whose label, such as "Hedge #1", says only where it stood."""
-    marks = {}
+    if not own:
+        return None
     for name, hashes in _value_hashes(experiment).items():
         if name in axes and hashes.keys() >= {*axes[name]}:
-            own = [[hashes[dict(place)[name]]] for place in axes.places()]
-            marks[f"{STATE}swept.{name}"] = np.repeat(np.array(own, np.uint32), num_seeds, axis=1)
-    return marks
+            marks = np.array([hashes[dict(place)[name]] for place in axes.places()], np.uint32)
+            own[f"swept.{name}"] = np.full(own["rounds"].shape, marks.reshape(*axes.shape, 1))
+    return FinalState.from_arrays(own)
 
 
 def follow_values(state: FinalState, experiment: Header) -> FinalState:
@@ -43,10 +40,8 @@ def follow_values(state: FinalState, experiment: Header) -> FinalState:
     for name, hashes in _value_hashes(experiment).items():
         marks = state.origin.get(f"swept.{name}")
         if name in axes and marks is not None and marks.shape[:-1] == axes.shape:
-            along = np.moveaxis(np.asarray(marks), list(axes).index(name), 0).reshape(
-                len(axes[name]), -1
-            )
-            stored = dict(zip(axes[name], along[:, 0].tolist(), strict=True))
+            along = np.moveaxis(np.asarray(marks), list(axes).index(name), 0)
+            stored = {label: int(row.flat[0]) for label, row in zip(axes[name], along, strict=True)}
             free = {mark: label for label, mark in hashes.items() if stored.get(label) != mark}
             moved = {old: free[mark] for old, mark in stored.items() if mark in free}
             # A value that is gone leaves its state to the new one in its place, if there is one.
@@ -56,12 +51,13 @@ def follow_values(state: FinalState, experiment: Header) -> FinalState:
 
 
 def _value_hashes(experiment: Header) -> dict[str, dict[Hashable, int]]:
-    labels = Axes.from_json(experiment["axes"])
+    """Hash the values on each axis with a label, such as "Hedge #1", that is only a position."""
     return {
         name: {
-            label: zlib.crc32(json.dumps(v).encode())
-            for label, v in zip(labels[name], values, strict=True)
+            label: zlib.crc32(json.dumps(value).encode())
+            for label, value in zip(labels, experiment["sweep"][name], strict=True)
         }
-        for name, values in experiment["sweep"].items()
-        if any(str(label).endswith(f" #{n}") for n, label in enumerate(labels[name]))
+        for name, labels in Axes.from_json(experiment["axes"]).items()
+        if name in experiment["sweep"]
+        and any(str(label).endswith(f" #{n}") for n, label in enumerate(labels))
     }

@@ -1,0 +1,227 @@
+"""A checkpoint folder: its files, a study's use of them, and `load`. See docs/formats.md."""
+
+import os
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxll._archive.files import PathLike, read_archive
+from jaxll._archive.migrations import Arrays, Header
+from jaxll._core.describe import digest, distinct, first_difference
+from jaxll._core.sameness import Identity
+from jaxll._game.recording import FINAL_STATE
+from jaxll._results import storage
+from jaxll._results.labels import Axes, Place
+from jaxll._results.result import Result
+from jaxll._study.final_states import STATE, metrics_in
+from jaxll._study.grid.cells import Cell
+from jaxll._study.identities import Config, Identities, Matcher, cell_id
+from jaxll._study.migrations import BLOCK, STUDY, EarlierReleases, numbered
+from jaxll._study.table import Layout, Store, indexed, saves_in
+
+_MOST_WARNINGS = 8
+
+
+class BlockFile(NamedTuple):
+    path: Path
+    header: Header
+    cells: list[tuple[str, Identity]]  # each with its id
+
+
+class Folder:
+    """Blocks name their own cells and seeds, so shards, hosts and studies may share a folder."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path).expanduser()
+        if self.path.exists() and not self.path.is_dir():
+            raise ValueError(f"checkpoint must name a folder, but {path} is a file")
+        file = self.path / "study.npz"
+        self.earlier = EarlierReleases(self.path, STUDY.read(file) if file.exists() else None)
+        self.study, self.study_arrays = self.earlier.latest
+        for entry in sorted({"identity", "served"} - self.study.keys() if self.study else ()):
+            raise ValueError(f"{file} is damaged: it has no {entry!r}")
+        self.blocks = [
+            BlockFile(path, header, self.earlier.cells_in(path, header))
+            for path in sorted(self.path.glob("block-*.npz"))
+            if (header := _read_block(path, header_only=True)[0])
+        ]
+
+    def serving(self) -> list[BlockFile]:
+        """List the blocks with a cell that serves the latest study."""
+        ids = set().union(*self.study["served"])
+        return [block for block in self.blocks if any(name in ids for name, _ in block.cells)]
+
+    def fill(self, store: Store, layout: Layout, blocks: Iterable[BlockFile]) -> None:
+        """Enter each cell of these blocks at the positions of the latest study that it serves."""
+        positions, experiment = defaultdict(list), self.study["identity"]["experiment"]
+        for position, ids in enumerate(self.study["served"]):
+            for name in ids:
+                positions[name].append(position)
+        for block in blocks:
+            _, arrays = _read_block(block.path)
+            if not arrays or not (wanted := (rows := store.rows_of(arrays["seeds"])) >= 0).any():
+                continue
+            named = {name: arrays[f"metric.{n}"] for n, name in enumerate(block.header["metrics"])}
+            store.block_sizes.add(block.header["block_size"])
+            for index, (name, stored) in enumerate(block.cells):
+                if own := positions.get(name):
+                    cell, points = indexed(named, index, wanted), layout.save_at[own[0]]
+                    store.put(own, rows[wanted], _cut(cell, stored.config, experiment, points))
+
+
+def _read_block(path: Path, *, header_only: bool = False) -> tuple[Header, Arrays]:
+    """Return a block's contents; nothing, with a warning, if the file is damaged."""
+    try:
+        if header_only:
+            header, _ = read_archive(path, kind=BLOCK.kind, version=BLOCK.version, header_only=True)
+            if header["version"] == BLOCK.version:  # an older one needs its arrays to migrate
+                return header, {}
+        return BLOCK.read(path)
+    except ValueError as error:
+        warnings.warn(f"{error}; its seeds will run again", stacklevel=2)
+        return {}, {}
+
+
+def _cut(arrays: Arrays, stored: Config, asked: Header, points: np.ndarray) -> Arrays:
+    """Drop the metrics and saves that a stored cell has and this study does not ask for."""
+
+    def is_asked(array: str) -> bool:
+        # A metric's parts are named `metric.part`.
+        owners = (name for name in stored["record"] if f"{array}.".startswith(f"{name}."))
+        owner = FINAL_STATE if STATE in array else max(owners, key=len, default=None)
+        is_switching = array == "switching_regret"
+        return asked["switches"] is not None if is_switching else owner in (None, *asked["record"])
+
+    arrays = {name: array for name, array in arrays.items() if is_asked(name)}
+    if arrays["regret"].shape[1] == len(points):
+        return arrays
+    kept = np.searchsorted(saves_in(stored["save_at"], int(points[-1])), points)
+    return arrays | indexed(metrics_in(arrays), slice(None), kept)
+
+
+class Checkpoint(Folder):
+    """A folder that a study resumes from, and keeps its new blocks in."""
+
+    def __init__(
+        self, path: PathLike, asked: Identities, seeds: np.ndarray, same_code: bool
+    ) -> None:
+        """Make this the folder's latest study, which `load` gives. `seeds` are all shards'."""
+        super().__init__(path)
+        self._identities, grid, layout = asked, asked.grid, asked.grid.layout
+        stored = {name: identity for block in self.blocks for name, identity in block.cells}
+        before = self._served_before() if self.study and stored else {}
+        matcher = Matcher(asked, stored | self.earlier.as_built(stored, asked))
+        places, served, notes = list(grid.axes.places()), [], []
+        for cell in grid.cells:
+            earlier = [name for at in cell.positions for name in before.get(places[at], ())]
+            ids, reason = matcher.serving(cell, earlier, same_code=same_code)
+            served.append(ids)
+            notes += [f"{grid.axes.text(cell.positions[0])} anew: {reason}"] if reason else []
+        if (more := len(notes) - _MOST_WARNINGS) > 0:
+            notes[_MOST_WARNINGS:] = [f"{more} more changed cells anew"]
+        for note in notes:
+            warnings.warn(f"the checkpoint {self.path} runs {note}", stacklevel=4)
+
+        self.study = {"identity": asked.info, "served": grid.spread(served)}
+        self.study |= {
+            "axes": [*grid.axes.items()],
+            "by_task": layout.by_task,
+            "names": layout.names,
+        }
+        # One row stands for cells that all agree, and a count for the seeds 0, 1, 2, ...
+        is_shared = (layout.save_at == layout.save_at[0]).all()
+        is_count = seeds[-1] == len(seeds) - 1 and (seeds[1:] > seeds[:-1]).all()
+        save_at = layout.save_at[0] if is_shared else layout.save_at
+        arrays = {"save_at": save_at, "seeds": len(seeds) if is_count else seeds}
+        self.path.mkdir(parents=True, exist_ok=True)
+        # A finished folder may be read-only. An unfinished one then fails at its first block.
+        if os.access(self.path, os.W_OK):
+            STUDY.write(self.path / "study.npz", self.study | self.earlier.to_keep, arrays)
+
+    def _served_before(self) -> dict[Place, list[str]]:
+        """Return the ids that served each cell of the latest study, if it is of this experiment."""
+        latest, shared = self.study["identity"], self._identities.shared
+        # Another key or dtype shares no cell with the folder, so is more likely a slip than growth.
+        if difference := first_difference({name: latest[name] for name in shared}, shared):
+            raise ValueError(
+                f"the checkpoint {self.path} belongs to a different experiment, whose "
+                f"{difference}; use another folder"
+            )
+        places = Axes.from_json(self.study["axes"]).places()
+        return dict(zip(places, self.study["served"], strict=True))
+
+    def restore(self, store: Store, slots: int) -> tuple[np.ndarray, int]:
+        """Fill `store` with finished blocks.
+
+        Returns what was done when these very cells and seeds were first asked for, and the slots
+        that ran at once then. Together they give back the first schedule.
+        """
+        asked = "".join(sorted(ids[0] for ids in self.study["served"]))
+        self._prefix = f"block-{digest(asked.encode(), store.seeds)[:12]}-"
+        blocks, layout = self.serving(), self._identities.grid.layout
+        self.fill(store, layout, (b for b in blocks if not b.path.name.startswith(self._prefix)))
+        was_done, own = (
+            store.done.copy(),
+            [b for b in blocks if b.path.name.startswith(self._prefix)],
+        )
+        self.fill(store, layout, own)
+        self._slots = own[0].header["slots"] if own else slots
+        return was_done, self._slots
+
+    def save(self, cells: Sequence[Cell], seeds: np.ndarray, arrays: Arrays, size: int) -> None:
+        """Keep a block of the seeds last restored."""
+        identities = [self._identities[cell] for cell in cells]
+        ids = [{"id": cell_id(one), **one._asdict()} for one in identities]
+        name = digest("".join(cell["id"] for cell in ids).encode(), seeds)[:16]
+        header = {"cells": ids, "metrics": list(arrays), "block_size": size, "slots": self._slots}
+        path = self.path / f"{self._prefix}{name}.npz"
+        BLOCK.write(path, header, numbered(seeds, arrays), tidy=False)
+
+
+def load(path: PathLike) -> Result:
+    """Read what `Result.save` wrote, or a checkpoint folder, from this or any earlier release.
+
+    A folder gives its latest study, on those of its seeds that some cell has finished. What is
+    not finished is NaN, and `info["unfinished"]` counts those pairs of a cell and a seed.
+
+    The arrays are NumPy's. Nothing in a file is executed. One that is damaged, of another kind or
+    of a newer format raises ValueError.
+
+    >>> import jaxll, tempfile
+    >>> env = jaxll.envs.Bernoulli([0.3, 0.5])
+    >>> result = jaxll.simulate(jaxll.learners.Hedge(), env, key=0, seeds=4, num_rounds=50)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     result.save(f"{folder}/hedge.npz")
+    ...     jaxll.load(f"{folder}/hedge.npz").regret.shape
+    (4, 50)
+    """
+    if not Path(path).expanduser().is_dir():
+        return storage.read(Result, path)
+    if not (folder := Folder(path)).study:
+        raise ValueError(f"{path} is a folder, but no checkpoint; name a result's file")
+    # Only the seeds are kept of this first reading, so that no number is in memory twice.
+    blocks = folder.serving()
+    finished = {b.path: arrays["seeds"] for b in blocks if (arrays := _read_block(b.path)[1])}
+    seeds = np.unique(np.concatenate([np.zeros(0, np.uint32), *finished.values()]))
+    if finished:
+        study, arrays = folder.earlier.completed(finished, seeds, blocks[0].header)
+        asked = arrays["seeds"]
+        seeds = asked[np.isin(asked, seeds)] if asked.ndim else seeds[seeds < asked]
+    if not len(seeds):
+        raise ValueError(f"the checkpoint {path} holds no finished block of its latest study")
+
+    axes, points = Axes.from_json(study["axes"]), arrays["save_at"]
+    save_at = np.broadcast_to(points, (axes.size, points.shape[-1]))
+    layout = Layout(axes, save_at, study["by_task"], study["names"] and tuple(study["names"]))
+    store = Store(axes.size, seeds)
+    folder.fill(store, layout, (block for block in blocks if block.path in finished))
+    info = study["identity"] | {"block_size": distinct(sorted(store.block_sizes))}
+    if unfinished := int((~store.done).sum()):
+        info["unfinished"] = unfinished
+        message = f"{unfinished} of the {store.done.size} runs in {path} are unfinished, and so NaN"
+        warnings.warn(message, stacklevel=2)
+    return layout.result(store.arrays, seeds, info, {})
