@@ -5,6 +5,7 @@ import importlib
 import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import equinox as eqx
 import numpy as np
@@ -86,14 +87,12 @@ def merge(parts: Iterable[Result | PathLike], *, same_code: bool = False) -> Res
     return _united([part for group in groups.values() for part in _in_order(group)])
 
 
-def _claims(part: _Part) -> Iterator[tuple[str, frozenset, Identity]]:
+def _argument(name: str, value: object, scope: Hashable = None) -> tuple[str, Hashable, Identity]:
+    return name, scope, Identity({name: value}, {}, BUILT_IN)
+
+
+def _claims(part: _Part) -> Iterator[tuple[str, Any, Identity]]:
     """Yield what must hold in other parts too: a topic, the labels it holds for, and its value."""
-
-    def argument(
-        name: str, value: object, scope: Iterable[Hashable] = ()
-    ) -> tuple[str, frozenset, Identity]:
-        return name, frozenset(scope), Identity({name: value}, {}, BUILT_IN)
-
     info, experiment = part.info, part.experiment
     axes = Axes.from_json(experiment["axes"])
     shared = {name: info[name] for name in ("key", "dtype")}
@@ -105,9 +104,11 @@ def _claims(part: _Part) -> Iterator[tuple[str, frozenset, Identity]]:
     shared |= {name: experiment.get(name) for name in ("record", "switches", "meta_only")}
     shared |= {"metrics": experiment.get("metrics", {}), "use of a state": "state" in experiment}
     shared |= {"by_task": part.result.by_task, "number of points in save_at": part.save_at.shape[1]}
-    yield from (argument(*pair) for pair in shared.items())
-    yield argument("state", experiment.get("state"), axes.items())
-    yield argument("shard", info.get("shard") and info["shard"] | {"index": 0}, part.cells)
+    yield from (_argument(*pair) for pair in shared.items())
+    yield _argument("state", experiment.get("state"), frozenset(axes.items()))
+    yield _argument(
+        "shard", info.get("shard") and info["shard"] | {"index": 0}, frozenset(part.cells)
+    )
 
     # The kinds of axis along which each may vary. An environment may have a horizon of its own.
     given = experiment.get("given", ())
@@ -117,14 +118,14 @@ def _claims(part: _Part) -> Iterator[tuple[str, frozenset, Identity]]:
     varies = {name: {a for a in axes if a.partition(".")[0] in kinds[name]} for name in kinds}
     for root in ROOTS:
         built = distinct(experiment.get(f"built_{root}", ()))
-        yield argument(f"built_{root}", built, ((name, axes[name]) for name in varies[root]))
+        yield _argument(f"built_{root}", built, frozenset((a, axes[a]) for a in varies[root]))
 
     has_factory = any(f"built_{root}" in experiment for root in ROOTS)
     numeric = {name for name, values in experiment["sweep"].items() if all(map(is_number, values))}
     for (place, own), points in zip(part.cells.items(), part.save_at, strict=True):
         config = own.config | {"save_at": points.tolist()}  # `select` may have dropped saves
         for name in (name for name in varies if config[name] is not None):
-            yield argument(name, config[name], (pair for pair in place if pair[0] in varies[name]))
+            yield _argument(name, config[name], frozenset(p for p in place if p[0] in varies[name]))
         yield "cell", place, own._replace(config={n: config[n] for n in ("tuned_for", "save_by")})
         # Cells that differ only in a swept number share one trace, unless a factory built them.
         if len(hashes := own.fingerprint.split()) == 3 and not has_factory:
