@@ -6,6 +6,7 @@ Each is right to a few units in the last place. As in XLA, subnormal numbers cou
 import functools
 import math
 from collections.abc import Callable
+from statistics import NormalDist
 
 import jax
 import jax.numpy as jnp
@@ -82,12 +83,12 @@ def _tanh(x: Array) -> Array:
 @functools.cache
 def _erf_inv_series(low: float, high: float, degree: int, *, is_tail: bool) -> list[float]:
     """erf_inv(x) / x around the middle of a stretch of w = -ln(1 - x^2), or of its root."""
-    from scipy import special
 
-    def ratio(offset: np.ndarray) -> np.ndarray:
+    @np.vectorize
+    def ratio(offset: float) -> float:
         w = (offset + (low + high) / 2) ** (2 if is_tail else 1)
-        x = np.sqrt(-np.expm1(-w))
-        return np.where(x < 0.5, special.erfinv(x), special.erfcinv(np.exp(-w) / (1 + x))) / x
+        x = math.sqrt(-math.expm1(-w))
+        return -NormalDist().inv_cdf(math.exp(-w) / (1 + x) / 2) / (math.sqrt(2) * x)
 
     return fit_polynomial(ratio, degree, (low - high) / 2, (high - low) / 2)
 

@@ -34,16 +34,21 @@ _SINGLE = _Precision(8, 0.0, 3, 1e-12)
 _DOUBLE = _Precision(26, 0.5 / _PIVOT, 8, 1e-30)
 
 
+def _erfcx(x: float) -> float:
+    """exp(x^2) erfc(x). JAX's own returns 0 near 9.3 in float32, and SciPy's is slow to import."""
+    if x < 2:
+        return math.exp(x * x) * math.erfc(x)
+    fraction = functools.reduce(lambda rest, k: x + k / 2 / rest, range(100, 0, -1), x)  # Laplace's
+    return 1 / (math.sqrt(math.pi) * fraction)
+
+
 @functools.cache
 def _tail_coefficients(degree: int, centre: float) -> list[float]:
-    # JAX's own erfcx returns 0 near 9.3 in float32 and near 26.6 in float64.
-    from scipy.special import erfcx
-
-    def smooth(offset: np.ndarray) -> np.ndarray:
+    def smooth(offset: float) -> float:
         shifted = 1 / (offset + centre)
-        return math.sqrt(math.pi) / 2 * shifted * erfcx((shifted - _PIVOT) / 2)
+        return math.sqrt(math.pi) / 2 * shifted * _erfcx((shifted - _PIVOT) / 2)
 
-    return fit_polynomial(smooth, degree, -centre, 1 / _PIVOT - centre)
+    return fit_polynomial(np.vectorize(smooth), degree, -centre, 1 / _PIVOT - centre)
 
 
 def _tail(x: Array, root: Array, precision: _Precision) -> Array:
