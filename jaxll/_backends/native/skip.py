@@ -72,15 +72,23 @@ def _with_branches(body: list[Item], arms: dict[Item, tuple[Arm, ...]], depth: i
         if len(arms[item]) > depth:
             waiting[arms[item][depth]].append(item)
             continue
-        for place in (1, 2):
-            if not (isinstance(item, Op) and (work := waiting.pop((item, place), []))):
-                continue
-            work = _with_branches(work, arms, depth + 1)
-            if sum(cost_of(op.name) for op in work if isinstance(op, Op)) < _WORTH_A_BRANCH:
+        if isinstance(item, Op):
+            cases = {
+                place: _with_branches(waiting.pop((item, place), []), arms, depth + 1)
+                for place in (1, 2)
+            }
+            # The longer of two long arms is taken to be the usual case, which a branch only slows.
+            long = [place for place, work in cases.items() if _cost(work) >= _WORTH_A_BRANCH]
+            rare = min(long, key=lambda place: _cost(cases[place]), default=None)
+            for place, work in cases.items():
+                if place == rare:
+                    value = item.reads[place]
+                    blank = Op("copy", [number(0, value.dtype)], value)
+                    work = [blank, If(item.reads[0], work, when=place == 2)]
                 result += work
-            else:
-                value = item.reads[place]
-                blank = Op("copy", [number(0, value.dtype)], value)
-                result += [blank, If(item.reads[0], work, when=place == 2)]
         result.append(item)
     return result
+
+
+def _cost(items: list[Item]) -> int:
+    return sum(cost_of(op.name) for op in items if isinstance(op, Op))
