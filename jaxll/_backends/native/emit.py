@@ -147,11 +147,13 @@ class _Emitter(Memory):
             self.items(loop.body, at.inside(full * width)._replace(filled=rest))
 
 
-def _folds_along(loop: Loop, depth: int, width: int) -> Iterator[tuple[Op, int]]:
+def _folds_along(loop: Loop | If, depth: int, width: int) -> Iterator[tuple[Op, int]]:
     """Yield the folds that reduce this axis and keep only short ones, with their widths."""
     for item in loop.body:
         if isinstance(item, Loop):
             yield from _folds_along(item, depth, width * item.width)
+        elif isinstance(item, If):
+            yield from _folds_along(item, depth, width)
         elif isinstance(item, Op) and item.kind == "fold" and item.write.shape[depth] > SHORT:
             inner = zip(item.write.shape[depth:], item.write.strides[depth:], strict=True)
             if all(extent <= SHORT or not stride for extent, stride in inner):

@@ -1,7 +1,8 @@
 """The third pass: an arm of a `select` that no lane takes is not computed.
 
 Formulas in JAX compute every case and then choose. Where one case alone needs a long stretch of
-work, that stretch goes into a branch just before the choice.
+work, that stretch goes into a branch just before the choice. A masked sum skips the rows that are
+masked whole.
 """
 
 import dataclasses
@@ -10,6 +11,7 @@ from collections import Counter, defaultdict
 from jaxll._backends.native.arithmetic import cost_of
 from jaxll._backends.native.ops import (
     BOOL,
+    SHORT,
     Buffer,
     If,
     Item,
@@ -35,10 +37,25 @@ def skip_unused_arms(items: list[Item]) -> list[Item]:
     everything = list(walk(items))
     reads = Counter(view.buffer for item in everything for view in reads_of(item))
     uses = _Uses(reads, Counter(op.write.buffer for op in everything if isinstance(op, Op)))
-    for item in everything:
-        if isinstance(item, Loop | If | Repeat):
-            item.body = _with_branches(item.body, _arms_served(item.body, uses), 0)
-    return items
+    return [_skipping(item, uses, 0) for item in items]
+
+
+def _skipping(item: Item, uses: _Uses, depth: int) -> Item:
+    if not isinstance(item, Loop | If | Repeat):
+        return item
+    body = [_skipping(one, uses, depth + isinstance(item, Loop)) for one in item.body]
+    arms = _arms_served(body, uses)
+    item.body = _with_branches(body, arms, 0)
+    if not isinstance(item, Loop) or item.extent <= SHORT:
+        return item
+    match [one for one in body if not arms[one]]:
+        case [Op("select_n", [test, zero, x], term) as mask, Op("add", [_, added], kind="fold")]:
+            is_sum = (zero.buffer.number, added, uses.reads[term.buffer]) == (0, term, 1)
+            by_row = not any(map(test.changes_along, range(depth, len(test.shape))))
+            if is_sum and by_row and test.dtype == BOOL and not test.varies:
+                item.body = [Op("copy", [x], term) if one is mask else one for one in body]
+                return If(test, [item])
+    return item
 
 
 def _arms_served(body: list[Item], uses: _Uses) -> dict[Item, tuple[Arm, ...]]:

@@ -2,7 +2,8 @@
 
 A processor overlaps the turns of a loop only as far as it can look ahead. If each turn waits on a
 square root, then a division, then a polynomial, its units stand idle. Several short loops, which
-hand their values on through the cache, keep them busy.
+hand their values on through the cache, keep them busy. Likewise short rows, whose loops each wait
+for the sum of the last, go through one of their loops at a time.
 """
 
 import itertools
@@ -12,7 +13,7 @@ from jaxll._backends.native.arithmetic import latency_of
 from jaxll._backends.native.fuse import dependences
 from jaxll._backends.native.ops import SHORT, If, Item, Loop, Op, Repeat, walk
 
-_STAGE_CYCLES = 40
+_STAGE_CYCLES, _SHORT_ROW = 40, 128
 
 
 def cut_into_stages(items: list[Item], depth: int = 0) -> list[Item]:
@@ -20,18 +21,29 @@ def cut_into_stages(items: list[Item], depth: int = 0) -> list[Item]:
     for item in items:
         if isinstance(item, Loop | If | Repeat):
             item.body = cut_into_stages(item.body, depth + isinstance(item, Loop))
-        if isinstance(item, Loop) and _has_many_short_turns(item):
-            result += [
-                Loop(item.extent, body, item.width) for body in _stages(item.body, depth + 1)
-            ]
-        else:
+        if not isinstance(item, Loop):
             result.append(item)
+        elif _has_many_short_turns(item, depth):
+            stages = _stages(item.body, depth + 1)
+            result += [Loop(item.extent, body, item.width) for body in stages]
+        else:
+            result += [Loop(item.extent, body, item.width) for body in _by_inner_loop(item.body)]
     return result
 
 
-def _has_many_short_turns(loop: Loop) -> bool:
+def _has_many_short_turns(loop: Loop, depth: int) -> bool:
     is_innermost = all(one.extent <= SHORT for one in walk(loop.body) if isinstance(one, Loop))
-    return is_innermost and loop.extent > SHORT * loop.width
+    return is_innermost and (loop.extent > SHORT * loop.width or (depth > 0 and loop.width > 1))
+
+
+def _by_inner_loop(body: list[Item]) -> list[list[Item]]:
+    """Cut before each vector loop over a short row, but the first."""
+    rows = (n for n, one in enumerate(body) if isinstance(one, Loop) and _is_short_row(one))
+    return [body[a:b] for a, b in itertools.pairwise([0, *list(rows)[1:], len(body)])]
+
+
+def _is_short_row(loop: Loop) -> bool:
+    return loop.width > 1 and loop.extent <= _SHORT_ROW
 
 
 def _stages(body: list[Item], depth: int) -> list[list[Item]]:

@@ -53,9 +53,12 @@ class _Memory(NamedTuple):
     def guess(self, task: Progress, sharpness: Scalar) -> Float[Array, " M"]:
         """The remembered profiles, averaged by their likeness to this one, up to a constant."""
         centred, scale = standardised(roots(task.profile))
-        likeness = (self.roots * centred[None]).sum(1) * self.scales * scale
-        logits = sharpness * likeness + jnp.log(jnp.maximum(self.lengths, 1))
-        return (softmax(logits, self.lengths > 0)[:, None] * self.roots**2).sum(0)
+        # Empty slots hold zeros anyway, but a kernel skips the rows that a sum masks.
+        is_used = self.lengths > 0
+        products = jnp.where(is_used[:, None], self.roots * centred[None], 0).sum(1)
+        logits = sharpness * (products * self.scales * scale) + jnp.log(jnp.maximum(self.lengths, 1))
+        weights = softmax(logits, is_used)
+        return jnp.where(is_used[:, None], weights[:, None] * self.roots**2, 0).sum(0)
 
 
 class _State(NamedTuple):
