@@ -28,8 +28,8 @@ class Target:
 
     @property
     def attributes(self) -> str:
-        # Without the second, LLVM splits the vectors of AVX-512 in two.
-        return 'nounwind "min-legal-vector-width"="512" "no-builtins"'
+        # Else a spilled vector may straddle two cache lines, and those of AVX-512 are split in two.
+        return 'nounwind alignstack(64) "min-legal-vector-width"="512" "no-builtins"'
 
     def flush_subnormals(self, code: Builder) -> Callable[[], object]:
         """Treat subnormal numbers as zero, as XLA does: they are slow. Return how to undo that."""
