@@ -90,10 +90,11 @@ NATIVE = {
     "update": lambda x, loss, key: lax.dynamic_update_index_in_dim(x, 0.5, place(loss), 0),
     "scan with own places": scan_with_own_places,
     "top": lambda x, loss, key: x - lax.top_k(x, 2)[0][1],
+    "solve": solve,
     "barrier": lambda x, loss, key: lax.optimization_barrier(x + loss),
 }
 THROUGH_XLA = {
-    "solve": solve,
+    "factor": lambda x, loss, key: abs(jnp.linalg.qr(jnp.outer(x, loss) + jnp.eye(len(x)))[1][0]),
     "transform": lambda x, loss, key: jnp.fft.fft(x).real / len(x),
     "half": lambda x, loss, key: x + loss.astype(jnp.bfloat16) * 3,
 }

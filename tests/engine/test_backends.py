@@ -65,13 +65,11 @@ REPEATS |= {"explore_then_commit", "Arbiter", "Recall", "Recent", "tuned_fixed_s
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="about the CPU's kernels")
 @pytest.mark.parametrize("name", sorted(built_in().keys() - REPEATS))
-def test_each_built_in_is_a_kernel_unless_it_calls_lapack(name):
-    _, env, rounds = first_problem(learner := built_in()[name], "small", 50)
+def test_each_built_in_is_a_kernel(name):
+    env, plan = first_plan(learner := built_in()[name])
     shared = SharedArgs(RunInputs(learner, env, {}), jax.random.key(0))
-    plan = make_plan(learner, env, num_rounds=rounds)
     backend, lane, _ = prepare(plan, shared, PerSeedArgs(np.uint32([0])))
-    causes = {"FullMatrixAdaGrad": "eigh", "OnlineFeatureMap": "eigh", "Ridge": "cholesky"}
-    assert kernels.obstacle(lane, backend.seeds) == causes.get(name)
+    assert kernels.obstacle(lane, backend.seeds) is None
 
 
 @pytest.mark.parametrize("name", [*sorted(built_in().keys() - REPEATS), *thorough(sorted(REPEATS))])
@@ -146,7 +144,7 @@ def test_ordinary_jax_runs_as_a_kernel():
 
 
 @pytest.mark.parametrize(
-    ("move", "cause"), [("solve", "lu"), ("transform", "complex64"), ("half", "bfloat16")]
+    ("move", "cause"), [("factor", "qr"), ("transform", "complex64"), ("half", "bfloat16")]
 )
 def test_anything_else_runs_through_xla_and_is_named(move, cause):
     run = functools.partial(jaxll.run, Composed((move,)), EXPERTS, key=0, seeds=4, num_rounds=40)

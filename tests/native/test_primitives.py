@@ -119,6 +119,41 @@ def test_the_inverse_error_function_is_right_far_into_the_tails(dtype, rtol):
     check(lax.erf_inv, points, expected=[expected], rtol=rtol)
 
 
+def test_powers_are_rounded_once():
+    x = np.float32(spread(1e-30, 1e30)).reshape(2, -1)
+    y = np.float32(RNG.uniform(-85, 85, x.shape) / np.maximum(abs(np.log(x)), 1))
+    check(lax.pow, x, y, expected=[np.float32(np.float64(x) ** y)], rtol=1.2e-7)
+    whole = np.meshgrid(*np.float32([range(-6, 7), range(-4, 9)]))
+    check(lax.pow, *whole)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_lapack_gives_what_it_gives_xla(dtype):
+    def everything(a, wide):
+        gram = a @ a.mT + jnp.eye(5, dtype=dtype)
+        flags = ("left_side", "lower", "transpose_a", "unit_diagonal")
+        solves = [
+            lax.linalg.triangular_solve(gram, a, **{one: one == flag for one in flags})
+            for flag in flags
+        ]
+        return [
+            *(jnp.linalg.cholesky(one) for one in (gram, -gram, gram[0, :1, :1])),
+            *(lax.linalg.eigh(a, lower=lower, symmetrize_input=False) for lower in (True, False)),
+            *(jnp.linalg.svd(*case) for case in ((wide, True), (wide.T, False))),
+            *(lax.linalg.lu(one) for one in (a, wide, wide.T)),
+            (solves, jnp.linalg.solve(gram, a), jnp.linalg.slogdet(a)),
+        ]
+
+    arguments = (RNG.normal(size=shape).astype(dtype) for shape in ((3, 2, 5, 5), (3, 3, 6)))
+    check(everything, *arguments, atol=3000 * np.finfo(dtype).eps)
+
+
+def test_a_matrix_that_is_not_finite_has_no_spectrum():
+    a = np.float32([np.eye(3), np.diag([1, np.nan, 1]), np.diag([1, np.inf, 1])])
+    expected = np.float32([[1] * 3, [np.nan] * 3, [np.nan] * 3])
+    check(lambda a: (jnp.linalg.eigvalsh(a), jnp.linalg.svd(a)[1]), a, expected=[expected] * 2)
+
+
 def test_exponentials_and_logarithms_are_exact_where_ties_depend_on_it():
     x = np.float32([[0, 1, -20, 127]])
     check(
@@ -315,7 +350,7 @@ def test_the_c_library_has_every_function_that_is_left_to_it():
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (jnp.linalg.eigvalsh, "eigh"),
+        (jnp.linalg.qr, "qr"),
         (lambda x: x.astype(jnp.float16), "float16"),
         (lambda x: jax.debug.print("{}", x), "debug"),
         (lambda x: jax.pure_callback(np.abs, x, x), "pure_callback"),

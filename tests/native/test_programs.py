@@ -78,6 +78,24 @@ def test_an_arm_waits_for_its_select_only_if_its_operands_stay():
     check(lambda x, y: lax.fori_loop(0, 5, turn, (x, y)), *RNG.integers(0, 9, (2, 3, 9), np.int32))
 
 
+@pytest.mark.parametrize("own", [(0,), (0, 1)])
+def test_a_masked_sum_skips_only_what_adds_nothing(own):
+    def sums(x, mask):
+        rows = mask[:, None]
+        return [
+            *(jnp.where(rows, x * x, 0).sum(axis) for axis in (0, 1, None)),
+            jnp.where(rows, x, 1).sum(1),
+            jnp.where(rows, 0, x).sum(1),
+            jnp.where(x[:1] > 0, x, 0).sum(1),
+            jnp.where(rows, x, 0).max(1),
+        ]
+
+    x, mask = np.float32(RNG.integers(-9, 9, (3, 7, 21))), RNG.random((3, 7)) < 0.5
+    for place in range(7):  # apart, or they would share a loop
+        one = lambda *given, place=place: sums(*given)[place]  # noqa: E731
+        check(one, x, mask if 1 in own else mask[0], own=own)
+
+
 def test_views_that_may_share_a_loop_never_meet_in_different_turns():
     buffer, turns = Buffer(999, np.dtype("f")), collections.defaultdict(list)
     for inner, *strides, offset in itertools.product((2, 3), (1, 2, 4), (0, 1, 3, 12), range(5)):

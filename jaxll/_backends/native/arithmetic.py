@@ -97,7 +97,9 @@ class Arithmetic(Builder):
             return self._shift(name, a, b)
         if name in _INTRINSICS:
             return self.intrinsic(_INTRINSICS[name], a)
-        if name in functions.FORMULAS:
+        if name == "pow" and a.dtype == np.float32:
+            return self._formula(name, [a, self.convert(b, a.dtype)])
+        if name in functions.FORMULAS.keys() - C_FUNCTIONS:
             return self._formula(name, operands)
         if name in C_FUNCTIONS or (name == "rem" and not family):
             return self._c_function("fmod" if name == "rem" else name, operands)

@@ -90,7 +90,7 @@ def lower(
 ) -> Lowered:
     """Begin a kernel in which the inputs at the places `own` may differ between rows."""
     row = View(Buffer(1, INDEX, lanes > 1, "row"), (), ())
-    scope = Scope(varying(program, [program.inputs[n] for n in own]), {}, has_lanes=lanes > 1)
+    scope = Scope(varying(program, [program.inputs[n] for n in own]), {}, lanes)
     arguments: list[Buffer] = []
 
     def argument(shape: Sequence[int], dtype: np.dtype) -> View:

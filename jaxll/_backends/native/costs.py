@@ -33,6 +33,11 @@ def _costs_of(step: Step, batched: set[Node], lanes: int) -> Costs:
     name = step.name
     if name in _VIEWS or not (step.inputs and step.outputs):
         return Costs(0, 0)
+    if name == "lapack":  # spare lanes call it too, and each lane's entries move out and back
+        *batch, entries = step.inputs[0].aval.shape
+        alone = math.prod(batch) * (500 + 40 * step.params["size"])
+        moved = 12 * math.prod(batch) * entries
+        return Costs(lanes * (alone + moved) if step.outputs[0] in batched else alone, alone)
     is_update = name.startswith(("scatter", "dynamic_update"))
     is_lookup = name in ("gather", "dynamic_slice")
     nodes = step.inputs[1:] if is_update else step.outputs + step.inputs * (not is_lookup)

@@ -57,6 +57,8 @@ class _Emitter(Memory):
     def items(self, items: Sequence[Item], at: At) -> None:
         for item in items:
             match item:
+                case Op("lapack"):
+                    self.call_lapack(item.write.buffer, **item.params)  # type: ignore[arg-type]
                 case Op():
                     self._op(item, at)
                 case Loop():

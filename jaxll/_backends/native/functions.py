@@ -104,6 +104,15 @@ def _erf_inv(x: Array) -> Array:
     return x * jnp.where(abs(x) == 1, math.inf, jnp.where(w < 5, middle, tail))
 
 
+def _pow(x: Array, y: Array) -> Array:
+    """For float32. The logarithm's error grows with the exponent, so it is taken in float64."""
+    size = jnp.exp2((y.astype(np.float64) * jnp.log(abs(x).astype(np.float64))) * (1 / _LN2))
+    is_whole, is_odd = y == jnp.floor(y), y - 2 * jnp.floor(y / 2) == 1
+    size = jnp.where((y == 0) | (abs(x) == 1) & ((x == 1) | (y == y)), 1, size.astype(x.dtype))
+    signed = jnp.where(is_odd & (_as_integer(x) < 0), -size, size)
+    return jnp.where((x < 0) & (x > -math.inf) & ~is_whole, math.nan, signed)
+
+
 def _logaddexp(a: Array, b: Array) -> Array:
     top = jnp.maximum(a, b)
     return jnp.where(abs(top) < math.inf, top + jnp.log1p(jnp.exp(-abs(a - b))), top)
@@ -127,6 +136,7 @@ FORMULAS: dict[str, Callable[..., Array]] = {
     "logistic": lambda x: 1 / (1 + jnp.exp(-x)),
     "tanh": _tanh,
     "erf_inv": _erf_inv,
+    "pow": _pow,
     "is_finite": lambda x: abs(x) < math.inf,
     "sign": lambda x: jnp.where(
         x > 0, 1, jnp.where(x < 0, ~x.dtype.type(0) if x.dtype.kind != "f" else -1, x)
@@ -140,5 +150,5 @@ FORMULAS: dict[str, Callable[..., Array]] = {
 @functools.cache
 def traced(name: str, dtypes: tuple[np.dtype, ...]) -> Program:
     """Return a formula's steps on single numbers."""
-    with jax.enable_x64(any(dtype.itemsize == 8 for dtype in dtypes)):
+    with jax.enable_x64(name == "pow" or any(dtype.itemsize == 8 for dtype in dtypes)):
         return flatten(trace(FORMULAS[name], [jax.ShapeDtypeStruct((), dtype) for dtype in dtypes]))

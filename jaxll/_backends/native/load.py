@@ -9,12 +9,14 @@ import ctypes
 import functools
 import hashlib
 import itertools
+import re
 from collections.abc import Callable
 from pathlib import Path
 
 import jax
 import llvmlite.binding as llvm
 
+from jaxll._backends.native.lapack import address_of
 from jaxll._backends.native.target import Target
 
 Entry = Callable[[int, int, int], None]
@@ -75,6 +77,8 @@ def _linker(target: Target) -> llvm.LLJIT:
 def load(text: str, target: Target) -> Entry:
     """Return the kernel. Calling it releases the interpreter's lock."""
     parts = llvm.JITLibraryBuilder().add_object_img(_cached(text, target)).add_current_process()
+    for routine in re.findall(r"declare void @lapack_(\w+)", text):
+        parts.import_symbol(f"lapack_{routine}", address_of(routine))
     library = parts.export_symbol("kernel").link(_linker(target), f"kernel{next(_NUMBERS)}")
     entry = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(library["kernel"])
     entry.library = library  # type: ignore[attr-defined]  # it owns the memory of the code

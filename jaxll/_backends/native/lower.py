@@ -6,7 +6,9 @@ carries it, and no value that is still needed looks at it.
 """
 
 import itertools
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import jaxlib.version
 
@@ -15,6 +17,7 @@ from jaxll._backends.native.arithmetic import ELEMENTWISE
 from jaxll._backends.native.arrays import Arrays
 from jaxll._backends.native.ops import (
     BOOL,
+    INDEX,
     Buffer,
     If,
     Item,
@@ -26,6 +29,7 @@ from jaxll._backends.native.ops import (
     machine_type,
     number,
     reads_of,
+    row_major,
     walk,
     whole,
 )
@@ -54,12 +58,12 @@ _CUMULATIVE = {
 class Scope(Arrays):
     """Lowers one list of steps: the whole program, a loop's test or body, or a branch."""
 
-    def __init__(self, differing: set[Node], views: dict[Node, View], *, has_lanes: bool) -> None:
+    def __init__(self, differing: set[Node], views: dict[Node, View], lanes: int) -> None:
         super().__init__()
-        self.views, self._differing, self._has_lanes = views, differing, has_lanes
+        self.views, self._differing, self._lanes = views, differing, lanes
 
     def _varies(self, node: Node) -> bool:
-        return self._has_lanes and node in self._differing
+        return self._lanes > 1 and node in self._differing
 
     def run(self, program: Program) -> list[View]:
         """Lower the steps, and return the views of the outputs."""
@@ -154,6 +158,8 @@ class Scope(Arrays):
                 return indexing.gather(self, given[0], given[1], shape, params)
             case "dot_general":
                 return indexing.product(self, given[0], given[1], dtype, params)
+            case "lapack":
+                return self._lapack(given[0], params)
             case "random_wrap":
                 low, high = (
                     given[0].sliced(-1, word, 1).permuted(range(len(shape))) for word in (0, 1)
@@ -168,6 +174,18 @@ class Scope(Arrays):
                 self.write(Op("any_lane", [each], answer := self.fresh((), BOOL, False)))
                 return answer
         raise Unsupported(name)
+
+    def _lapack(self, vectors: View, params: Mapping[str, Any]) -> View:
+        """LAPACK knows no lanes, so each lane's vectors move to plain memory and back."""
+        shape, lanes = (*vectors.shape[:-1], params["size"]), self._lanes if vectors.varies else 1
+        memory = self.fresh([lanes * math.prod(shape)], vectors.dtype, False).buffer
+        plain = row_major(memory, shape).sliced(-1, 0, vectors.shape[-1])
+        if lanes > 1:
+            lane = View(Buffer(lanes, INDEX, True, "lane"), (), ())
+            plain = plain.shifted([(lane, math.prod(shape))])
+        self.copy(vectors, plain)
+        self.write(Op("lapack", [View(memory, (), ())], View(memory, (), ()), params))
+        return self.copied(plain)
 
     def _has_shared_divisor(self, step: Step) -> bool:
         """XLA then multiplies by its inverse, and a quotient on a threshold should round alike."""
@@ -207,9 +225,7 @@ class Scope(Arrays):
 
     def _inner(self, inputs: Sequence[Node], views: Sequence[View]) -> "Scope":
         return Scope(
-            self._differing,
-            self.views | dict(zip(inputs, views, strict=True)),
-            has_lanes=self._has_lanes,
+            self._differing, self.views | dict(zip(inputs, views, strict=True)), self._lanes
         )
 
     def _assign(self, sources: list[View], targets: list[View], where: View | None) -> None:

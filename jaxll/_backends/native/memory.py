@@ -8,12 +8,8 @@ import numpy as np
 from jaxll._backends.native.allocate import Storage
 from jaxll._backends.native.arithmetic import Arithmetic
 from jaxll._backends.native.builder import POSITION, Value, constant, constants, llvm_type, suffix
-from jaxll._backends.native.ops import (
-    BOOL,
-    INDEX,
-    Buffer,
-    View,
-)
+from jaxll._backends.native.lapack import Place
+from jaxll._backends.native.ops import BOOL, INDEX, Buffer, View
 
 _BYTE = np.dtype(np.int8)
 
@@ -43,6 +39,8 @@ class Memory(Arithmetic):
             return constant(buffer.number, buffer.dtype)
         if buffer.kind == "count":
             return self.convert(self._positions(view, at, INDEX)[0], buffer.dtype)
+        if buffer.kind == "lane":
+            return constants(range(buffer.size), INDEX)
         if buffer.kind == "row" or self._storage(buffer).kind == "register":
             return self.registers[buffer]
         address, like, is_scattered = self._address(view, at)
@@ -66,6 +64,24 @@ class Memory(Arithmetic):
             self._each_lane("scatter", value, address)
         else:
             self.lines.append(f"store {value}, ptr {address}, align {self._alignment(like)}")
+
+    def call_lapack(
+        self, vectors: Buffer, routine: str, passed: Sequence[object], size: int
+    ) -> None:
+        """Call a routine on each vector. Fortran takes every argument by its address."""
+        kind = llvm_type(vectors.dtype)
+        with self.counting(vectors.size, size) as start:
+            first = self.line(f"getelementptr {kind}, ptr {self._pointer(vectors)}, {start}")
+
+            def address(one: object) -> str:
+                if isinstance(one, Place):
+                    return self.line(f"getelementptr {kind}, ptr {first}, i64 {one.offset}")
+                dtype = {str: _BYTE, int: INDEX, float: vectors.dtype}[type(one)]
+                value = constant(ord(one) if isinstance(one, str) else one, dtype)
+                self.lines.append(f"store {value}, ptr {(name := self.variable(value.type))}")
+                return name
+
+            self.call(f"lapack_{routine}", "void", *[("ptr", address(one)) for one in passed])
 
     def _each_lane(self, how: str, value: Value, addresses: str, *rest: tuple[str, str]) -> str:
         width = value.width

@@ -34,12 +34,12 @@ def machine_type(dtype: DTypeLike) -> np.dtype:
 @dataclasses.dataclass(eq=False)
 class Buffer:
     """Memory for `size` entries. A number and a count need none: an entry of a count is its own
-    position, and the row is that of the results which a lane computes."""
+    position, the row is that of the results which a lane computes, and the lane is its number."""
 
     size: int
     dtype: np.dtype
     varies: bool = False  # each entry has a value for each lane
-    kind: Literal["temporary", "argument", "number", "count", "row"] = "temporary"
+    kind: Literal["temporary", "argument", "number", "count", "row", "lane"] = "temporary"
     number: float | None = None
 
 

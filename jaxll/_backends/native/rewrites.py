@@ -3,16 +3,18 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.core import ShapedArray
 from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxpr_as_fun
 from jax.extend.random import threefry_prng_impl as _THREEFRY
 from jaxtyping import Array
 
+from jaxll._backends.native import lapack
 from jaxll._backends.native.functions import in_total_order
 from jaxll._backends.native.ops import Unsupported, machine_type
 from jaxll._backends.native.tracing import trace
@@ -25,25 +27,28 @@ Arrays = list[Array]
 def rewrite(equation: JaxprEqn) -> ClosedJaxpr | None:
     """Return a program that stands for the equation, or None if it stays as it is."""
     name, params = equation.primitive.name, equation.params
-    operands: list[Any] = [atom.aval for atom in equation.invars]
-    results: list[Any] = [atom.aval for atom in equation.outvars]
+    operands = [cast(ShapedArray, atom.aval) for atom in equation.invars]
     stays = {
         "while": lambda: not params["cond_jaxpr"].out_avals[0].shape,
         "cond": lambda: not params.get("branches_platforms"),
-        "bitcast_convert_type": lambda: operands[0].shape == results[0].shape,
+        "bitcast_convert_type": lambda: operands[0].shape == _result(equation).shape,
     }
     if name not in _REWRITES or equation.effects or stays.get(name, bool)():
         return None
     try:
-        for aval in operands + results:
+        for aval in operands + [_result(equation, n) for n in range(len(equation.outvars))]:
             machine_type(aval.dtype)
         with equation.ctx.manager:
-            return trace(functools.partial(_REWRITES[name], equation, results), operands)
+            return trace(functools.partial(_REWRITES[name], equation), operands)
     except Unsupported:
         return None  # the first pass refuses it by name
 
 
-def _scan(equation: JaxprEqn, results: list[Any], *operands: Array) -> Arrays:
+def _result(equation: JaxprEqn, place: int = 0) -> ShapedArray:
+    return cast(ShapedArray, equation.outvars[place].aval)
+
+
+def _scan(equation: JaxprEqn, *operands: Array) -> Arrays:
     body, length, reverse = (equation.params[key] for key in ("jaxpr", "length", "reverse"))
     num_consts, num_carry = scan_layout(equation)
     first_x = num_consts + num_carry
@@ -58,7 +63,7 @@ def _scan(equation: JaxprEqn, results: list[Any], *operands: Array) -> Arrays:
         ys = [lax.dynamic_update_index_in_dim(*pair, row, 0, **options) for pair in pairs]
         return count + 1, out[:num_carry], ys
 
-    ys = [jnp.zeros(y.shape, y.dtype) for y in results[num_carry:]]
+    ys = [jnp.zeros((length, *y.shape), y.dtype) for y in body.out_avals[num_carry:]]
     if length:
         _, carry, ys = lax.while_loop(
             lambda state: state[0] < length, turn, (jnp.int32(0), carry, ys)
@@ -66,7 +71,7 @@ def _scan(equation: JaxprEqn, results: list[Any], *operands: Array) -> Arrays:
     return carry + ys
 
 
-def _mapped_while(equation: JaxprEqn, results: list[Any], *operands: Array) -> Arrays:
+def _mapped_while(equation: JaxprEqn, *operands: Array) -> Arrays:
     """A loop that `jax.vmap` has batched: its test is an array."""
     params = equation.params
     middle = params["cond_nconsts"]
@@ -88,7 +93,7 @@ def _mapped_while(equation: JaxprEqn, results: list[Any], *operands: Array) -> A
     return lax.while_loop(lambda carry: goes_on(carry).any(), turn, list(operands[end:]))
 
 
-def _for_the_cpu(equation: JaxprEqn, results: list[Any], index: Array, *operands: Array) -> Arrays:
+def _for_the_cpu(equation: JaxprEqn, index: Array, *operands: Array) -> Arrays:
     """The branch of `lax.platform_dependent` that names the CPU, or else its default."""
     branches = zip(equation.params["branches"], equation.params["branches_platforms"], strict=True)
     return jaxpr_as_fun(next(one for one, names in branches if not names or "cpu" in names))(
@@ -96,9 +101,9 @@ def _for_the_cpu(equation: JaxprEqn, results: list[Any], index: Array, *operands
     )
 
 
-def _first_extreme(equation: JaxprEqn, results: list[Any], x: Array) -> Array:
+def _first_extreme(equation: JaxprEqn, x: Array) -> Array:
     """argmax or argmin. A NaN wins, as in NumPy."""
-    (axis,), dtype = equation.params["axes"], results[0].dtype
+    (axis,), dtype = equation.params["axes"], _result(equation).dtype
     best = (jnp.max if equation.primitive.name == "argmax" else jnp.min)(x, axis, keepdims=True)
     places = lax.broadcasted_iota(dtype, x.shape, axis)
     return jnp.where((x == best) | (x != x), places, x.shape[axis] - 1).min(axis)
@@ -131,7 +136,7 @@ def _sorted(keys: Arrays, axis: int) -> Array:
     return jnp.moveaxis(columns[-1], 0, axis)
 
 
-def _sort(equation: JaxprEqn, results: list[Any], *operands: Array) -> Arrays:
+def _sort(equation: JaxprEqn, *operands: Array) -> Arrays:
     def key_of(x: Array) -> Array:  # zeros are equal, and so are NaNs, which come last
         return in_total_order(
             jnp.where(x == 0, 0, jnp.where(x != x, math.nan, x)) if x.dtype.kind == "f" else x
@@ -142,7 +147,7 @@ def _sort(equation: JaxprEqn, results: list[Any], *operands: Array) -> Arrays:
     return [jnp.take_along_axis(x, order, axis, mode="clip") for x in operands]
 
 
-def _top_k(equation: JaxprEqn, results: list[Any], x: Array) -> Arrays:
+def _top_k(equation: JaxprEqn, x: Array) -> Arrays:
     axis = equation.params.get("axis", -1)
     order = lax.slice_in_dim(
         _sorted([~in_total_order(x)], axis), 0, equation.params["k"], axis=axis
@@ -150,17 +155,17 @@ def _top_k(equation: JaxprEqn, results: list[Any], x: Array) -> Arrays:
     return [jnp.take_along_axis(x, order, axis, mode="clip"), order]
 
 
-def _change_of_width(equation: JaxprEqn, results: list[Any], x: Array) -> Array:
+def _change_of_width(equation: JaxprEqn, x: Array) -> Array:
     """A bitcast that splits or joins words, the lowest first."""
-    own, new = (np.dtype(f"u{dtype.itemsize}") for dtype in (x.dtype, results[0].dtype))
+    own, new = (np.dtype(f"u{dtype.itemsize}") for dtype in (x.dtype, _result(equation).dtype))
     narrow, wide = sorted([own, new], key=lambda dtype: dtype.itemsize)
     shifts = jnp.arange(0, 8 * wide.itemsize, 8 * narrow.itemsize, dtype=wide)
     bits = lax.bitcast_convert_type(x, own).astype(wide)
     words = (bits << shifts).sum(-1, dtype=wide) if new == wide else bits[..., None] >> shifts
-    return lax.bitcast_convert_type(words.astype(new), results[0].dtype)
+    return lax.bitcast_convert_type(words.astype(new), _result(equation).dtype)
 
 
-def _same_precision(equation: JaxprEqn, results: list[Any], x: Array) -> Array:
+def _same_precision(equation: JaxprEqn, x: Array) -> Array:
     """`jax.checkpoint` rounds values to the precision that they already have."""
     info, params = jnp.finfo(x.dtype), equation.params
     if params["mantissa_bits"] < info.nmant or params["exponent_bits"] < info.nexp:
@@ -181,7 +186,7 @@ def _as_keys(words: Array) -> Array:
     return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
-def _gamma(equation: JaxprEqn, results: list[Any], keys: Array, shapes: Array) -> Array:
+def _gamma(equation: JaxprEqn, keys: Array, shapes: Array) -> Array:
     """JAX's own sampler, since no other gives the same draws. It has no public name."""
     from jax._src.random.core import _gamma_one
 
@@ -191,13 +196,14 @@ def _gamma(equation: JaxprEqn, results: list[Any], keys: Array, shapes: Array) -
     return lax.map(lambda pair: draw(*pair), (keys, shapes.ravel())).reshape(shapes.shape)
 
 
-def _counters(equation: JaxprEqn, results: list[Any]) -> Arrays:
+def _counters(equation: JaxprEqn) -> Arrays:
     """The high and low words of each entry's position, of which there are fewer than 2^31."""
-    shape = results[0].shape
+    shape = _result(equation).shape
     return [jnp.zeros(shape, np.uint32), lax.iota(np.uint32, math.prod(shape)).reshape(shape)]
 
 
 _REWRITES: dict[str, Callable[..., object]] = {
+    **lapack.REWRITES,
     "scan": _scan,
     "while": _mapped_while,
     "cond": _for_the_cpu,
@@ -207,24 +213,24 @@ _REWRITES: dict[str, Callable[..., object]] = {
     "top_k": _top_k,
     "bitcast_convert_type": _change_of_width,
     "reduce_precision": _same_precision,
-    "empty": lambda _, results: jnp.zeros(results[0].shape, results[0].dtype),
-    "tile": lambda e, results, x: jnp.broadcast_to(
+    "empty": lambda e: jnp.zeros(e.params["shape"], e.params["dtype"]),
+    "tile": lambda e, x: jnp.broadcast_to(
         x.reshape([n for extent in x.shape for n in (1, extent)]),
         [n for pair in zip(e.params["reps"], x.shape, strict=True) for n in pair],
-    ).reshape(results[0].shape),
-    "threefry2x32": lambda _, __, *words: threefry(*jnp.broadcast_arrays(*words)),
+    ).reshape(_result(e).shape),
+    "threefry2x32": lambda _, *words: threefry(*jnp.broadcast_arrays(*words)),
     "iota_2x32_shape": _counters,
-    "random_seed": lambda _, __, seeds: _as_keys(
+    "random_seed": lambda _, seeds: _as_keys(
         jnp.vectorize(_THREEFRY.seed, signature="()->(2)")(seeds)
     ),
-    "random_fold_in": lambda _, __, *given: _as_keys(_on_keys(_THREEFRY.fold_in, *given)),
-    "random_split": lambda e, _, keys: _as_keys(
+    "random_fold_in": lambda _, *given: _as_keys(_on_keys(_THREEFRY.fold_in, *given)),
+    "random_split": lambda e, keys: _as_keys(
         _on_keys(lambda key: _THREEFRY.split(key, e.params["shape"]), keys)
     ),
-    "random_bits": lambda e, _, keys: _on_keys(
+    "random_bits": lambda e, keys: _on_keys(
         lambda key: _THREEFRY.random_bits(key, e.params["bit_width"], e.params["shape"]), keys
     ),
     "random_gamma": _gamma,
     # Newer versions of JAX trace `searchsorted` and a few others as one step, and expand it later.
-    "call_hi_primitive": lambda e, _, *given: e.primitive.to_lojax(*given, **e.params),
+    "call_hi_primitive": lambda e, *given: e.primitive.to_lojax(*given, **e.params),
 }

@@ -56,7 +56,9 @@ class _Memory(NamedTuple):
         # Empty slots hold zeros anyway, but a kernel skips the rows that a sum masks.
         is_used = self.lengths > 0
         products = jnp.where(is_used[:, None], self.roots * centred[None], 0).sum(1)
-        logits = sharpness * (products * self.scales * scale) + jnp.log(jnp.maximum(self.lengths, 1))
+        logits = sharpness * (products * self.scales * scale) + jnp.log(
+            jnp.maximum(self.lengths, 1)
+        )
         weights = softmax(logits, is_used)
         return jnp.where(is_used[:, None], weights[:, None] * self.roots**2, 0).sum(0)
 
