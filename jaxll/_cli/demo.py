@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Option
 
 import jaxll
-from jaxll._cli import output, report
+from jaxll._cli import output
 from jaxll._cli.run import Cache, Overwrite, use_cache
 
 _DEFAULT_FILE = Path("jaxll-demo.png")
@@ -16,16 +16,25 @@ _FIELDS = ("regret", "meta_regret", "within_regret", "pseudo_regret")
 
 
 def demo(
-    seeds: Annotated[int, typer.Option(min=1, help="Independent runs of each learner.")] = 8,
-    out: Annotated[Path, typer.Option(help="The figure to write.")] = _DEFAULT_FILE,
+    seeds: Annotated[int, Option(min=1, help="Independent runs of each learner.")] = 8,
+    out: Annotated[Path, Option(help="The figure to write.")] = _DEFAULT_FILE,
     overwrite: Overwrite = False,
     cache: Cache = None,
 ) -> None:
     """Learn across tasks on handwritten digits, beside learning each task alone."""
     if out.suffix.lower() not in (".png", ".pdf", ".svg") or out.is_dir():
         raise ValueError(f"--out must name a .png, .pdf or .svg file, got {out}")
-    output.claim(out.parent, [out.name], overwrite=overwrite or out == _DEFAULT_FILE)
-    use_cache(cache)
+    output.check_free(out.parent, [out.name], overwrite=overwrite or out == _DEFAULT_FILE)
+    with output.reserved(out.parent, [out.name]):
+        use_cache(cache)
+        result = _compare(seeds)
+        verb = "Replaced" if out.exists() else "Wrote"
+        _draw(result, out)
+    print(f"{verb} {out}")
+
+
+def _compare(seeds: int) -> "jaxll.Result":
+    from jaxll._cli.report import throughput
 
     env = jaxll.datasets.digits()
     num_representations, num_hypotheses = env.space.loss_shape
@@ -43,21 +52,12 @@ def demo(
 
     print(f"\nRegret after the last task\n{result._table(_FIELDS, 0.95).plain()}")
     print(f"\nPaired by seed\n{result.differences(baseline='alone')!r}")
-    print(f"\n{_summary(result)}")
-    print(f"\n{report.throughput(result)}", flush=True)
-    verb = "Replaced" if out.exists() else "Wrote"
-    out.parent.mkdir(parents=True, exist_ok=True)
-    _draw(result, out)
-    print(f"{verb} {out}")
-
-
-def _summary(result: "jaxll.Result") -> str:
-    ours, alone = (result.select(learner=name).mean().value for name in ("transfer", "alone"))
-    first, last = (ours / alone)[[list(result.save_at).index(_FIRST_PASS), -1]]
-    return (
-        f"Transfer has {last:.2f} of the regret of learning each task alone, and "
-        f"{first:.2f}\nover the first {_FIRST_PASS} tasks, none of which repeats."
-    )
+    ours, alone = result.mean().value
+    first, last = (ours / alone)[[saves.index(_FIRST_PASS), -1]]
+    print(f"\nTransfer has {last:.2f} of the regret of learning each task alone, and {first:.2f}")
+    print(f"over the first {_FIRST_PASS} tasks, none of which repeats.")
+    print(f"\n{throughput(result)}", flush=True)
+    return result
 
 
 def _draw(result: "jaxll.Result", path: Path) -> None:
@@ -68,14 +68,8 @@ def _draw(result: "jaxll.Result", path: Path) -> None:
     figure = Figure(figsize=(6.0, 3.4), dpi=160, layout="constrained")
     ax = jaxll.plot.regret(result, labels=_CAPTIONS, ax=for_paper(figure.subplots()))
     ax.axvline(_FIRST_PASS, color="grey", linestyle=":", linewidth=0.8)
-    ax.annotate(
-        "pairs of digits start to recur",
-        (_FIRST_PASS, 0),
-        xycoords=("data", "axes fraction"),
-        xytext=(4, 5),
-        textcoords="offset points",
-        fontsize=8,
-        color="grey",
-    )
+    # The x is in tasks, and the y a share of the height.
+    place = ax.get_xaxis_transform()
+    ax.text(_FIRST_PASS, 0.03, " pairs of digits start to recur", transform=place, c="grey", size=8)
     ax.set_title("Each task is to tell two handwritten digits apart", fontsize=9)
     save_figure(figure, path)

@@ -4,7 +4,7 @@ import inspect
 import textwrap
 from typing import Annotated
 
-import typer
+from typer import Argument
 
 from jaxll._core.spelling import match
 from jaxll._experiments.catalogue import Maker, built_ins
@@ -14,10 +14,7 @@ _KINDS = {"learners": "learner", "environments": "environment", "metrics": "metr
 
 def list_names(
     name: Annotated[
-        str | None,
-        typer.Argument(
-            help="'learners', 'environments', 'metrics', or one name to describe in full."
-        ),
+        str | None, Argument(help="'learners', 'environments', 'metrics', or one name to describe.")
     ] = None,
 ) -> None:
     """Show the learners, environments and metrics that can be named."""
@@ -34,8 +31,7 @@ def list_names(
             print(title.capitalize())
             for known, maker in group.items():
                 summary = (inspect.getdoc(maker) or "").partition("\n")[0]
-                usage = _usage(known, maker)
-                print(textwrap.fill(usage, 100, initial_indent="  ", subsequent_indent=" " * 10))
+                print(textwrap.fill(f"  {_usage(known, maker)}", 100, subsequent_indent=" " * 10))
                 print(f"      {summary}")
             print()
     print("`jaxll list NAME` describes one. Name your own as module:Name.")

@@ -5,45 +5,39 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 from jaxll._cli import output
 from jaxll._cli.run import Cache, Overwrite, use_cache
 from jaxll._core.spelling import match
 from jaxll._reproduce import TITLES
 
-_DEFAULT_FOLDER = Path("jaxll-figures")
+_FOLDER = Path("jaxll-figures")
 
 
 def reproduce(
     names: Annotated[
-        list[str] | None, typer.Argument(metavar="[NAME]...", help="Figures; by default all.")
+        list[str] | None, Argument(metavar="[NAME]...", help="Figures; by default all.")
     ] = None,
-    quick: Annotated[
-        bool, typer.Option("--quick", help="Fewer seeds, points and learners: a preview.")
-    ] = False,
+    quick: Annotated[bool, Option("--quick", help="Preview with fewer runs.")] = False,
     out: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help=f"The folder to fill; by default {_DEFAULT_FOLDER}."),
+        Path | None, Option(metavar="DIR", help=f"The folder to fill; by default {_FOLDER}.")
     ] = None,
-    only_list: Annotated[bool, typer.Option("--list", help="Name the figures and exit.")] = False,
+    only_list: Annotated[bool, Option("--list", help="Name the figures and exit.")] = False,
     overwrite: Overwrite = False,
     cache: Cache = None,
 ) -> None:
     """Draw the theorems against measured regret, each figure with its data."""
-    advice = "see `jaxll reproduce --list`"
-    known = (
-        match(name, TITLES, what="figure", where="NAME", advice=advice) for name in names or TITLES
-    )
-    chosen = list(dict.fromkeys(known))
+    wording = {"what": "figure", "where": "NAME", "advice": "see `jaxll reproduce --list`"}
+    chosen = list(dict.fromkeys(match(name, TITLES, **wording) for name in names or TITLES))
     if only_list:
         width = max(map(len, chosen))
         print("\n".join(f"{name:{width}}  {TITLES[name]}" for name in chosen))
         return
-    folder = out or _DEFAULT_FOLDER
+    folder = out or _FOLDER
     files = [f"{name}.{kind}" for name in chosen for kind in ("png", "csv")]
     files += ["league.md"] if "league" in chosen else []
-    output.claim(folder, files, overwrite=overwrite)
+    output.check_free(folder, files, overwrite=overwrite)
     with output.reserved(folder, [f"{name}.png" for name in chosen]):
         if quick:
             _compile_faster()
@@ -56,7 +50,7 @@ def reproduce(
 
 
 def _compile_faster() -> None:
-    """A preview mostly compiles, on threads that already keep the cores busy."""
+    """Spend less on compiling, which is most of a preview and runs on busy cores already."""
     if "jax" in sys.modules:
         return
     from importlib.metadata import version

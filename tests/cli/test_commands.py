@@ -34,7 +34,7 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr(report, "_figures", lambda *_: ())
+    monkeypatch.setattr(report.Report, "figures", lambda _: {})
 
 
 def expected():
@@ -75,7 +75,7 @@ def test_run_writes_what_python_gives_and_overwrites_nothing(folder, capsys):
     np.testing.assert_allclose(summary.low, truth.mean(confidence=0.8).final.low)
     assert "80% confidence" in capsys.readouterr().out
     assert (out / "regret.png").read_bytes().startswith(b"\x89PNG")
-    assert set(os.listdir(out)) == set(report.files_of(result)) <= set(report.FILES)
+    assert set(os.listdir(out)) == set(report.Report(result).files()) <= set(output.REPORT)
 
     (out / "summary.md").write_text("my notes")
     assert "--overwrite" in failure(capsys, "run study.toml --out new/out")
@@ -186,6 +186,17 @@ def test_a_folder_without_locks_can_be_filled(folder, monkeypatch, number):
     assert os.listdir("out") == ["result.npz"]
 
 
+def test_a_read_only_folder_fails_before_the_run(capsys, monkeypatch):
+    def read_only(path, *arguments, real=os.open, **options):
+        if os.path.basename(os.path.dirname(path)) == "out":
+            raise PermissionError(errno.EACCES, "Permission denied", path)
+        return real(path, *arguments, **options)
+
+    monkeypatch.setattr("jaxll.run", None)
+    monkeypatch.setattr("os.open", read_only)
+    assert "Permission denied" in failure(capsys, "run study.toml --out out")
+
+
 def test_a_study_grows_through_a_checkpoint_or_a_merge(folder, capsys, no_figures):
     for name, gone in (("first", ', fast = "hedge(4)"'), ("second", '"=1+1" = "hedge(0.5)", ')):
         (folder / f"{name}.toml").write_text(EXPERIMENT.replace(gone, ""))
@@ -216,17 +227,17 @@ def test_shards_merge_to_the_whole(capsys, no_figures):
 def test_files_that_appear_during_a_run_are_kept(folder):
     (folder / "result.npz").write_text("another job's")
     with pytest.warns(UserWarning, match="appeared"):
-        assert output.still_free(folder, report.FILES, overwrite=False).parent == folder
+        assert output.still_free(folder, output.REPORT, overwrite=False).parent == folder
 
 
-def test_figures_suit_the_result():
+def test_figures_suit_the_result(folder, monkeypatch):
     def drawn(result):
-        figures = dict(report._figures(result, report._differences(result)))
-        for draw in figures.values():
-            report.headless_pyplot().close(draw().figure)
-        return list(figures)
+        saved.clear()
+        report.Report(result).write(folder)
+        return [path.stem for path in saved if path.suffix == ".png"]
 
-    report.headless_pyplot()
+    saved = []
+    monkeypatch.setattr("jaxll.plot._style.save_figure", lambda figure, path: saved.append(path))
     assert drawn(study()) == ["regret", "sweep", "heatmap", "differences"]
     assert drawn(study().select(learner="$x$", gap=0.1)) == ["regret", "split", "weights"]
     many = from_regret(np.ones((50, 2, 3)), axes=(("learner.rate", range(1, 51)),))
@@ -240,7 +251,7 @@ def test_figures_suit_the_result():
         ("run study.toml", "Missing option '--out'"),
         ("run study.toml --out out --shard 0/4", "i in shard i/n must be between 1 and 4"),
         ("run study.toml --out out --process-id 1", "together"),
-        ("run study.toml --out study.toml/out", "not a folder that can be written to"),
+        ("run study.toml --out study.toml/out", "study.toml/out: Not a directory"),
         ("merge . --out out", "holds no shard"),
         ("merge study.toml --out out", "damaged"),
         ("demo --seeds 0", "--seeds"),
@@ -272,8 +283,8 @@ def test_the_demo_replaces_only_its_own_file_unasked(folder, capsys, monkeypatch
 def test_only_the_first_process_writes(monkeypatch):
     asked = {}
 
-    def connected(**cluster):
-        asked.update(cluster)
+    def connected(coordinator, **cluster):
+        asked.update(cluster, coordinator=coordinator)
         return contextlib.nullcontext(False)
 
     monkeypatch.setattr("jaxll._study.cluster.hosts.connected", connected)
