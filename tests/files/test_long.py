@@ -143,7 +143,7 @@ CELL = "task 'site 0', round '2', representation 'None', hypothesis '1'"
     ("frame", "message"),
     [
         (FRAME.drop(index=10), f"there is no loss for {CELL}"),
-        (pd.concat([FRAME, FRAME.iloc[[10]]]), f"line 134, .*{CELL} is already on line 12"),
+        (pd.concat([FRAME, FRAME.iloc[[10]]]), "line 134, .* '1' is already on line 12"),
         (FRAME.drop(index=range(6, 12)), "task 'site 0' has no round '2'"),
         (FRAME.drop(columns="round"), "has no 'round' column"),
         (

@@ -54,7 +54,7 @@ def test_one_forecast_in_each_row():
         read_forecasts(long, target="y")
     assert_clean(read_forecasts(long, target="y", columns={"expert": "model"}))
     long.loc[50, "y"] += 1
-    with pytest.raises(ValueError, match="row 50, column 'y': an earlier row of this date has"):
+    with pytest.raises(ValueError, match=r"row 50, column 'y': .* an earlier row of this date"):
         read_forecasts(long, target="y", columns={"expert": "model"})
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from jaxll.data import read_losses
-from jaxll.data._tables import limits
+from jaxll.data._tables import sheet
 
 LOSSES = np.array([[0.5, 0.25], [0.125, 1.0], [0.0, 0.75]])
 FRAME = pd.DataFrame(LOSSES, columns=["a", "b"], index=pd.date_range("2025-01-06", periods=3))
@@ -128,7 +128,7 @@ def with_cell(path, markup):
 def test_a_formula_counts_only_with_a_saved_value(workbook):
     path = workbook(Data=[["a", "b"], [0.5, 0.5], [0.5, "=A3/2"]])
     for markup in ("><f>A3/2</f><v />", "><f>A3/2</f><v>0</v>", ' t="str"><f>A3/2</f>'):
-        with pytest.raises(ValueError, match="row 3, column 'b': a formula has no saved value"):
+        with pytest.raises(ValueError, match=r"row 3, column 'b': .*formula has no saved value"):
             read_losses(with_cell(path, markup), blanks="asleep")
     assert read_losses(with_cell(path, "><f>A3/2</f><v>0.25</v>")).losses[1, 1] == 0.25
     assert not read_losses(with_cell(path, ' t="str"><f>""</f><v/>'), blanks="asleep").awake[1, 1]
@@ -189,13 +189,13 @@ def test_pickled_arrays_are_refused(tmp_path):
 
 def test_a_huge_file_is_refused_unread(tmp_path):
     with (tmp_path / "huge.csv").open("wb") as file:
-        file.truncate(limits.MAX_BYTES + 1)
-    with pytest.raises(ValueError, match="past the limit of 4 GiB"):
+        file.truncate(4 * 2**30 + 1)
+    with pytest.raises(ValueError, match="past the limit of 4,294,967,296 bytes"):
         read_losses(tmp_path / "huge.csv")
 
 
 def test_limits_apply_to_the_unpacked_size(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_BYTES", 2000)
+    monkeypatch.setitem(sheet.LIMITS, "bytes", (2000, ""))
     np.savez_compressed(tmp_path / "zeros.npz", np.zeros((1000, 2)))
     (tmp_path / "zeros.csv.gz").write_bytes(gzip.compress(b"0,0\n" * 1000))
     for path in tmp_path.iterdir():
@@ -205,11 +205,11 @@ def test_limits_apply_to_the_unpacked_size(tmp_path, monkeypatch):
 
 
 def test_limits_on_cells_and_columns(write, monkeypatch):
-    with pytest.raises(ValueError, match="100,001 columns are past the limit"):
+    with pytest.raises(ValueError, match="past the limit of 100,000 columns"):
         read_losses(write(",".join("0" * 100_001)))
-    monkeypatch.setattr(limits, "MAX_CELLS", 5)
+    monkeypatch.setitem(sheet.LIMITS, "cells", (5, ""))
     for source in (write("0,0\n" * 3), FRAME, LOSSES):
-        with pytest.raises(ValueError, match="6 cells are past the limit of 5"):
+        with pytest.raises(ValueError, match="past the limit of 5 cells"):
             read_losses(source)
 
 
@@ -220,5 +220,5 @@ def test_a_workbook_whose_styles_openpyxl_cannot_read_gives_one_line(workbook):
     with zipfile.ZipFile(path, "w") as archive:
         for name, text in parts.items():
             archive.writestr(name, re.sub("<fill>.*?</fill>", "<fill/>", text, count=1))
-    with pytest.raises(ValueError, match=r"^[^\n]*XLSX: cannot be read as xlsx[^\n]*$"):
+    with pytest.raises(ValueError, match=r"^[^\n]*XLSX: cannot be read[^\n]*$"):
         read_losses(path)

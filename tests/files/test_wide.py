@@ -85,7 +85,7 @@ def test_a_named_encoding(write):
     with pytest.raises(ValueError, match=r"losses\.csv: cannot be read"):
         read_losses(path, encoding="utf-8")
     for name in ("klingon", "hex"):
-        with pytest.raises(ValueError, match=f"'{name}' is unknown"):
+        with pytest.raises(ValueError, match=f"unknown encoding: {name}|'{name}' is not a text"):
             read_losses(path, encoding=name)
 
 

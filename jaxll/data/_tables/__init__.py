@@ -1,1 +1,1 @@
-"""Finding the table in a file, a workbook or a frame."""
+"""One pipeline for users' tables: bytes, a DataFrame, the columns' roles, a typed table."""

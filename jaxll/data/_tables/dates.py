@@ -4,7 +4,9 @@ pandas reads ISO dates. Its guess at other formats is made from one cell, and fa
 or `1/25/24`. So those are cut into fields here, and read in every way that the fields allow.
 """
 
+import contextlib
 import datetime
+import math
 import re
 import warnings
 from collections.abc import Callable
@@ -17,6 +19,10 @@ from jaxll.data._tables.cells import text_of
 
 SECOND = 10**6  # moments are whole microseconds since 1970
 DAY = 86_400 * SECOND
+KEEP_ORDER_ADVICE = "; write a date like 2025-01-31, delete the row, or set keep_order"
+
+# As `Sheet.refuse`: raises for the first text that is marked, given its problem and the advice.
+Refuse = Callable[[np.ndarray, str, str], None]
 
 _MONTH_NAMES = (
     "january february march april may june july august september october november december",
@@ -55,13 +61,8 @@ class Dates(NamedTuple):
     reading: int = 0  # which of a shape's readings was taken
 
 
-class Fields(NamedTuple):
-    shape: str
-    digits: tuple[str, ...]
-
-
-def fields_of(text: str) -> Fields:
-    """Cut a date into its numbers. Words such as `Monday` and `of` are passed over."""
+def fields_of(text: str) -> tuple[str, list[str]]:
+    """Cut a date into its shape and its numbers. Pass over words such as `Monday` and `of`."""
     found, has_other_words = [], False
     for marker, marked, quarter, number, word in _FIELD.findall(text.casefold()):
         if marker or quarter:
@@ -72,36 +73,28 @@ def fields_of(text: str) -> Fields:
             found.append(("m", str(_MONTHS[word])))
         else:
             has_other_words = True
-    if has_other_words and {kind for kind, _ in found} == {"Y", "n"} and len(found) == 2:
-        found.append(("?", "0"))  # the word may be a month in another language, or H for a half
-    if len(found) == 6:  # a period, from one day to another
-        found = found[:3]
-    return Fields("".join(kind for kind, _ in found), tuple(digits for _, digits in found))
+    found = found[:3] if len(found) == 6 else found  # a period, from one day to another
+    shape, digits = "".join(kind for kind, _ in found), [number for _, number in found]
+    if has_other_words and shape in ("Yn", "nY"):
+        return f"{shape}?", [*digits, "0"]  # the word may be a foreign month, or H for a half
+    return shape, digits
 
 
-def _start(fields: Fields, reading: int) -> int | None:
-    """Return the moment at which the date starts, or None if there is no such date."""
-    if fields.shape not in _READINGS:
-        return None
-    readings = _READINGS[fields.shape].split()
-    given = dict(zip(readings[min(reading, len(readings) - 1)], fields.digits, strict=True))
-    if len(given["y"]) not in (2, 4):
-        return None
-    parts = {"m": 1, "d": 1, "H": 0, "M": 0} | {
-        meaning: int(digits) for meaning, digits in given.items()
-    }
+def _start(shape: str, digits: list[str], reading: int) -> float:
+    """Return the moment at which the date starts, or NaN if there is no such date."""
+    readings = _READINGS.get(shape, "").split() or [""]
+    given = dict(zip(readings[min(reading, len(readings) - 1)], digits, strict=False))
+    if len(given.get("y", "")) not in (2, 4):
+        return np.nan
+    parts = {"m": 1, "d": 1, "H": 0, "M": 0} | {key: int(given[key]) for key in given}
     year = parts["y"] + (0 if len(given["y"]) == 4 else 2000 if parts["y"] < 69 else 1900)
+    month = 3 * parts["q"] - 2 if "q" in parts else parts["m"]
+    make = datetime.date.fromisocalendar if "w" in parts else datetime.date
     try:
-        if "w" in parts:
-            date = datetime.date.fromisocalendar(year, parts["w"], parts["d"])
-        else:
-            date = datetime.date(
-                year, 3 * parts["q"] - 2 if "q" in parts else parts["m"], parts["d"]
-            )
+        days = (make(year, parts.get("w", month), parts["d"]) - datetime.date(1970, 1, 1)).days
     except (ValueError, OverflowError):
-        return None
-    minutes = 60 * parts["H"] + parts["M"]
-    return (date - datetime.date(1970, 1, 1)).days * DAY + 60 * minutes * SECOND
+        return np.nan
+    return days * DAY + (60 * parts["H"] + parts["M"]) * 60 * SECOND
 
 
 def _split(text: str) -> tuple[str, str]:
@@ -128,7 +121,7 @@ def time_of_day(text: str) -> tuple[float, float] | None:
 
 def is_date(cell: object) -> bool:
     fields = fields_of(_split(text_of(cell)[:80])[0])
-    return any(_start(fields, reading) is not None for reading in range(3))
+    return not all(math.isnan(_start(*fields, reading)) for reading in range(3))
 
 
 def from_pandas(dates: pd.DatetimeIndex) -> Dates:
@@ -137,17 +130,15 @@ def from_pandas(dates: pd.DatetimeIndex) -> Dates:
     return Dates(moments, None if dates.tz is None else wall - moments)
 
 
-def parse_dates(texts: pd.Index, place: Callable[[int], str], like: int | None) -> Dates | None:
+def parse_dates(texts: pd.Index, refuse: Refuse, like: int | None) -> Dates | None:
     """Parse distinct texts, given in the file's order. Return None if they have no year.
 
-    `place` names a text's cell. `like` is the reading that another column of the table had.
+    `like` is the reading that another column of the table had.
     """
-    with warnings.catch_warnings(action="error", category=FutureWarning):  # pandas 2: mixed zones
-        try:
-            if not (iso := pd.to_datetime(texts, format="ISO8601")).hasnans:
-                return from_pandas(iso)
-        except (ValueError, FutureWarning):
-            pass
+    mixed_zones = warnings.catch_warnings(action="error", category=FutureWarning)  # in pandas 2
+    with mixed_zones, contextlib.suppress(ValueError, FutureWarning):
+        if not (iso := pd.to_datetime(texts, format="ISO8601")).hasnans:
+            return from_pandas(iso)
     # Days and times of day repeat, so each is parsed once. Mostly the first space parts them.
     spelt = texts.tolist()
     parts = [[text.partition(" ")[side] for text in spelt] for side in (0, 2)]
@@ -155,44 +146,31 @@ def parse_dates(texts: pd.Index, place: Callable[[int], str], like: int | None) 
         parts = [[*part] for part in zip(*map(_split, spelt), strict=True)]
     (day_of, days), (clock_of, clocks) = (pd.factorize(np.array(part, object)) for part in parts)
     fields = [fields_of(day) for day in days]
-    if fields[0].shape == "mn" and not _are_months(fields):
+    starts = np.array([[_start(*one, reading) for one in fields] for reading in range(3)], float)
+    if fields[0][0] == "mn" and not _are_months(fields, starts[0]):
         return None
+    is_bad = np.isnan(starts[:, day_of])
+    possible = np.flatnonzero(~is_bad.any(axis=1)).tolist()
+    if not possible:  # blame the reading that gets furthest
+        refuse(is_bad[is_bad.argmax(axis=1).argmax()], "is no date", KEEP_ORDER_ADVICE)
     times, offsets = np.array([time_of_day(c) or (0, np.nan) for c in clocks])[clock_of].T
-    by_reading = np.array([[_start(one, r) for one in fields] for r in range(3)], float)[:, day_of]
-    is_bad = np.isnan(by_reading)
-    if is_bad.any(axis=1).all():
-        bad = int(is_bad.argmax(axis=1).max())
-        found = f"{texts[bad][:40]!r} is no date" if texts[bad] else "the cell is empty"
-        raise ValueError(
-            f"{place(bad)}: {found}; write one like 2025-01-31, delete the row, or set keep_order"
-        )
-    has_zone = ~np.isnan(offsets)
-    if (is_odd := has_zone != has_zone[0]).any():
-        raise ValueError(
-            f"{place(int(is_odd.argmax()))}: only one of {texts[is_odd.argmax()]!r} and "
-            f"{texts[0]!r} has a time zone; write them alike"
-        )
-    offsets = np.nan_to_num(offsets).astype(np.int64)
-    readings = {
-        r: by_reading[r].astype(np.int64) + times.round().astype(np.int64) - offsets
-        for r in np.flatnonzero(~is_bad.any(axis=1)).tolist()
-    }
-    reading = like if like is not None and like in readings else _choose(readings)
+    has_zone, offsets = ~np.isnan(offsets), np.nan_to_num(offsets).astype(np.int64)
+    unlike = f"or {texts[0]!r} has a time zone, but not both"
+    refuse(has_zone != has_zone[0], unlike, "; write them alike")
+    within_day = times.round().astype(np.int64) - offsets
+    readings = {r: starts[r, day_of].astype(np.int64) + within_day for r in possible}
+    reading = like if like in readings else _choose(readings)
     if reading is None:
-        raise ValueError(
-            f"{place(0)}: dates such as {texts[0]!r} may have the day or the month first, which "
-            "changes their order; sort the rows by date, or write the dates as 2025-01-31"
-        )
+        doubt = "may have the day or the month first, which changes the rows' order"
+        refuse(np.ones(len(texts), bool), doubt, "; sort them by date, or write 2025-01-31")
     return Dates(readings[reading], offsets if has_zone[0] else None, reading)
 
 
-def _are_months(fields: list[Fields]) -> bool:
+def _are_months(fields: list[tuple[str, list[str]]], starts: np.ndarray) -> bool:
     """Tell `Dec-24`, a month, from `Dec 24`, a day: the number seldom changes, nor turns back."""
-    if any(one.shape != "mn" for one in fields):
-        return False
-    days = np.array([_start(one, 0) for one in fields], float)
-    steps, years = np.diff(days), {one.digits[1] for one in fields}
-    return 2 * len(years) <= len(days) and bool((steps > 0).all() or (steps < 0).all())
+    years, steps = {digits[-1] for shape, digits in fields if shape == "mn"}, np.diff(starts)
+    is_steady = (steps > 0).all() or (steps < 0).all()
+    return is_steady and 2 * len(years) <= len(fields) and all(one[0] == "mn" for one in fields)
 
 
 def _choose(readings: dict[int, np.ndarray]) -> int | None:

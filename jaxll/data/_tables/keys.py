@@ -2,7 +2,6 @@
 
 import unicodedata
 from collections.abc import Hashable, Iterable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,12 +9,9 @@ import pandas as pd
 from jaxll.data._tables.cells import is_error, text_of
 from jaxll.data._tables.dates import is_date
 from jaxll.data._tables.sheet import Sheet, name_key
-from jaxll.data._tables.times import read_time
+from jaxll.data._tables.times import TimeColumn
 
-
-class Key(NamedTuple):
-    codes: np.ndarray  # for each row, a position among the names
-    names: tuple[str, ...]
+Key = tuple[np.ndarray, tuple[str, ...]]  # each row's position among the names, and the names
 
 
 def _distinct(sheet: Sheet, column: int) -> tuple[np.ndarray, pd.Index, pd.Index]:
@@ -24,24 +20,22 @@ def _distinct(sheet: Sheet, column: int) -> tuple[np.ndarray, pd.Index, pd.Index
     codes, spellings = pd.factorize(cells)
     is_number = cells.dtype.kind in "iu"
     texts = spellings.astype(str) if is_number else pd.Index([*map(text_of, spellings.array)], str)
-    if (blank := np.append(texts == "", True)[codes]).any():  # blanks have code -1
-        raise ValueError(f"{sheet.place(int(blank.argmax()), column)}: the cell is empty")
-    if cells.dtype.kind == "O" and (error := next(filter(is_error, texts), None)):
-        where = sheet.place(int((texts == error)[codes].argmax()), column)
-        raise ValueError(f"{where}: {sheet.why_no_number(error)}")
+    is_bad = texts == "" if is_number else [not text or is_error(text) for text in texts.tolist()]
+    problem = "is a formula that failed or has no saved value"
+    sheet.refuse(np.append(is_bad, True)[codes], column, problem)  # blanks have code -1
     return codes, spellings, texts.str.removesuffix(".0") if cells.dtype.kind == "f" else texts
 
 
-def _merged(codes: np.ndarray, forms: Iterable[Hashable]) -> tuple[np.ndarray, np.ndarray]:
+def _merged(codes: np.ndarray, forms: Iterable, sort: bool = False) -> tuple[np.ndarray, ...]:
     """Give one code to the names of one form. Return the new codes, and each one's first name."""
-    merged, _ = pd.factorize(pd.Index(forms))
+    merged, _ = pd.factorize(pd.Index(forms), sort=sort)
     return merged[codes], np.unique(merged, return_index=True)[1]
 
 
 def read_key(sheet: Sheet, column: int | None) -> Key:
     """Read tasks or experts: numbers and ISO dates sorted, and other names as first met."""
     if column is None:
-        return Key(np.zeros(len(sheet.cells), dtype=np.intp), ("1",))
+        return np.zeros(len(sheet.cells), dtype=np.intp), ("1",)
     codes, spellings, texts = _distinct(sheet, column)
     codes, first = _merged(codes, map(name_key, texts))
     texts, values = texts[first], spellings[first]
@@ -51,21 +45,17 @@ def read_key(sheet: Sheet, column: int | None) -> Key:
         else:
             values = pd.to_numeric(texts.str.replace(sheet.decimal or ".", "."), errors="coerce")
     order = np.arange(len(texts)) if values.hasnans else values.argsort(kind="stable")
-    return Key(np.argsort(order)[codes], tuple(texts[order]))
+    return np.argsort(order)[codes], tuple(texts[order])
 
 
-def read_rounds(sheet: Sheet, column: int, notes: list[str]) -> Key:
+def read_rounds(sheet: Sheet, time: TimeColumn) -> Key:
     """Read rounds in the order of time, however a moment is spelt; as first met, if it has none."""
-    codes, _, texts = _distinct(sheet, column)
-    time = read_time(sheet, column)
-    if time.kind == "text":
-        notes.append(f"{sheet.title(column)} has no clear order of its own: taken in file order")
-        codes, first = _merged(codes, map(name_key, texts))
-        return Key(codes, (*texts[first].tolist(),))
-    values = np.empty(len(texts), time.values.dtype)
-    values[codes] = time.values
-    _, first, rank = np.unique(values, return_index=True, return_inverse=True)
-    return Key(rank[codes], (*texts[first].tolist(),))
+    codes, _, texts = _distinct(sheet, time.column)
+    moments = np.empty(len(texts), time.values.dtype)
+    moments[codes] = time.values
+    is_text = time.kind == "text"
+    codes, first = _merged(codes, map(name_key, texts) if is_text else moments, sort=not is_text)
+    return codes, (*texts[first].tolist(),)
 
 
 def read_series(sheet: Sheet, column: int) -> tuple[np.ndarray, list[Hashable]]:

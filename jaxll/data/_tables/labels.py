@@ -5,13 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from jaxll.data._tables.cells import (
-    has_unit,
-    is_error,
-    is_missing,
-    is_value,
-    text_of,
-)
+from jaxll.data._tables.cells import is_missing, is_spoilt_number, is_value, text_of
 from jaxll.data._tables.dates import is_date, time_of_day
 from jaxll.data._tables.sheet import Sheet, name_key
 
@@ -124,7 +118,7 @@ def refuse_numbers_with_units(sheet: Sheet, column: int, *, is_excerpt: bool) ->
     # In a table of one row, text after the first column is as likely a typo as a remark.
     is_lone = len(cells) == 1 and column >= max(1, sheet.num_index_columns) and not is_date(first)
     is_lone &= not is_excerpt
-    if (is_lone or is_error(first) or has_unit(first)) and not is_label_name(sheet.names[column]):
+    if (is_lone or is_spoilt_number(first)) and not is_label_name(sheet.names[column]):
         sheet.numbers(column, allow_blanks=True)
 
 

@@ -10,17 +10,24 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxll.data._tables.cells import (
-    NO_SAVED_VALUE,
-    REMOVE_UNIT,
-    UNCALCULATED,
-    has_unit,
-    is_number,
-    text_of,
-    to_number,
-)
+from jaxll.data._tables.cells import text_of, to_number, why_no_number
+
+Names = str | Sequence[str] | None
 
 ASLEEP_ADVICE = "; set blanks to 'asleep' if the expert gave no answer"
+# Each is checked before the memory is spent.
+LIMITS = {
+    "bytes": (4 * 2**30, "keep fewer rows or columns, or save it as Parquet"),
+    "bytes of workbook": (2**30, "keep fewer rows or columns, or save it as CSV or Parquet"),
+    "cells": (250_000_000, "keep fewer rounds or experts"),
+    "columns": (100_000, "give one row to each round, or save the losses as .npy"),
+}
+
+
+def check_limit(count: int, what: str, where: str = "") -> None:
+    limit, advice = LIMITS[what]
+    if count > limit:
+        raise ValueError(f"{where}the table is past the limit of {limit:,} {what}; {advice}")
 
 
 def name_key(name: str) -> str:
@@ -28,7 +35,7 @@ def name_key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
-def listed(names: str | Sequence[str] | None) -> list[str]:
+def listed(names: Names) -> list[str]:
     """Accept one name where a list of them is expected."""
     several = () if names is None else [names] if isinstance(names, str | int) else names
     return [*map(str, several)]
@@ -36,12 +43,12 @@ def listed(names: str | Sequence[str] | None) -> list[str]:
 
 def without_codes(values: np.ndarray, na: frozenset[str], decimal: str | None) -> np.ndarray:
     """Put NaN for the numbers that stand for a blank, such as -999."""
-    codes = [to_number(text, decimal) or to_number(text, ".") for text in na]
-    return np.where(np.isin(values, [code for code in codes if code is not None]), np.nan, values)
+    codes = [*{to_number(text, decimal) or to_number(text, ".") for text in na} - {None}]
+    return np.where(np.isin(values, np.array(codes)), np.nan, values) if codes else values
 
 
 class Options(NamedTuple):
-    """How to read a file, as in `read_losses`."""
+    """The arguments of `read_losses` that say how to read a file."""
 
     sheet: str | None = None
     header: int | None = None
@@ -53,24 +60,40 @@ class Options(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Sheet:
-    """`cells` has columns 0, 1, ... and is indexed by line (or row) number in the source."""
+    """A table whose `cells` have the columns 0, 1, ..., and the source's line numbers as index."""
 
-    source: str
+    source: str = ""
     names: list[str]
     cells: pd.DataFrame
     has_header: bool = True
     decimal: str | None = None
-    unit: str = "line"
+    unit: str = "line"  # or "row", as the user's program calls them
     notes: tuple[str, ...] = ()
     na: frozenset[str] = frozenset()  # further spellings of a blank
     num_index_columns: int = 0  # the first columns were a DataFrame's index
 
     def title(self, column: int) -> str:
-        name = self.names[column]
-        return f"column {name!r}" if name else f"column {column + 1}"
+        return f"column {self.names[column] or column + 1!r}"
 
     def place(self, row: int, column: int) -> str:
         return f"{self.source}, {self.unit} {self.cells.index[row]}, {self.title(column)}"
+
+    def error(self, problem: str) -> ValueError:
+        return ValueError(f"{self.source}: {problem}")
+
+    def refuse(self, is_bad: np.ndarray, column: int, problem: str, advice: str = "") -> None:
+        """Raise for the first bad row, if any: its cell either is empty or has the `problem`."""
+        if is_bad.any():
+            cell = self.cells[column].iloc[row := int(is_bad.argmax())]
+            text = "" if pd.isna(cell) else text_of(cell)[:40]
+            found = f"{text!r} {problem}" if text else "the cell is empty"
+            raise ValueError(f"{self.place(row, column)}: {found}{advice}")
+
+    def refuse_repeats(self, keys: pd.DataFrame, column: int, advice: str) -> None:
+        """Raise for the first row whose keys an earlier one has, and name both."""
+        if (again := keys.duplicated().to_numpy()).any():
+            first = self.cells.index[(keys == keys.iloc[again.argmax()]).all(axis="columns")][0]
+            self.refuse(again, column, f"is already on {self.unit} {first}", advice)
 
     def holds_times(self, column: int) -> bool:
         dtype = self.cells[column].dtype
@@ -84,50 +107,37 @@ class Sheet:
         return columns
 
     def matching(self, name: str) -> list[int]:
-        """The columns with this header; letter case only breaks a tie."""
+        """List the columns with this header; letter case only breaks a tie."""
         alike = self._by_name.get(name_key(name), [])
         return [j for j in alike if self.names[j] == name] or alike
 
     def find(self, name: object) -> int:
-        """The one column with this header, or with this number (from 1) if there is no header."""
-        name = str(name)  # a DataFrame's columns may be named by numbers
-        found = self.matching(name)
-        if not self.has_header and name.isdecimal() and 1 <= int(name) <= len(self.names):
-            return int(name) - 1
-        if len(found) == 1:
-            return found[0]
-        if found:
-            raise ValueError(f"{self.source}: {len(found)} columns are named {name!r}; rename one")
+        """Find the one column with this header, or with this number from 1 if there are none."""
+        name, width = str(name), len(self.names)  # a DataFrame's columns may be named by numbers
         if not self.has_header:
-            raise ValueError(
-                f"{self.source}: there is no header, so give {name!r} as a column number "
-                f"from 1 to {len(self.names)}"
-            )
-        closest = difflib.get_close_matches(name, self.names, n=12, cutoff=0)
-        raise ValueError(
-            f"{self.source}: no column is named {name!r}; the closest are "
-            + ", ".join(map(repr, closest))
-        )
+            if name.isdecimal() and 1 <= int(name) <= width:
+                return int(name) - 1
+            raise self.error(f"there is no header, so give {name!r} as a number from 1 to {width}")
+        if len(found := self.matching(name)) > 1:
+            raise self.error(f"{len(found)} columns are named {name!r}; rename one")
+        if not found:
+            closest = ", ".join(map(repr, difflib.get_close_matches(name, self.names, 12, 0)))
+            raise self.error(f"no column is named {name!r}; the closest are {closest}")
+        return found[0]
 
-    def find_all(self, names: str | Sequence[str] | None) -> list[int]:
+    def find_all(self, names: Names) -> list[int]:
         return [*dict.fromkeys(map(self.find, listed(names)))]
 
     def numbers(self, column: int, *, allow_blanks: bool = False, advice: str = "") -> np.ndarray:
-        """A column as finite floats, with NaN for blanks where these are allowed."""
+        """Return a column as finite floats, with NaN for blanks where these are allowed."""
         cells = self.cells[column]
-        if cells.dtype.kind in "biuf":
-            values = cells.to_numpy(dtype=float, na_value=np.nan)
-        else:
-            values = self._parse(column)
-        if self.na:
-            values = without_codes(values, self.na, self.decimal)
-        bad = np.isinf(values) if allow_blanks else ~np.isfinite(values)
-        if bad.any():
-            row = int(bad.argmax())
-            text = "" if pd.isna(cells.iloc[row]) else text_of(cells.iloc[row])
-            problem = f"{text!r} is not a finite number" if text else "the cell is empty"
-            advice = advice if np.isnan(values[row]) else ""
-            raise ValueError(f"{self.place(row, column)}: {problem}{advice}")
+        is_parsed = cells.dtype.kind in "biuf"
+        values = cells.to_numpy(dtype=float, na_value=np.nan) if is_parsed else self._parse(column)
+        values = without_codes(values, self.na, self.decimal) if self.na else values
+        if not np.isfinite(values).all():
+            problem = "is not a finite number"
+            self.refuse(np.isinf(values), column, problem)
+            self.refuse(np.isnan(values) & (not allow_blanks), column, problem, advice)
         return values
 
     def _parse(self, column: int) -> np.ndarray:
@@ -137,22 +147,9 @@ class Sheet:
             # pandas reads the plain spellings far faster, which leaves few for the loop.
             values[:-1] = pd.to_numeric(spellings.astype(str), errors="coerce")
         for code in np.flatnonzero(np.isnan(values[:-1])):
-            is_blank = text_of(spellings[code]) in self.na
-            value = np.nan if is_blank else to_number(spellings[code], self.decimal)
+            cell = spellings[code]
+            value = np.nan if text_of(cell) in self.na else to_number(cell, self.decimal)
             if value is None:
-                where = self.place(int((codes == code).argmax()), column)
-                raise ValueError(f"{where}: {self.why_no_number(spellings[code])}")
+                self.refuse(codes == code, column, why_no_number(cell, self.decimal))
             values[code] = value
         return values[codes]
-
-    def why_no_number(self, cell: object) -> str:
-        if text_of(cell) == UNCALCULATED:
-            return NO_SAVED_VALUE
-        shown = repr(text_of(cell)[:40])
-        if has_unit(cell):
-            return f"{shown} {REMOVE_UNIT}"
-        if not is_number(cell):
-            return f"{shown} is not a number; if it stands for a blank, name it with na"
-        if self.decimal is None:
-            return f"{shown} may have a decimal or a thousands mark; set decimal to '.' or ','"
-        return f"{shown} is not a number with the table's decimal mark {self.decimal!r}"

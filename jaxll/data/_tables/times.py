@@ -50,33 +50,29 @@ class Times(NamedTuple):
 
 
 def read_time(sheet: Sheet, column: int, like: int | None = None) -> TimeColumn:
-    """`like` is the reading of another column's dates, such as day first."""
+    """Parse a column of times. `like` is the reading of another's dates, such as day first."""
     cells = sheet.cells[column]
     codes, spellings = pd.factorize(cells, use_na_sentinel=False)
 
-    def place(code: int) -> str:
-        return sheet.place(int((codes == code).argmax()), column)
+    def refuse(is_bad: np.ndarray, problem: str, advice: str) -> None:
+        sheet.refuse(is_bad[codes], column, problem, advice)
 
-    parsed = None
-    if isinstance(spellings, pd.DatetimeIndex | pd.PeriodIndex):
-        if spellings.hasnans:
-            where = place(int(spellings.isna().argmax()))
-            raise ValueError(f"{where}: the cell is empty; date the row, or set keep_order")
-        stamps = spellings.to_timestamp() if isinstance(spellings, pd.PeriodIndex) else spellings
-        parsed = dates.from_pandas(stamps)
-    elif cells.dtype.kind == "m" or getattr(cells.dtype, "ordered", False):
+    if cells.dtype.kind == "m" or getattr(cells.dtype, "ordered", False):
         return TimeColumn(column, "numbers", np.argsort(spellings.argsort())[codes])
+    if isinstance(spellings, pd.DatetimeIndex | pd.PeriodIndex):
+        refuse(spellings.isna(), "is no date", dates.KEEP_ORDER_ADVICE)
+        stamps = spellings.to_timestamp() if isinstance(spellings, pd.PeriodIndex) else spellings
+        parsed: dates.Dates | None = dates.from_pandas(stamps)
     elif (numbers := _numbers(spellings, sheet.decimal)) is not None:
         if (parsed := _compact_dates(numbers)) is None:
             return TimeColumn(column, "numbers", numbers[codes])
     else:
         texts = spellings.astype(str).fillna("").str.strip()
-        if dates.is_date(texts[0]) or _is_meant_as_date(sheet.names[column], texts):
-            parsed = dates.parse_dates(texts, place, like)
-        if parsed is None:
-            if _promises_order(sheet, column):
-                _refuse_disorder(sheet, column, _numbers_within(texts))
-            return TimeColumn(column, "text", codes)
+        is_dated = _is_meant_as_date(sheet.names[column], texts)
+        parsed = dates.parse_dates(texts, refuse, like) if is_dated else None
+    if parsed is None:
+        _check_count(sheet, column, _numbers_within(texts))
+        return TimeColumn(column, "text", codes)
     offsets = None if parsed.offsets is None else parsed.offsets[codes]
     return TimeColumn(column, "dates", parsed.moments[codes], offsets, parsed.reading)
 
@@ -106,42 +102,39 @@ def _compact_dates(numbers: np.ndarray) -> dates.Dates | None:
 
 
 def _is_meant_as_date(name: str, texts: pd.Index) -> bool:
-    """A bad first cell, or months in another language, must not turn dates into mere labels."""
+    """Tell dates from mere labels, even with a bad first cell or months in another language."""
     has_year = re.search(r"(?<!\d)(19|20)\d\d(?!\d)", texts[0]) is not None
     templates = {re.sub(r"\d+", "0", text) for text in texts[:30]}
     is_named = _DATE_HEADER.fullmatch(name_key(name)) is not None
-    return (is_named and has_year and len(templates) > 1) or any(map(dates.is_date, texts[1:4]))
+    return (is_named and has_year and len(templates) > 1) or any(map(dates.is_date, texts[:4]))
 
 
 def _numbers_within(texts: pd.Index) -> np.ndarray:
     """Return `[texts, fields]` for labels such as `week 3` and `Dec 24`; of others, the years."""
     fields = [dates.fields_of(text) for text in texts[:1000]]
     templates = {re.sub(r"\d+", "0", text) for text in texts[:1000]}
-    shapes = {one.shape.replace("Y", "n") for one in fields}
-    if len(shapes) > 1 or (len(templates) > 1 and "m" not in fields[0].shape):
-        years = [int(one.digits[one.shape.index("Y")]) for one in fields if "Y" in one.shape]
+    shapes = {shape.replace("Y", "n") for shape, _ in fields}
+    if len(shapes) > 1 or (len(templates) > 1 and "m" not in min(shapes)):
+        years = [int(digits[shape.index("Y")]) for shape, digits in fields if "Y" in shape]
         return np.array([*dict.fromkeys(years)], float)[:, None]
-    return np.array([one.digits or ("0",) for one in fields], float)
+    return np.array([digits or ["0"] for _, digits in fields], float)
 
 
-def _promises_order(sheet: Sheet, column: int) -> bool:
-    first = sheet.cells[column].iloc[0]
-    return bool(_COUNTS_TIME.fullmatch(name_key(sheet.names[column]))) or dates.is_date(first)
+def _check_count(sheet: Sheet, column: int, firsts: np.ndarray) -> None:
+    """Refuse a column that promises an order, if its values as first met do not keep it.
 
-
-def _refuse_disorder(sheet: Sheet, column: int, firsts: np.ndarray) -> None:
-    """Check a count that may start again, as weeks do, on its values as first met.
-
-    Either the first or the last of its fields may be the slowest.
+    It may start again, as weeks do, and either its first or its last field may be the slowest.
     """
-    for fields in (firsts.T, firsts.T[::-1]):
-        steps = np.diff(np.argsort(np.lexsort(fields)))
-        if (steps < 0).sum() <= min(1, (steps > 0).sum()):
-            return
-    raise ValueError(
-        f"{sheet.source}: {sheet.title(column)} is out of order; sort the rows, write full dates "
-        "such as 2025-01-31, or set keep_order"
-    )
+    if not (_counts_time(sheet, column) or dates.is_date(sheet.cells[column].iloc[0])):
+        return
+    steps = (np.diff(np.argsort(np.lexsort(fields))) for fields in (firsts.T, firsts.T[::-1]))
+    if all((step < 0).sum() > min(1, (step > 0).sum()) for step in steps):
+        advice = "sort the rows, write full dates such as 2025-01-31, or set keep_order"
+        raise sheet.error(f"{sheet.title(column)} is out of order; {advice}")
+
+
+def _counts_time(sheet: Sheet, column: int) -> bool:
+    return _COUNTS_TIME.fullmatch(name_key(sheet.names[column])) is not None
 
 
 def read_clocks(sheet: Sheet, columns: list[int]) -> list[TimeColumn]:
@@ -151,7 +144,7 @@ def read_clocks(sheet: Sheet, columns: list[int]) -> list[TimeColumn]:
         try:
             clocks.append(read_time(sheet, column))
         except ValueError as error:
-            if _COUNTS_TIME.fullmatch(name_key(sheet.names[column])):
+            if _counts_time(sheet, column):
                 raise
             errors.append(error)
     if errors and not any(clock.kind == "dates" for clock in clocks):
@@ -166,18 +159,16 @@ def cutoff_column(sheet: Sheet, clocks: list[int]) -> int | None:
     for column in (j for j in clocks if clocks[1:] and _ISSUED.fullmatch(name_key(sheet.names[j]))):
         # `forecast_date` may as well be the target's, so another date must mostly come later.
         dated = {c.column: c.values for c in read_clocks(sheet, clocks) if c.kind == "dates"}
-        if column in dated and any(
-            (later > dated[column]).mean() > 0.5 for later in dated.values()
-        ):
+        if column in dated and any((dated[j] > dated[column]).mean() > 0.5 for j in dated):
             return column
     return None
 
 
 class Ordered(NamedTuple):
     rows: np.ndarray | slice
-    leader: int | None  # the column that orders the rows
-    times: Times | None  # in the new order
-    notes: tuple[str, ...]
+    leader: int | None = None  # the column that orders the rows
+    times: Times | None = None  # in the new order
+    notes: tuple[str, ...] = ()
 
 
 def order_rows(
@@ -199,28 +190,43 @@ def order_rows(
     if clocks == [issued] and not sheet.cells[clocks].assign(series=group).duplicated().any():
         issued = None  # it is the only date, and so each row's own
     if not clocks or (mode == "keep" and issued is None):
-        return Ordered(rows, None, None, ())
-    read = read_clocks(sheet, [column for column in clocks if column != issued])
-    keys = _keys(sheet, read, rows, np.diff(group[rows]) == 0)
-    cutoff = None if issued is None else _read_cutoff(sheet, issued, keys)
-    leader = keys[0]
+        return Ordered(rows)
+    together = np.diff(group[rows]) == 0  # which neighbours are of one series
+    keys = _keys(sheet, read_clocks(sheet, [j for j in clocks if j != issued]), rows, together)
+    cutoffs = None if issued is None else _read_cutoffs(sheet, issued, keys)
+    leader, title = keys[0], sheet.title(keys[0].column)
+    notes: tuple[str, ...] = ()
     if are_losses and leader.kind != "dates":
         # Losses often repeat a step or an epoch, so a count need only run forwards.
-        count = next((key for key in keys if np.ptp(key.values)), leader)
-        if count.kind == "numbers" and _promises_order(sheet, count.column):
-            _refuse_disorder(sheet, count.column, pd.unique(count.values)[:, None])
-        return Ordered(rows, None, None, ())
-    notes: tuple[str, ...] = ()
-    if mode != "keep":
-        rows, notes = _sorted(sheet, keys, cutoff, group, rows, mode == "sort", advice)
-    is_dated, times = leader.kind == "dates", None
-    if is_dated or (leader.kind == "numbers" and len(keys) == 1):
-        # A column of hours matters only where a date comes twice.
-        counts = (key.values for key in keys[1:] if key.kind == "numbers")
-        hours = next(counts, None) if (np.diff(leader.values[rows]) == 0).any() else None
-        cutoffs = None if cutoff is None else cutoff.values
-        times = Times(is_dated, leader.values, leader.offsets, hours, cutoffs).take(rows)
-    return Ordered(rows, leader.column, times, notes)
+        if (count := next((key for key in keys if np.ptp(key.values)), leader)).kind == "numbers":
+            _check_count(sheet, count.column, pd.unique(count.values)[:, None])
+        return Ordered(rows)
+
+    tied, back = _compare_neighbours(keys, rows, together)
+    if mode != "keep" and (tied | back).any():
+        moments = pd.DataFrame(dict(enumerate([group, *(key.values for key in keys)])))
+        has_ties = moments[[0, 1]].duplicated().any()
+        # Windows that overlap forecast a moment several times. They are played one after another.
+        if by_window := cutoffs is not None and mode == "sort" and has_ties:
+            moments.insert(1, "cutoff", cutoffs)
+        sheet.refuse_repeats(moments, leader.column, f"; {advice}")
+        # Other numbers may start again, as weeks do, so sorting them would be a guess.
+        is_sortable = not has_ties and (leader.kind == "dates" or _is_ds(sheet, leader))
+        if not (by_window or (mode == "sort" and is_sortable)):
+            is_early = np.isin(np.arange(len(group)), np.arange(len(group))[rows][1:][back])
+            way_out = ", or set keep_order" if mode == "sort" else ""
+            sheet.refuse(is_early, leader.column, f"is out of order; sort the rows{way_out}")
+        rows = np.lexsort([moments[key] for key in moments.columns[::-1]])
+        if not by_window:
+            how = "runs backwards" if back[together].all() else "is out of order"
+            notes = (f"{title} {how}; the rows are played in the order of time",)
+    if not _is_timeline(keys):
+        return Ordered(rows, leader.column, None, notes)
+    # A column of hours matters only where a date comes twice.
+    counts = (key.values for key in keys[1:] if key.kind == "numbers")
+    hours = next(counts, None) if (np.diff(leader.values[rows]) == 0).any() else None
+    times = Times(leader.kind == "dates", leader.values, leader.offsets, hours, cutoffs)
+    return Ordered(rows, leader.column, times.take(rows), notes)
 
 
 def _keys(
@@ -230,81 +236,47 @@ def _keys(
     if len(clocks) < 2:
         return clocks
     steps = {clock.column: np.diff(clock.values[rows])[together] for clock in clocks}
-    rising = [c for c in clocks if c.kind != "text" and (steps[c.column] > 0).all()]
-    others = sorted(
-        (clock for clock in clocks if clock.kind != "dates"),
-        key=lambda clock: np.count_nonzero(steps[clock.column]),
-    )
-    dated = [clock for clock in clocks if clock.kind == "dates"]
-    if not dated:
-        return [c for c in clocks if _is_ds(sheet, c)] or rising[:1] or others
-    # The day and not its month; of two as fine, the target's and not the day of filing.
-    date = dated[0]
-    if dated[1:]:
-        date = max(dated, key=lambda clock: (len(pd.unique(clock.values)), clock.values.mean()))
+    others = [clock for clock in clocks if clock.kind != "dates"]
+    counters = {c.column: c for c in others if c.kind == "numbers" and (steps[c.column] > 0).all()}
+    others.sort(key=lambda clock: np.count_nonzero(steps[clock.column]))
+    if not (dated := [clock for clock in clocks if clock.kind == "dates"]):
+        return [c for c in clocks if _is_ds(sheet, c)] or [*counters.values()][:1] or others
+    if len(dated) > 1:  # the day and not its month; of two as fine, the target's, which is later
+        dated = [max(dated, key=lambda clock: (len(pd.unique(clock.values)), clock.values.mean()))]
     # A count of the rows would tell apart any two rows of one date.
-    counters = {clock.column for clock in rising if np.ptp(date.values)}
-    return [date, *(clock for clock in others if clock.column not in counters)]
+    return dated + [c for c in others if c.column not in counters or not np.ptp(dated[0].values)]
 
 
 def _is_ds(sheet: Sheet, clock: TimeColumn) -> bool:
-    """`ds` is the time in statsforecast's tables, even where it is a number."""
+    """Tell whether it is statsforecast's `ds`, which is the time even where it is a number."""
     return name_key(sheet.names[clock.column]) == "ds"
 
 
-def _read_cutoff(sheet: Sheet, column: int, keys: list[TimeColumn]) -> TimeColumn:
-    if keys and (keys[0].kind == "dates" or (keys[0].kind == "numbers" and not keys[1:])):
+def _is_timeline(keys: list[TimeColumn]) -> bool:
+    """Tell whether the first key's values are moments; a year beside a week is none."""
+    kinds = [key.kind for key in keys]
+    return kinds[:1] == ["dates"] or kinds == ["numbers"]
+
+
+def _read_cutoffs(sheet: Sheet, column: int, keys: list[TimeColumn]) -> np.ndarray:
+    if _is_timeline(keys):
         time, cutoff = keys[0], read_time(sheet, column, keys[0].reading)
         if time.kind == cutoff.kind and (time.offsets is None) == (cutoff.offsets is None):
-            return cutoff
-    raise ValueError(
-        f"{sheet.source}: {sheet.title(column)} says when the forecasts were made, so another "
-        "must say what time they are for; write the two alike, with a time zone or without"
+            return cutoff.values
+    raise sheet.error(
+        f"{sheet.title(column)} says when the forecasts were made, so another must say what time "
+        "they are for; write the two alike, with a time zone or without"
     )
 
 
-def _sorted(
-    sheet: Sheet,
-    keys: list[TimeColumn],
-    cutoff: TimeColumn | None,
-    group: np.ndarray,
-    rows: np.ndarray | slice,
-    may_sort: bool,
-    advice: str,
-) -> tuple[np.ndarray | slice, tuple[str, ...]]:
-    first, together = keys[0], np.diff(group[rows]) == 0
-    tied, back = together.copy(), np.zeros_like(together)
+def _compare_neighbours(
+    keys: list[TimeColumn], rows: np.ndarray | slice, together: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Mark the rows that have the time of the row before, and those that have an earlier one."""
+    tied, back = together, np.zeros_like(together)
     for key in keys:
         before, after = key.values[rows][:-1], key.values[rows][1:]
-        if key.kind != "text" or key is first:
+        if key.kind != "text" or key is keys[0]:
             back |= tied & (after < before)
-        tied &= after == before
-    if not (tied | back).any():
-        return rows, ()
-
-    moments = pd.DataFrame({"series": group, **{str(key.column): key.values for key in keys}})
-    has_ties = moments.iloc[:, :2].duplicated().any()
-    # Windows that overlap forecast a moment several times. They are played one after another.
-    by_window = cutoff is not None and may_sort and has_ties
-    if cutoff is not None and by_window:
-        moments.insert(1, "cutoff", cutoff.values)
-    if (repeated := moments.duplicated().to_numpy()).any():
-        row = int(repeated.argmax())
-        earlier = sheet.cells.index[(moments == moments.iloc[row]).all(axis="columns")][0]
-        raise ValueError(
-            f"{_cell(sheet, row, first)} is already on {sheet.unit} {earlier}; {advice}"
-        )
-    if by_window:
-        return np.lexsort([moments[name].to_numpy() for name in moments.columns[::-1]]), ()
-    # Other numbers may start again, as weeks do.
-    if not may_sort or has_ties or not (first.kind == "dates" or _is_ds(sheet, first)):
-        row = int(np.arange(len(group))[rows][back.argmax() + 1])
-        way_out = ", or set keep_order" if may_sort else ""
-        raise ValueError(f"{_cell(sheet, row, first)} is out of order; sort the rows{way_out}")
-    how = "runs backwards" if back[together].all() else "is out of order"
-    note = f"{sheet.title(first.column)} {how}; the rows are played in the order of time"
-    return np.lexsort((first.values, group)), (note,)
-
-
-def _cell(sheet: Sheet, row: int, clock: TimeColumn) -> str:
-    return f"{sheet.place(row, clock.column)}: {text_of(sheet.cells[clock.column].iloc[row])!r}"
+        tied = tied & (after == before)
+    return tied, back

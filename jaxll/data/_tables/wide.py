@@ -10,10 +10,9 @@ import pandas as pd
 
 from jaxll.data._tables import labels
 from jaxll.data._tables.dates import is_date
-from jaxll.data._tables.sheet import ASLEEP_ADVICE, Sheet
+from jaxll.data._tables.sheet import ASLEEP_ADVICE, Names, Sheet
 from jaxll.data._tables.times import Times, order_rows
 
-Names = str | Sequence[str] | None
 Blanks = Literal["error", "asleep"]
 
 # As statsforecast names the ends of a model's prediction interval.
