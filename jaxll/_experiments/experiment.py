@@ -1,28 +1,20 @@
 """Experiment files: TOML whose keys are the arguments of `run`. Reading one does not import JAX."""
 
-import dataclasses
-import functools
+import contextlib
 import io
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxll import __version__
 from jaxll._archive.text import decode_text
 from jaxll._core.spelling import folded, match_keys
+from jaxll._experiments import names
+from jaxll._experiments.catalogue import built_in_arguments
 from jaxll._experiments.imports import Origin
-from jaxll._experiments.names import (
-    Description,
-    Place,
-    make,
-    make_record,
-    make_swept_value,
-    path_from,
-    paths_below,
-    proper_path,
-)
+from jaxll._experiments.names import Place
 from jaxll._experiments.syntax import parse_toml
 from jaxll._results.labels import find_axis
 
@@ -36,197 +28,155 @@ _RUN_KEYS = (
     *("switches", "precision", "confidence", "block_size", "max_memory", "backend"),
 )
 _KEYS = ("version", "learner", "learners", "env", "envs", "over", *_RUN_KEYS)
-_RANGES: dict[str, Any] = {"linspace": np.linspace, "geomspace": np.geomspace}
+_RANGES = {"linspace": np.linspace, "geomspace": np.geomspace}
 _KINDS = {"learner": "learner", "env": "environment"}
 
 
-class Named(dict[str, Any]):
-    """Several descriptions by name, as against the table that describes one."""
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Experiment:
-    """A file's contents. `arguments` are those of `run`, with descriptions in place of objects."""
+class Experiment(NamedTuple):
+    """A file's text and its TOML table, whose keys are known and properly spelt."""
 
     path: Path
     text: str
+    table: dict[str, Any]
     origin: Origin
-    arguments: dict[str, Any]
-    over: object = None
-    """The axis of instances, as it is written."""
+
+    def build(self) -> dict[str, Any]:
+        """Build the arguments of `run`. Plain options go there as they are written."""
+        table, origin = self.table, self.origin
+        built = {"key": 0} | {key: table[key] for key in _RUN_KEYS if key in table}
+        with _prefixing(self.path):
+            sweep = {}
+            for written, values in _sweep_paths(table.get("sweep", {}), ()):
+                if (path := _proper_path(written)) in sweep:
+                    raise ValueError(f"sweep.{path} is given twice")
+                sweep[path] = _swept_values(values, Place(f"sweep.{path}", origin))
+            horizons = [name for name in _HORIZONS if name in table or name in sweep]
+            for root in _KINDS:
+                place = Place(root, origin, names.paths_below(root, sweep), horizons)
+                built[root] = _one_or_named(table, place)
+            if "record" in table:
+                built["record"] = names.make_record(table["record"], Place("record", origin))
+            if points := _range(table.get("save_at"), "save_at"):
+                built["save_at"] = sorted({round(point) for point in points})
+            if (folder := table.get("checkpoint")) is not None:
+                if not isinstance(folder, str):
+                    raise ValueError("checkpoint must be a folder's name, in quotes")
+                built["checkpoint"] = names.path_from(origin.folder, folder, "checkpoint")
+        return built | {"sweep": sweep} if "sweep" in table else built
 
     def axis_of_instances(self, built: Mapping[str, Any]) -> str | None:
         """Find `over` among the arguments from `build`, so that a typo fails before a long run."""
-        if self.over is None:
+        if "over" not in self.table:
             return None
-        if not isinstance(self.over, str):
-            raise ValueError(f'{self.path}: over must name one axis, as in over = "env.key"')
         axes = {root: built[root] for root in _KINDS if isinstance(built[root], dict)}
         axes |= built.get("sweep", {})
-        try:
-            name = find_axis(proper_path(self.over, (*_KINDS, *_HORIZONS)), axes)
-        except ValueError as error:
-            raise ValueError(f"{self.path}: over: {error}") from None
-        if len(axes[name]) < 2:
-            raise ValueError(f"{self.path}: over needs at least two values of {name}")
+        with _prefixing(f"{self.path}: over"):
+            if not isinstance(self.table["over"], str):
+                raise ValueError('it must name one axis, as in over = "env.key"')
+            name = find_axis(_proper_path(self.table["over"]), axes)
+            if len(axes[name]) < 2:
+                raise ValueError(f"it needs at least two values of {name}")
         return name
-
-    def build(self) -> dict[str, Any]:
-        """Build the arguments of `run`."""
-        sweep: dict[str, Any] = {}
-        for written, values in self.arguments.get("sweep", {}).items():
-            if (path := proper_path(written, (*_KINDS, *_HORIZONS))) in sweep:
-                raise ValueError(f"{self.path}: sweep.{path} is given twice")
-            sweep[path] = values
-        built = {root: self._build_root(root, sweep) for root in _KINDS}
-        if "sweep" in self.arguments:
-            built["sweep"] = {path: self._build_values(path, sweep[path]) for path in sweep}
-        if "record" in self.arguments:
-            place = Place(f"{self.path}: record", self.origin)
-            built["record"] = make_record(self.arguments["record"], place)
-        return self.arguments | built
-
-    def _build_root(self, root: str, sweep: Iterable[str]) -> object:
-        given = self.arguments[root]
-        horizons = tuple(name for name in _HORIZONS if name in self.arguments or name in sweep)
-
-        def build(description: Description, key: str) -> object:
-            place = Place(f"{self.path}: {key}", self.origin, paths_below(root, sweep), horizons)
-            return make(description, _KINDS[root], place)
-
-        if not isinstance(given, Named):
-            return build(given, root)
-        return {name: build(one, f"{root}s.{name}") for name, one in given.items()}
-
-    def _build_values(self, path: str, written: list[object] | dict[str, object]) -> object:
-        place = Place(f"{self.path}: sweep.{path}", self.origin)
-        build = functools.partial(make_swept_value, parameter=path.rpartition(".")[2], place=place)
-        if isinstance(written, dict):
-            return {label: build(value) for label, value in written.items()}
-        values = [build(value) for value in written]
-        are_names = all(isinstance(one, str) for one in written) and len({*written}) == len(written)
-        return dict(zip(written, values, strict=True)) if are_names else values
 
 
 def read_experiment(path: Path, *, allow_import: Iterable[str] = ()) -> Experiment:
-    """`allow_import` names the modules that the file may use, besides the user's own."""
-    text = _read_text(path)
-    table = parse_toml(text, str(path))
-    _check_version(table, path)
-    table = match_keys(table, _KEYS, where=str(path))
-    _check_required(table, path)
-    arguments = {"key": 0} | {key: table[key] for key in _RUN_KEYS if key in table}
-    arguments |= {root: _one_or_named(table, root, path) for root in _KINDS}
-    origin = Origin(path.parent, tuple(allow_import))
-    arguments |= _expanded(table, path)
-    return Experiment(
-        path=path, text=text, origin=origin, arguments=arguments, over=table.get("over")
-    )
-
-
-def _read_text(path: Path) -> str:
+    """Read a file. `allow_import` names the modules that it may use, besides the user's own."""
     with path.open("rb") as file:
         raw = file.read(MAX_BYTES + 1)
-    if len(raw) > MAX_BYTES:
-        raise ValueError(
-            f"{path} is past the limit of {MAX_BYTES // 2**20} MiB for an experiment; "
-            'keep losses in their own file, and name it with file = "..." under [env]'
-        )
-    return io.StringIO(decode_text(raw), newline=None).read()
+    with _prefixing(path):
+        if len(raw) > MAX_BYTES:
+            raise ValueError(
+                f"the file is past the limit of {MAX_BYTES // 2**20} MiB; keep losses in their "
+                'own file, and name it with file = "..." under [env]'
+            )
+        text = io.StringIO(decode_text(raw), newline=None).read()
+        table = parse_toml(text)
+        # This comes before the keys, as a newer file may have some that are unknown here.
+        version = next((table[key] for key in table if folded(key) == "version"), 1)
+        if type(version) not in (int, float) or version % 1 or version < 1:
+            raise ValueError(f"version must be a whole number from 1, got {version!r}")
+        if version > VERSION:
+            raise ValueError(
+                f"this experiment is in the newer format version {version}, but jaxll "
+                f"{__version__} reads up to version {VERSION}; upgrade jaxll to run it"
+            )
+    table = match_keys(table, _KEYS, where=str(path))
+    for key, example in {"learner": '"squint"', "env": '"digits"', "seeds": "1000"}.items():
+        if not table.keys() & {key, f"{key}s"}:
+            # In TOML, a key below a [heading] belongs to it.
+            tables = (name for name in table if isinstance(table[name], dict))
+            above = [name for name in tables if key in map(folded, table[name])]
+            advice = f"move it from under [{above[0]}] to" if above else f"add {key} = {example} at"
+            raise ValueError(f"{path}: {key} is missing; {advice} the top of the file")
+    return Experiment(path, text, table, Origin(path.parent, tuple(allow_import)))
 
 
-def _check_version(table: Mapping[str, object], path: Path) -> None:
-    """Call this before checking the keys, as a newer file may have some that are unknown here."""
-    version = next((value for key, value in table.items() if folded(key) == "version"), 1)
-    if (
-        isinstance(version, bool)
-        or not isinstance(version, int | float)
-        or version % 1
-        or version < 1
-    ):
-        raise ValueError(f"{path}: version must be a whole number from 1, got {version!r}")
-    if version > VERSION:
-        raise ValueError(
-            f"{path} is an experiment in the newer format version {version}, but jaxll "
-            f"{__version__} reads up to version {VERSION}; upgrade jaxll to run it"
-        )
+@contextlib.contextmanager
+def _prefixing(where: object) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{where}: {error}") from None
 
 
-def _check_required(table: Mapping[str, object], path: Path) -> None:
-    examples = {"learner": '"squint"', "env": '"digits"', "seeds": "1000"}
-    for key, example in examples.items():
-        if key in table or f"{key}s" in table:
-            continue
-        # In TOML, a key below a [heading] belongs to it.
-        tables = {name: inner for name, inner in table.items() if isinstance(inner, dict)}
-        above = [name for name, inner in tables.items() if key in map(folded, inner)]
-        advice = f"move it from under [{above[0]}] to" if above else f"add {key} = {example} at"
-        raise ValueError(f"{path}: {key} is missing; {advice} the top of the file")
-
-
-def _one_or_named(table: Mapping[str, object], root: str, path: Path) -> object:
-    if root in table and f"{root}s" in table:
-        raise ValueError(f"{path}: give either {root} or {root}s, not both")
-    given = table.get(root, table.get(f"{root}s"))
+def _one_or_named(table: Mapping[str, Any], place: Place) -> object:
+    """Build the learner or the environment, or a dict of several by label."""
+    root, plural = place.where, f"{place.where}s"
+    if root in table and plural in table:
+        raise ValueError(f"give either {root} or {plural}, not both")
+    named = given = table.get(root, table.get(plural))
     if isinstance(given, list):
-        named = Named()
-        for entry in given:
-            entry = entry if isinstance(entry, dict) else {"type": entry}
+        named = {}
+        for entry in (one if isinstance(one, dict) else {"type": one} for one in given):
             spelt = {folded(key): value for key, value in entry.items()}
-            name = str(spelt.get("label", spelt.get("type", spelt.get("file"))))
-            if name in named:
-                raise ValueError(f'{path}: two {root}s are called {name!r}; add label = "..."')
-            named[name] = {key: value for key, value in entry.items() if folded(key) != "label"}
-    elif root in table or not isinstance(given, dict) or {"type", "file"} & {*map(folded, given)}:
-        return given
-    else:
-        named = Named(given)
+            label = str(spelt.get("label", spelt.get("type", spelt.get("file"))))
+            if label in named:
+                raise ValueError(f'two {plural} are called {label!r}; add label = "..."')
+            named[label] = {key: value for key, value in entry.items() if folded(key) != "label"}
+    elif root in table or not isinstance(given, dict) or names.is_description(given):
+        return names.make(given, _KINDS[root], place)
     if not named:
-        raise ValueError(f"{path}: {root}s is empty")
-    return named
+        raise ValueError(f"{plural} is empty")
+    places = {label: place._replace(where=f"{plural}.{label}") for label in named}
+    return {label: names.make(named[label], _KINDS[root], places[label]) for label in named}
 
 
-def _expanded(table: Mapping[str, Any], path: Path) -> dict[str, Any]:
-    """Expand ranges and paths; the other options go to `run` as they are written."""
-    options: dict[str, Any] = {}
-    if _is_range(table.get("save_at")):
-        points = _range(table["save_at"], f"{path}: save_at")
-        options["save_at"] = sorted({round(point) for point in points})
-    if "sweep" in table:
-        if not isinstance(table["sweep"], dict):
-            raise ValueError(f"{path}: sweep must be a table, as in sweep.learner.scale = [1, 2]")
-        options["sweep"] = dict(_sweep_paths(table["sweep"], (), f"{path}: sweep"))
-    if "checkpoint" in table:
-        if not isinstance(table["checkpoint"], str):
-            raise ValueError(f"{path}: checkpoint must be a folder's name, in quotes")
-        options["checkpoint"] = path_from(path.parent, table["checkpoint"], f"{path}: checkpoint")
-    return options
-
-
-def _sweep_paths(node: object, keys: tuple[str, ...], where: str) -> Iterator[tuple[str, object]]:
-    """TOML reads `learner.scale` without quotes as nested tables; either spelling is one path."""
-    path = ".".join(keys)
-    if isinstance(node, list):
-        yield path, node
-    elif keys and _is_range(node):
-        yield path, _range(node, f"{where}.{path}")
-    elif keys and "." in keys[-1] and isinstance(node, dict):
-        yield path, node  # values by label
+def _sweep_paths(node: object, keys: tuple[str, ...]) -> Iterator[tuple[str, list | dict]]:
+    """Yield each path and its values. TOML reads `learner.scale` without quotes as two tables."""
+    where = ".".join(("sweep", *keys))
+    values = _range(node, where) or node
+    is_labelled = keys and "." in keys[-1] and isinstance(values, dict)
+    if keys and (is_labelled or isinstance(values, list)):
+        yield ".".join(keys), values
     elif isinstance(node, dict) and (node or not keys):
         for key, inner in node.items():
-            yield from _sweep_paths(inner, (*keys, key), where)
+            yield from _sweep_paths(inner, (*keys, key))
     else:
-        raise ValueError(f"{where}.{path} must be a list of values, got {node!r}")
+        form = "a list of values" if keys else "a table, as in sweep.learner.scale = [1, 2]"
+        raise ValueError(f"{where} must be {form}, got {node!r}")
 
 
-def _is_range(node: object) -> TypeGuard[dict[str, object]]:
-    return isinstance(node, dict) and len(node) == 1 and folded(next(iter(node))) in _RANGES
+def _proper_path(path: str) -> str:
+    """Correct the case and hyphens of the built-in arguments in a sweep's path."""
+    known = {folded(name): name for name in (*_KINDS, *_HORIZONS, *built_in_arguments())}
+    return ".".join(known.get(folded(key), key.replace("-", "_")) for key in path.split("."))
 
 
-def _range(node: Mapping[str, object], where: str) -> list[float]:
-    ((name, arguments),) = node.items()
-    name = folded(name)
-    match arguments:
+def _swept_values(written: list | dict, place: Place) -> object:
+    """Build a sweep's values. A string is a name if a built-in takes one under that argument."""
+    types = built_in_arguments().get(place.where.rpartition(".")[2], [])
+    if isinstance(written, dict):
+        return {label: names.make_argument(one, types, place) for label, one in written.items()}
+    values = [names.make_argument(one, types, place) for one in written]
+    are_names = all(isinstance(one, str) for one in written) and len({*written}) == len(written)
+    return dict(zip(written, values, strict=True)) if are_names else values
+
+
+def _range(node: object, where: str) -> list[float] | None:
+    """Expand `{linspace = [first, last, count]}` or `geomspace`; None for anything else."""
+    if not (isinstance(node, dict) and len(node) == 1 and (name := folded(*node)) in _RANGES):
+        return None
+    match next(iter(node.values())):
         case [int() | float() as first, int() | float() as last, int(count)] if (
             1 <= count <= MAX_POINTS
             and abs(first) + abs(last) < 1e300
@@ -238,5 +188,5 @@ def _range(node: Mapping[str, object], where: str) -> list[float]:
             return [*map(int, values)] if are_whole else values
     raise ValueError(
         f"{where}: {name} takes [first, last, count], with a count from 1 to {MAX_POINTS:,} "
-        f"and finite ends{' of one sign' * (name == 'geomspace')}, got {arguments!r}"
+        f"and finite ends{' of one sign' * (name == 'geomspace')}, got {node!r}"
     )

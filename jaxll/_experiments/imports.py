@@ -1,23 +1,21 @@
 """Import paths in descriptions. A file alone must run no code, so what it may name is narrow."""
 
-import contextlib
-import dataclasses
 import functools
-import importlib.machinery
 import importlib.util
 import inspect
 import pkgutil
 import re
 import sys
 import sysconfig
-from collections.abc import Iterator
+from importlib.machinery import PathFinder
 from pathlib import Path
+from typing import NamedTuple
 
+import jaxll
 from jaxll._experiments.catalogue import KINDS, builds
 
 
-@dataclasses.dataclass(frozen=True)
-class Origin:
+class Origin(NamedTuple):
     """Where a description comes from, and so what it may import."""
 
     folder: Path = Path()
@@ -29,15 +27,17 @@ class Origin:
         path = path.replace(".py:", ":")
         # Each step is checked before the next is taken, since importing a module runs it.
         steps = [path[: end.start()] for end in re.finditer(r"[.:]|$", path)]
+        # The folders go last, so that a file such as os.py cannot stand in for an installed module.
+        sys.path += (added := [*map(str, self._folders)])
         try:
-            if steps[0] == "jaxll" and not self._allows("jaxll"):
-                return _public(steps)
-            with _on_import_path(self._folders):
-                if self._allows(steps[0]):
-                    return pkgutil.resolve_name(path)
-                return self._own(steps)
+            if self._allows(steps[0]):
+                return pkgutil.resolve_name(path)
+            return _public(steps) if steps[0] == "jaxll" else self._own(steps)
         except (ImportError, AttributeError, SyntaxError, ValueError) as error:
             raise ValueError(f"{where}: cannot import {path!r}: {error}") from None
+        finally:
+            for entry in added:  # the module itself may have put one in front, to keep
+                del sys.path[-1 - sys.path[::-1].index(entry)]
 
     @property
     def _folders(self) -> list[Path]:
@@ -70,10 +70,7 @@ class Origin:
         if not all(place and Path(place).parent.resolve() in self._folders for place in places):
             return False
         for name in below:
-            inner = importlib.machinery.PathFinder.find_spec(
-                name, list(spec.submodule_search_locations or ())
-            )
-            spec = inner or spec
+            spec = PathFinder.find_spec(name, list(spec.submodule_search_locations or ())) or spec
         # From a folder above Python itself, every installed module would be a submodule.
         libraries = map(sysconfig.get_path, ("stdlib", "purelib"))
         return not any(map(Path(spec.origin or "").is_relative_to, libraries))
@@ -100,8 +97,6 @@ def _owner(value: object) -> str | None:
 
 def _public(steps: list[str]) -> object:
     """Find one of jaxll's public constructors, which compute and write nothing."""
-    import jaxll
-
     value: object = jaxll
     for step in steps[1:]:
         name = re.split("[.:]", step)[-1]
@@ -116,14 +111,3 @@ def _is_constructor(value: object) -> bool:
 
     is_part = isinstance(value, type) and issubclass(value, eqx.Module)
     return is_part or any(builds(value, kind) for kind in KINDS)
-
-
-@contextlib.contextmanager
-def _on_import_path(folders: list[Path]) -> Iterator[None]:
-    entries = [*map(str, folders)]
-    sys.path.extend(entries)
-    try:
-        yield
-    finally:
-        for entry in entries:
-            del sys.path[len(sys.path) - 1 - sys.path[::-1].index(entry)]

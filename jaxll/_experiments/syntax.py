@@ -3,11 +3,13 @@
 import ast
 import re
 import tomllib
+from itertools import accumulate
 from typing import Any
 
 MAX_DEPTH = 32
 BACKSLASH_ADVICE = "; TOML takes a backslash in double quotes for an escape, so write paths with /"
 
+_TOO_DEEP = f"is nested past the limit of {MAX_DEPTH} levels"
 _CAUSES = {
     "\xa0": "; it has a non-breaking space",
     "\u201c\u201d\u2018\u2019": "; it has curly quotes",
@@ -28,32 +30,38 @@ _STRING_OR_IMPORT_PATH = re.compile(
 _LONG_DOTTED_KEY = re.compile(rf"\.(?:[\w \t-]*+\.){{{MAX_DEPTH - 1}}}")
 
 
-def check_depth(depth: int, where: str) -> None:
-    """Parsers, and all that walks what they return, recurse once for each level."""
-    if depth > MAX_DEPTH:
-        raise ValueError(f"{where} is nested past the limit of {MAX_DEPTH} levels")
-
-
-def parse_toml(text: str, where: str) -> dict[str, Any]:
-    # tomllib's memory grows as the square of a dotted key's length.
+def parse_toml(text: str) -> dict[str, Any]:
+    # tomllib's memory grows as the square of a dotted key's length, so those are refused first.
     bare = _STRING_OR_COMMENT.sub(lambda found: "\n" * found[0].count("\n"), text)
     if found := _LONG_DOTTED_KEY.search(bare):
         line = bare.count("\n", 0, found.start()) + 1
-        raise ValueError(f"{where}: the key in line {line} is past the limit of {MAX_DEPTH} parts")
-    _check_brackets(bare, where)
+        raise ValueError(f"the key in line {line} {_TOO_DEEP}")
     try:
         table = tomllib.loads(text)
+        _descend(table, MAX_DEPTH)
+    except RecursionError:
+        raise ValueError(f"the file {_TOO_DEEP}") from None
     except ValueError as error:
-        raise ValueError(f"{where} is not valid TOML: {error}{_culprit(text, error)}") from None
-    _check_nesting(table, 0, where)
+        raise ValueError(f"this is not valid TOML: {error}{_culprit(text, error)}") from None
     return table
+
+
+def _descend(node: object, levels: int) -> None:
+    """Raise as tomllib does when it runs out of stack. Headings, dots and brackets add up."""
+    if isinstance(node, dict | list):
+        if levels < 0:
+            raise RecursionError
+        for inner in node.values() if isinstance(node, dict) else node:
+            _descend(inner, levels - 1)
 
 
 def parse_call(text: str, where: str) -> tuple[str, list[object], dict[str, object]]:
     """Split `name(arguments)`. An argument is a literal, or else the text of a description."""
     name, bracket, rest = text.partition("(")
     rest = bracket + rest
-    _check_brackets(_STRING_OR_COMMENT.sub("", rest), where)
+    brackets = re.findall(r"[][(){}]", _STRING_OR_COMMENT.sub("", rest))
+    if max(accumulate(1 if mark in "([{" else -1 for mark in brackets), default=0) > MAX_DEPTH:
+        raise ValueError(f"{where} {_TOO_DEEP}")
     if "{" not in rest:  # in braces, a colon follows a key
         rest = _STRING_OR_IMPORT_PATH.sub(_dotted, rest)
     try:
@@ -80,21 +88,6 @@ def _literal(node: ast.expr) -> object:
     except (TypeError, ValueError):
         text = ast.unparse(node).replace(" - ", "-")
         return {"true": True, "false": False}.get(text, text)
-
-
-def _check_brackets(bare: str, where: str) -> None:
-    depth = 0
-    for bracket in re.sub(r"[^][(){}]+", "", bare):
-        depth += 1 if bracket in "([{" else -1
-        check_depth(depth, where)
-
-
-def _check_nesting(node: dict[str, object] | list[object], depth: int, where: str) -> None:
-    """Headings, dotted keys and brackets add up."""
-    check_depth(depth, where)
-    for inner in node.values() if isinstance(node, dict) else node:
-        if isinstance(inner, dict | list):
-            _check_nesting(inner, depth + 1, where)
 
 
 def _culprit(text: str, error: ValueError) -> str:

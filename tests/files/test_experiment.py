@@ -37,7 +37,7 @@ def written(tmp_path):
 
 
 def test_version_1_means_what_it_did():
-    arguments = read_experiment(VERSION_1).arguments
+    arguments = read_experiment(VERSION_1).build()
     plain = {"key": 7, "seeds": 12, "num_rounds": 20, "save_at": [1, 2, 4], "confidence": 0.9}
     assert {key: arguments[key] for key in plain} == plain
     assert arguments["record"] == ["meta_weights"]
@@ -63,9 +63,7 @@ def test_examples_are_valid(path):
 def test_files_as_editors_save_them(tmp_path, encoding, newline):
     text = VERSION_1.read_text("utf-8").replace("num_rounds", "Num-Rounds")
     (tmp_path / "saved.toml").write_text(text, encoding=encoding, newline=newline)
-    assert (
-        read_experiment(tmp_path / "saved.toml").arguments == read_experiment(VERSION_1).arguments
-    )
+    assert read_experiment(tmp_path / "saved.toml").table == read_experiment(VERSION_1).table
 
 
 def test_keys_are_arguments_of_run():
@@ -176,6 +174,7 @@ def test_a_swept_horizon_reaches_the_environment(written):
         (BASE + r'checkpoint = "C:\Users"' + "\n", "line 5.*write paths with /"),
         (BASE + r'checkpoint = "runs\try"', "checkpoint is .*write paths with /"),
         (BASE + "sweep = {num_tasks = [1], NumTasks = [2]}", "num_tasks is given twice"),
+        (BASE + "sweep = {env.means = [1], 'env.means' = [2]}", "env.means is given twice"),
         (BASE + "sweep.learner.prior = 1", "sweep.learner.prior must be a list"),
         (BASE + "save_at = {geomspace = [0, 5, 3]}", "ends of one sign"),
         (BASE + 'learners = ["hedge"]', "either learner or learners"),
@@ -244,7 +243,7 @@ def test_strings_comments_and_numbers_are_not_nesting(written):
     text = f"""{BASE}# {noise}
         checkpoint = '''{noise}'{noise}'''
         sweep."learner.rate" = {{"\\"{noise}" = {[0.5] * 50}}}"""
-    assert read_experiment(written(text)).arguments["sweep"]["learner.rate"] == {
+    assert read_experiment(written(text)).build()["sweep"]["learner.rate"] == {
         f'"{noise}': [0.5] * 50
     }
 
