@@ -1,47 +1,32 @@
-"""The one stored form: an npz file with a JSON header, written atomically and without pickle."""
+"""Write a file whole or not at all, and remove what killed writers left behind."""
 
 import contextlib
 import errno
 import functools
 import io
-import json
 import os
+import re
 import shutil
+import socket
 import stat
 import time
-import tokenize
-import zipfile
+import uuid
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
-
-import numpy as np
-
-from jaxll import __version__
-from jaxll._archive.leftovers import remove_leftovers, temporary_name
+from typing import IO
 
 PathLike = str | os.PathLike[str]
 
-_HEADER = "header"
-_PREFIX = "jaxll."
 _RENAME_SECONDS = 5
-# What zipfile and NumPy raise on bytes that are cut short or changed.
-_DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    tokenize.TokenError,
-    EOFError,
-    OSError,
-    RuntimeError,
-    SyntaxError,
-    ValueError,
-)
+_ABANDONED_SECONDS = 3600
+# Earlier releases named no writer.
+_TEMPORARY = re.compile(r"\.(?:(?P<host>[0-9a-f]{8})-(?P<process>\d{1,9})-)?[0-9a-f]{32}\.tmp")
 
 
 @contextlib.contextmanager
 def atomic_file(path: PathLike, *, tidy: bool = True) -> Iterator[IO[bytes]]:
-    """A binary file that replaces `path` once it is whole and on the disk, or not at all.
+    """Open a binary file that replaces `path` once it is whole and on the disk, or not at all.
 
     A file that is replaced keeps its permissions. A pipe, a device or an open descriptor such as
     `/dev/stdout` is not replaced: it receives the bytes once they are all there.
@@ -49,27 +34,29 @@ def atomic_file(path: PathLike, *, tidy: bool = True) -> Iterator[IO[bytes]]:
     """
     target = Path(path).expanduser()
     try:
-        with _streaming(target) if _is_stream(target) else _replacing(target, tidy) as file:
-            yield file
+        if not _is_stream(target):
+            yield from _replacing(Path(os.path.realpath(target)), tidy)
+            return
+        yield (whole := io.BytesIO())  # an archive's writer seeks, which a stream cannot follow
+        descriptor = _descriptor(target)
+        with open(target if descriptor is None else os.dup(descriptor), "wb") as stream:
+            stream.write(whole.getvalue())
     except OSError as error:
         raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
 
 
 def is_taken(path: PathLike) -> bool:
-    """Whether writing to `path` would replace something."""
+    """Tell whether writing to `path` would replace something."""
     target = Path(path).expanduser()
     return os.path.lexists(target) and not _is_stream(target)
 
 
 def _is_stream(path: Path) -> bool:
-    is_special = path.exists() and not (path.is_file() or path.is_dir())
-    return is_special or _descriptor(path) is not None
+    return path.exists() and not (path.is_dir() or (path.is_file() and _descriptor(path) is None))
 
 
 def _descriptor(path: Path) -> int | None:
-    """N, if `path` leads to /dev/fd/N. That may be a plain file, which a shell holds open."""
-    if not path.exists():
-        return None
+    """Return N if `path` leads to /dev/fd/N. That may be a plain file, which a shell holds open."""
     while os.path.realpath(path.parent) != os.path.realpath("/dev/fd"):
         if not path.is_symlink():
             return None
@@ -77,21 +64,10 @@ def _descriptor(path: Path) -> int | None:
     return int(path.name)
 
 
-@contextlib.contextmanager
-def _streaming(path: Path) -> Iterator[IO[bytes]]:
-    whole = io.BytesIO()  # an archive's writer seeks, which a stream cannot follow
-    yield whole
-    descriptor = _descriptor(path)
-    with open(path if descriptor is None else os.dup(descriptor), "wb") as stream:
-        stream.write(whole.getvalue())
-
-
-@contextlib.contextmanager
-def _replacing(path: Path, tidy: bool) -> Iterator[IO[bytes]]:
-    target = Path(os.path.realpath(path))
+def _replacing(target: Path, tidy: bool) -> Iterator[IO[bytes]]:
     if tidy:
-        remove_leftovers(target.parent)
-    temporary = target.with_name(temporary_name())
+        _remove_leftovers(target.parent)
+    temporary = target.with_name(f".{_host()}-{os.getpid()}-{uuid.uuid4().hex}.tmp")
     is_new = not target.is_file()
     if not (is_new or os.access(target, os.W_OK)):
         raise PermissionError(errno.EACCES, "is read-only")
@@ -107,7 +83,10 @@ def _replacing(path: Path, tidy: bool) -> Iterator[IO[bytes]]:
     finally:
         with contextlib.suppress(OSError):
             temporary.unlink()
-    _sync_folder(target.parent)
+    # This makes the rename durable. Windows and some network file systems cannot sync a folder.
+    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+        stack.callback(os.close, folder := os.open(target.parent, os.O_RDONLY))
+        os.fsync(folder)
 
 
 def _rename(temporary: Path, target: Path) -> None:
@@ -136,77 +115,41 @@ def _copy_permissions(source: Path, copy: Path) -> None:
             copy.chmod(stat.S_IMODE(old.st_mode) & ~stat.S_IRWXG)
 
 
-def write_archive(
-    path: PathLike,
-    *,
-    kind: str,
-    version: int,
-    header: Mapping[str, Any],
-    arrays: Mapping[str, Any],
-    tidy: bool = True,
-) -> None:
-    """Store `arrays` at exactly `path`. The header gains `format`, `version` and `written_by`."""
-    stored: dict[str, Any] = {name: np.asarray(array) for name, array in arrays.items()}
-    for name, array in stored.items():
-        if name == _HEADER or array.dtype.kind not in "biufcSU":
-            raise ValueError(f"the array {name!r} of type {array.dtype} cannot be stored")
-    own = {"format": _PREFIX + kind, "version": version, "written_by": __version__}
-    stored[_HEADER] = np.array(json.dumps({**header, **own}).encode())
-    with atomic_file(path, tidy=tidy) as file:
-        np.savez(file, **stored)
-
-
-def read_archive(
-    path: PathLike, *, kind: str, version: int, header_only: bool = False
-) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """The header and arrays of a file of this `kind`, in any format up to `version`.
-
-    A file that is damaged, foreign or newer raises ValueError; one that cannot be opened, OSError.
-    """
-    with Path(path).expanduser().open("rb") as file:
-        with _refusing_damage(path, kind):
-            archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
-            has_header = _HEADER in archive.files
-            header = json.loads(np.asarray(archive[_HEADER]).item()) if has_header else None
-        _check_header(header, path, kind, version)
-        assert header is not None
-        if header_only:
-            return header, {}
-        with _refusing_damage(path, kind):
-            # NumPy stops where an array's own header says it ends, which can skip the checksum.
-            if broken := zipfile.ZipFile(file).testzip():
-                raise ValueError(f"the checksum of {broken} is wrong")
-            return header, {name: archive[name] for name in archive.files if name != _HEADER}
-
-
-def _check_header(header: Any, path: PathLike, kind: str, version: int) -> None:
-    found = header.get("format") if isinstance(header, dict) else None
-    if not (isinstance(found, str) and found.startswith(_PREFIX)):
-        raise ValueError(f"{path} is not a jaxll {kind}: it has no jaxll header")
-    if found != _PREFIX + kind:
-        raise ValueError(f"{path} is a jaxll {found.removeprefix(_PREFIX)}, not a {kind}")
-    if not isinstance(header.get("version"), int) or header["version"] < 1:
-        raise ValueError(f"{path} is damaged: its header has no valid format version")
-    if header["version"] > version:
-        raise ValueError(
-            f"{path} is a {kind} in the newer format version {header['version']}, but jaxll "
-            f"{__version__} reads up to version {version}; upgrade jaxll to open it"
-        )
-
-
-@contextlib.contextmanager
-def _refusing_damage(path: PathLike, kind: str) -> Iterator[None]:
-    try:
-        yield
-    except (*_DAMAGE, TypeError) as error:
-        raise ValueError(f"{path} is damaged, or is not a jaxll {kind}: {error}") from None
-
-
-def _sync_folder(folder: Path) -> None:
-    """Make a rename durable. Windows and some network file systems cannot sync a folder."""
+def _remove_leftovers(folder: Path) -> None:
+    """Remove the files of dead writers. Other processes and hosts may still be saving theirs."""
     with contextlib.suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        for match in filter(None, map(_TEMPORARY.fullmatch, os.listdir(folder))):
+            path = folder / match.string
+            with contextlib.suppress(OSError):
+                is_dead = match["host"] == _host() and _has_ended(int(match["process"]))
+                if is_dead or time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
+                    path.unlink()
+
+
+def _host() -> str:
+    """Name the place in which a process id has one meaning. A container numbers them afresh."""
+    numbering = os.path.realpath("/proc/self/ns/pid").rpartition("/")[2]
+    return f"{zlib.crc32(f'{socket.gethostname()} {numbering}'.encode()):08x}"
+
+
+def _has_ended(process: int) -> bool:
+    try:
+        if os.name == "posix":  # on Windows this would signal the process, and not just look
+            os.kill(process, 0)
+    except ProcessLookupError:
+        return True
+    return False
+
+
+# These two go once their callers use `Format`.
+def _format(kind: str, version: int):  # type: ignore[no-untyped-def]
+    steps = (lambda *contents: contents,) * (version - 1)
+    return __import__("jaxll._archive.migrations", fromlist=["Format"]).Format(kind, steps)
+
+
+def write_archive(path, *, kind, version, header, arrays):  # type: ignore[no-untyped-def]
+    _format(kind, version).write(path, header, arrays)
+
+
+def read_archive(path, *, kind, version, header_only=False):  # type: ignore[no-untyped-def]
+    return _format(kind, version).read(path, header_only=header_only)

@@ -1,16 +1,20 @@
-"""Chains of steps that bring stored data up to date. Each chain lives beside what it describes.
+"""The one stored form, an npz file with a JSON header, and the steps that bring it up to date.
 
-A step turns one version into the next, and is never changed or removed once released.
+A step turns one version into the next, and is never changed or removed once released. Each chain
+of steps lives beside what it describes.
 """
 
-import dataclasses
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+import contextlib
+import json
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxll import __version__
-from jaxll._archive.files import PathLike, read_archive, write_archive
+from jaxll._archive.files import PathLike, atomic_file
 
 Header = dict[str, Any]
 Arrays = dict[str, np.ndarray]
@@ -21,8 +25,7 @@ _Class = TypeVar("_Class", bound=type)
 _REVISION = "#revision"
 
 
-@dataclasses.dataclass(frozen=True)
-class Format:
+class Format(NamedTuple):
     """A kind of file. `steps[n]` turns the contents of version n + 1 into those of n + 2."""
 
     kind: str
@@ -33,26 +36,64 @@ class Format:
         return len(self.steps) + 1
 
     def write(
-        self,
-        path: PathLike,
-        header: Mapping[str, Any],
-        arrays: Mapping[str, Any],
-        *,
-        tidy: bool = True,
+        self, path: PathLike, header: Header, arrays: Mapping[str, ArrayLike], *, tidy: bool = True
     ) -> None:
-        write_archive(
-            path, kind=self.kind, version=self.version, header=header, arrays=arrays, tidy=tidy
-        )
+        """Store `arrays` at exactly `path`, atomically and without pickle."""
+        stored: dict[str, Any] = {name: np.asarray(array) for name, array in arrays.items()}
+        for name, array in stored.items():
+            if name == "header" or array.dtype.kind not in "biufcSU":
+                raise ValueError(f"the array {name!r} of type {array.dtype} cannot be stored")
+        own = {"format": f"jaxll.{self.kind}", "version": self.version, "written_by": __version__}
+        with atomic_file(path, tidy=tidy) as file:
+            np.savez(file, **stored, header=np.array(json.dumps(header | own).encode()))
 
-    def read(self, path: PathLike) -> tuple[Header, Arrays]:
-        """The contents in today's layout. The header's `version` stays that of the file."""
-        header, arrays = read_archive(path, kind=self.kind, version=self.version)
-        for step in self.steps[header["version"] - 1 :]:
-            try:
+    def read(self, path: PathLike, *, header_only: bool = False) -> tuple[Header, Arrays]:
+        """Return the contents in today's layout. The header's `version` stays that of the file.
+
+        With `header_only`, a file that needs no step is not read further. A file that is damaged,
+        foreign or newer raises ValueError; one that cannot be opened, OSError.
+        """
+        with Path(path).expanduser().open("rb") as file:
+            with self._refusing_damage(path):
+                archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
+                header = json.loads(archive["header"].item()) if "header" in archive else {}
+                found, version = str(header.get("format")), header.get("version")
+            self._check(path, found, version)
+            if header_only and version == self.version:
+                return header, {}
+            with self._refusing_damage(path):
+                # NumPy stops where an array's own header says it ends, which can skip the checksum.
+                if broken := archive.zip.testzip():
+                    raise ValueError(f"the checksum of {broken} is wrong")
+                arrays = {name: archive[name] for name in archive.files if name != "header"}
+        try:
+            for step in self.steps[version - 1 :]:
                 header, arrays = step(header, arrays)
-            except KeyError as error:
-                raise ValueError(f"{path} is damaged: it has no {error}") from None
+        except KeyError as error:
+            raise ValueError(f"{path} is damaged: it has no {error}") from None
         return header, arrays
+
+    def _check(self, path: PathLike, found: str, version: object) -> None:
+        if not found.startswith("jaxll."):
+            raise ValueError(f"{path} is not a jaxll {self.kind}: it has no jaxll header")
+        if found != f"jaxll.{self.kind}":
+            raise ValueError(f"{path} is a {found.replace('.', ' ', 1)}, not a {self.kind}")
+        if not isinstance(version, int) or version < 1:
+            raise ValueError(f"{path} is damaged: its header has no valid format version")
+        if version > self.version:
+            raise ValueError(
+                f"{path} is a {self.kind} in the newer format version {version}, but jaxll "
+                f"{__version__} reads up to version {self.version}; upgrade jaxll to open it"
+            )
+
+    @contextlib.contextmanager
+    def _refusing_damage(self, path: PathLike) -> Iterator[None]:
+        try:
+            yield
+        except MemoryError:
+            raise
+        except Exception as error:  # zipfile and NumPy raise many kinds on changed bytes
+            raise ValueError(f"{path} is damaged, or is not a jaxll {self.kind}: {error}") from None
 
 
 def revised(*steps: Callable[[Parts], Parts]) -> Callable[[_Class], _Class]:
@@ -74,13 +115,13 @@ def revised(*steps: Callable[[Parts], Parts]) -> Callable[[_Class], _Class]:
 
 
 def revision_of(kind: type) -> dict[str, int]:
-    """What to store among the parts of an object, so that `brought_up_to_date` knows their age."""
+    """Return what to store among the parts of an object to tell their age."""
     steps = getattr(kind, "_stored_steps", ())
     return {_REVISION: len(steps)} if steps else {}
 
 
 def brought_up_to_date(kind: type, parts: Parts) -> Parts:
-    """The stored parts of an object of this class, after the steps that they have not had."""
+    """Return an object's stored parts, after the steps that they have not had."""
     steps, parts = getattr(kind, "_stored_steps", ()), dict(parts)
     done = int(parts.pop(_REVISION, 0))
     if done > len(steps):

@@ -2,7 +2,7 @@
 
 
 def decode_text(raw: bytes, encoding: str | None = None) -> str:
-    """A whole file's text, without its byte-order mark. Line endings stay as they are."""
+    """Return a whole file's text, without its byte-order mark. Line endings stay as they are."""
     # Not a statistical detector: a table has too few letters for one.
     from bs4 import UnicodeDammit
 

@@ -1,8 +1,8 @@
 """Handwritten digits as a sequence of two-class tasks."""
 
 import functools
-import importlib.metadata
 import itertools
+from importlib.metadata import distribution
 
 import numpy as np
 
@@ -26,10 +26,6 @@ def _varied_pixels(images: np.ndarray) -> np.ndarray:
     return pixels[:, np.argsort(-pixels.var(axis=0), kind="stable")[:_NUM_FEATURES]]
 
 
-def _random_projection(images: np.ndarray) -> np.ndarray:
-    return _centred(images) @ np.random.default_rng(0).normal(size=(64, _NUM_FEATURES))
-
-
 def _centred(images: np.ndarray) -> np.ndarray:
     return (images - images.mean(axis=0)).reshape(len(images), -1)
 
@@ -40,7 +36,7 @@ REPRESENTATIONS = {
     "rows": lambda images: images.sum(axis=2),
     "columns": lambda images: images.sum(axis=1),
     "blocks": lambda images: images.reshape(-1, 4, 2, 2, 4).sum(axis=(2, 4)).reshape(-1, 8),
-    "random": _random_projection,
+    "random": lambda images: _centred(images) @ np.random.default_rng(0).normal(size=(64, 8)),
     "horizontal edges": lambda images: np.abs(np.diff(images, axis=2)).sum(axis=2),
     "vertical edges": lambda images: np.abs(np.diff(images, axis=1)).sum(axis=1),
 }
@@ -48,16 +44,14 @@ REPRESENTATIONS = {
 
 def _images_and_labels() -> tuple[np.ndarray, np.ndarray]:
     """Read the file behind `sklearn.datasets.load_digits`, which takes a second to import."""
-    package = importlib.metadata.distribution("scikit-learn")
-    rows = np.loadtxt(
-        str(package.locate_file("sklearn/datasets/data/digits.csv.gz")), delimiter=","
-    )
+    file = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
+    rows = np.loadtxt(str(file), delimiter=",")
     return rows[:, :-1].reshape(-1, 8, 8), rows[:, -1].astype(int)
 
 
 @functools.cache
-def digit_tasks() -> tuple[list[np.ndarray], np.ndarray]:
-    """Each pair's mistakes `[images, G, H]`, and the order in which the pairs are played."""
+def _digit_tasks() -> tuple[list[np.ndarray], np.ndarray]:
+    """Return each pair's mistakes `[images, G, H]`, and the order in which the pairs are played."""
     images, labels = _images_and_labels()
     says_b = predict_all(images, REPRESENTATIONS, quartile_stumps)
     pools = []
@@ -88,5 +82,5 @@ def digits(*, num_rounds: int = 50) -> Resampled:
     >>> digits().names[:2]
     ('pca', 'pixels')
     """
-    pools, order = digit_tasks()
+    pools, order = _digit_tasks()
     return Resampled(pools, num_rounds=num_rounds, order=order, names=tuple(REPRESENTATIONS))

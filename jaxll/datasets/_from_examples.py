@@ -1,9 +1,10 @@
 """A lifelong problem from labelled examples that are grouped into tasks."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
+from jaxtyping import PyTree
+from numpy.typing import ArrayLike
 
 from jaxll._core.checks import check_within
 from jaxll._core.labelled import check_aligned
@@ -13,15 +14,15 @@ from jaxll.envs._tasks.labels import number_tasks, plain_scalar
 
 
 def from_examples(
-    X: Any,
-    y: Any,
-    task: Any,
+    X: PyTree,
+    y: ArrayLike,
+    task: ArrayLike,
     *,
-    representations: Mapping[str, Any],
+    representations: Mapping[str, object],
     num_rounds: int,
-    order: Sequence[Any] | None = None,
-    hypotheses: Callable[[np.ndarray], Any] | None = None,
-    loss: Callable[[np.ndarray, np.ndarray], Any] | None = None,
+    order: Sequence[object] | None = None,
+    hypotheses: Callable[[np.ndarray], ArrayLike] | None = None,
+    loss: Callable[[np.ndarray, np.ndarray], ArrayLike] | None = None,
 ) -> Resampled:
     """Build a lifelong problem from examples `X`, their labels `y` and the task of each.
 
@@ -54,37 +55,34 @@ def from_examples(
     if not isinstance(representations, Mapping) or not representations:
         raise ValueError("representations must be a dict that names at least one transformer")
     check_aligned({"X": X, "y": y, "task": task})
-    order = None if order is None else [*map(plain_scalar, order)]
-    count = np.shape(X)[0]
-    labels = np.asarray(y)
+    count, labels = np.shape(X)[0], np.asarray(y)
     if labels.shape != (count,):
         raise ValueError(f"y must have shape [{count}], like X, not {list(labels.shape)}")
     if pd.isna(labels).any():
         raise ValueError(f"y[{pd.isna(labels).argmax()}] is missing")
     codes, tasks = number_tasks(task, count)
     rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
-    sequence = np.arange(len(tasks)) if order is None else pd.Index(tasks).get_indexer(order)
-    if order is not None and (sequence < 0).any():
+    played = tasks if order is None else [*map(plain_scalar, order)]
+    if (sequence := pd.Index(tasks).get_indexer(played)).min(initial=0) < 0:
         unknown = int(sequence.argmin())
-        raise ValueError(f"order[{unknown}] is {order[unknown]!r}, which is not in task")
+        raise ValueError(f"order[{unknown}] is {played[unknown]!r}, which is not in task")
 
     predictions = predict_all(X, representations, hypotheses or stumps)
     if loss is None:
         if not np.isin(predictions, (0, 1)).all():
             raise ValueError("hypotheses must predict 0 or 1 under the 0/1 loss; or pass a loss")
-        losses = predictions != _binary(labels, rows, tasks.tolist())[:, None, None]
+        losses = predictions != _is_later_class(labels, rows, tasks.tolist())[:, None, None]
     else:
         losses = np.asarray(loss(predictions.astype(float), labels[:, None, None]))
         if losses.shape != predictions.shape:
-            raise ValueError(
-                f"loss must return the shape {list(predictions.shape)}, not {list(losses.shape)}"
-            )
+            raise ValueError(f"loss must give shape {[*predictions.shape]}, not {[*losses.shape]}")
         check_within("loss(predictions, y)", losses.astype(float), (0, 1))
     pools = [losses[own] for own in rows]
     return Resampled(pools, num_rounds=num_rounds, order=sequence, names=tuple(representations))
 
 
-def _binary(labels: np.ndarray, rows: list[np.ndarray], tasks: list[Any]) -> np.ndarray:
+def _is_later_class(labels: np.ndarray, rows: list[np.ndarray], tasks: list[object]) -> np.ndarray:
+    """Mark the later of the two classes that there are in all, or else in each task."""
     classes, ranks = np.unique(labels, return_inverse=True)
     if len(classes) <= 2:
         return ranks == 1

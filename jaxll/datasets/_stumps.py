@@ -1,22 +1,23 @@
 """Representations as feature maps, and decision stumps as the hypotheses on top of them."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
+from jaxtyping import PyTree
+from numpy.typing import ArrayLike
 
 QUARTILES = (0.25, 0.5, 0.75)
 
 
 def quartile_stumps(features: np.ndarray) -> np.ndarray:
-    """`[N, 6 D]` predictions: each feature above each of its quartiles, then the opposites."""
+    """Return `[N, 6 D]` predictions: each feature above each quartile, then the opposites."""
     thresholds = np.quantile(features, QUARTILES, axis=0).T
     above = (features[:, :, None] > thresholds).reshape(len(features), -1)
     return np.concatenate([above, ~above], axis=1)
 
 
 def stumps(features: np.ndarray) -> np.ndarray:
-    """The quartile stumps; "at least" too, where rows tie at a quartile; and both constants."""
+    """Add to the quartile stumps both constants, and "at least" where rows tie at a quartile."""
     extra = [np.ones(len(features), dtype=bool)]
     for feature in features.T:
         quartiles = np.unique(np.quantile(feature, QUARTILES))
@@ -27,45 +28,32 @@ def stumps(features: np.ndarray) -> np.ndarray:
 
 
 def predict_all(
-    inputs: Any,
-    representations: Mapping[str, Any],
-    hypotheses: Callable[[np.ndarray], Any],
+    X: PyTree, representations: Mapping[str, object], hypotheses: Callable[[np.ndarray], ArrayLike]
 ) -> np.ndarray:
-    """`[N, G, H]` predictions. A representation with fewer than H hypotheses repeats its own."""
-    predictions = []
+    """Return `[N, G, H]` predictions. A representation with fewer hypotheses repeats its own."""
+    predictions, count = [], np.shape(X)[0]
     for name, representation in representations.items():
-        features = _features(name, representation, inputs)
-        own = np.asarray(hypotheses(features))
-        if own.ndim != 2 or len(own) != len(features) or not own.size:
-            raise ValueError(
-                f"hypotheses must return [{len(features)}, H] predictions, "
-                f"but gave {list(own.shape)} for {name!r}"
-            )
+        own = np.asarray(hypotheses(_features(f"representations[{name!r}]", representation, X)))
+        if own.ndim != 2 or len(own) != count or not own.size:
+            raise ValueError(f"hypotheses must give [{count}, H] for {name!r}, not {[*own.shape]}")
         predictions.append(own)
     widest = np.arange(max(own.shape[1] for own in predictions))
     return np.stack([own[:, widest % own.shape[1]] for own in predictions], axis=1)
 
 
-def _features(name: str, representation: Any, inputs: Any) -> np.ndarray:
+def _features(name: str, representation: object, X: PyTree) -> np.ndarray:
     if hasattr(representation, "fit_transform"):
         from sklearn.base import clone
 
-        features = clone(representation, safe=False).fit_transform(inputs)
-    elif callable(representation):
-        features = representation(inputs)
-    else:
-        raise ValueError(f"representations[{name!r}] must be a transformer or a function")
-    features = np.asarray(features.toarray() if hasattr(features, "toarray") else features, float)
-    count = np.shape(inputs)[0]
+        representation = clone(representation, safe=False).fit_transform
+    if not callable(representation):
+        raise ValueError(f"{name} must be a transformer or a function")
+    given, count = representation(X), np.shape(X)[0]
+    features = np.asarray(given.toarray() if hasattr(given, "toarray") else given, float)
     if features.ndim not in (1, 2) or len(features) != count or not features.size:
-        raise ValueError(
-            f"representations[{name!r}] must give [{count}, D] features, not {list(features.shape)}"
-        )
+        raise ValueError(f"{name} must give [{count}, D] features, not {list(features.shape)}")
     features = features.reshape(count, -1)
     if not np.isfinite(features).all():
-        row, column = np.argwhere(~np.isfinite(features))[0]
-        raise ValueError(
-            f"representations[{name!r}] gives {features[row, column]} at row {row}, "
-            f"feature {column}; features must be finite"
-        )
+        i, j = np.argwhere(~np.isfinite(features))[0]
+        raise ValueError(f"{name} gives {features[i, j]} at row {i}, feature {j}: not finite")
     return features

@@ -23,7 +23,7 @@ _BETAS = np.linspace(0, 1, 8)
 
 
 def raw_readings() -> np.ndarray:
-    """`[hour, variable, airport]`, with NaN for readings that are missing or impossible."""
+    """Return `[hour, variable, airport]`, with NaN for readings that are missing or impossible."""
     with (resources.files(__package__) / "weather.npz").open("rb") as file, np.load(file) as data:
         readings = data["readings"].astype(float)
     wind = readings[:, _WIND]
@@ -31,16 +31,12 @@ def raw_readings() -> np.ndarray:
     return readings
 
 
-def _filled(readings: np.ndarray) -> np.ndarray:
-    """Carry the last reading forward; interpolating would show a forecaster the future."""
-    hours = np.arange(len(readings))[:, None, None]
-    latest = np.maximum.accumulate(np.where(np.isnan(readings), 0, hours), axis=0)
-    return np.take_along_axis(readings, latest, axis=0)
-
-
-def scaled_errors() -> np.ndarray:
-    """`[K, n, G, H]` absolute errors over their scale, before clipping."""
-    level = _filled(raw_readings())
+def _scaled_errors() -> np.ndarray:
+    """Return the `[K, n, G, H]` absolute errors over their scale, before clipping."""
+    readings = raw_readings()
+    # The last reading is carried forward; interpolating would show a forecaster the future.
+    latest = np.where(np.isnan(readings), 0, np.arange(len(readings))[:, None, None])
+    level = np.take_along_axis(readings, np.maximum.accumulate(latest, axis=0), axis=0)
     change = np.diff(level, axis=0, prepend=level[:1])
     start = _WEEK + 1  # the first hour with seven earlier days of changes
     num_weeks = (len(level) - start) // _WEEK
@@ -92,4 +88,4 @@ def weather() -> Table:
     >>> weather().names[0]
     'last change'
     """
-    return Table(np.minimum(scaled_errors(), 1), names=SIGNALS)
+    return Table(np.minimum(_scaled_errors(), 1), names=SIGNALS)

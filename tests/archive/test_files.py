@@ -5,7 +5,8 @@ import stat
 import numpy as np
 import pytest
 
-from jaxll._archive.files import atomic_file, is_taken, write_archive
+from jaxll._archive.files import atomic_file, is_taken
+from jaxll._archive.migrations import Format
 
 
 def write(path, content=b"new"):
@@ -38,7 +39,7 @@ def test_a_failed_write_leaves_the_old_file_whole(tmp_path):
 def test_a_named_pipe_receives_an_archive_and_stays_a_pipe(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
-        write_archive(pipe, kind="result", version=1, header={}, arrays={"x": [1, 2]})
+        Format("result").write(pipe, {}, {"x": [1, 2]})
         assert np.load(io.BytesIO(reader.read()))["x"].tolist() == [1, 2]
     assert pipe.is_fifo() and not is_taken(pipe)
 
