@@ -1,6 +1,7 @@
-"""Online model selection over nested classes."""
+"""Linear predictors from a learner on a ball, and online model selection over nested classes."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import equinox as eqx
@@ -9,18 +10,124 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from jaxll._core.checks import as_count, is_traced
+from jaxll._core.checks import (
+    Scalar,
+    as_count,
+    as_number,
+    check_nearly_within,
+    is_traced,
+    nan_unless,
+)
 from jaxll._core.learner import Learner, as_learner
 from jaxll._core.records import Feedback, Problem, Round
-from jaxll.learners._adaptive.ladder import SLACK
-from jaxll.learners._adaptive.linear_predictor import LinearPredictor
-from jaxll.learners._adaptive.supervised import Mixture, SupervisedLearner
+from jaxll._core.spaces import Ball, dual_exponent
+from jaxll.learners._adaptive.pac_bayes import SLACK
+from jaxll.learners._adaptive.supervised import Mixture, SupervisedLearner, known_data, num_inputs
+from jaxll.learners._experts.wrapping import forwarded
+from jaxll.learners._linear.ball import AdaptiveGradientDescent
 
 DEFAULT_CLASSES = 10
 MAX_CLASSES = 30
 
 
-class _State(NamedTuple):
+class _LinearState(NamedTuple):
+    inner: PyTree
+    weights: Float[Array, " d"]
+
+
+class LinearPredictor(SupervisedLearner):
+    """Supervised learning with the predictions <w, x>, where a learner on a ball chooses w.
+
+    That learner's loss is the gradient g x, with g the loss's slope at the prediction. By
+    convexity, its regret bound then holds against every linear predictor. Hints are not used.
+
+    Args:
+        learner: any learner on a `Ball`; by default `AdaptiveGradientDescent()`.
+        radius: as in `Ball`.
+        norm: as in `Ball`.
+        constrained: as in `Ball`. `KT` and the other betting learners need False.
+        max_norm: a bound on the dual norm of the inputs.
+
+    >>> import jaxll
+    >>> env = jaxll.envs.Supervised([[0.6, 0.8]] * 2, [1, 1])
+    >>> round(float(jaxll.replay(jaxll.learners.LinearPredictor(), env).weights[1]), 3)
+    1.0
+    """
+
+    learner: Learner
+    radius: float = eqx.field(static=True)
+    norm: float = eqx.field(static=True)
+    constrained: bool = eqx.field(static=True)
+    max_norm: float
+    randomized = forwarded("randomized")
+
+    def __init__(
+        self,
+        learner: Learner | None = None,
+        *,
+        radius: float = 1.0,
+        norm: float = 2.0,
+        constrained: bool = True,
+        max_norm: Scalar = 1.0,
+    ) -> None:
+        learner = AdaptiveGradientDescent() if learner is None else learner
+        self.learner = as_learner("learner", learner)
+        ball = Ball(dimension=1, radius=radius, norm=norm)
+        self.radius, self.norm, self.constrained = ball.radius, ball.norm, bool(constrained)
+        self.max_norm = as_number("max_norm", max_norm, positive=True)
+
+    @property
+    def _largest_prediction(self) -> float:
+        return self.radius * self.max_norm if self.constrained else math.inf
+
+    def _inner(self, problem: Problem) -> Problem:
+        ball = Ball(
+            dimension=num_inputs(problem),
+            radius=self.radius,
+            norm=self.norm,
+            constrained=self.constrained,
+        )
+        low, high = problem.loss_range
+        xp = jnp if is_traced(low, high) else np
+        largest = xp.maximum(abs(low), abs(high)) * self.max_norm
+        return problem.replace(space=ball, loss_range=(-largest, largest), loss_scale=2 * largest)
+
+    def check(self, problem: Problem) -> None:
+        super().check(problem)
+        self.learner.check(self._inner(problem))
+        inputs, _ = known_data(problem)
+        if inputs is not None and not is_traced(self.max_norm):
+            sizes = np.linalg.norm(inputs, dual_exponent(self.norm), axis=-1)
+            remedy = f"divide the inputs by {sizes.max():.7g}, or raise max_norm to that"
+            check_nearly_within("the norm of inputs", sizes, (0, self.max_norm), remedy=remedy)
+
+    def init(self, problem: Problem, key: PRNGKeyArray) -> _LinearState:
+        inner = self.learner.init(self._inner(problem), key)
+        return _LinearState(inner, jnp.zeros(num_inputs(problem)))
+
+    def end_task(self, state: _LinearState, problem: Problem, key: PRNGKeyArray) -> _LinearState:
+        inner = self.learner.end_task(state.inner, self._inner(problem), key)
+        return _LinearState(inner, jnp.zeros(num_inputs(problem)))
+
+    def play(self, state: _LinearState, round: Round) -> tuple[_LinearState, Array]:
+        inner, weights = self.learner.play(state.inner, round.replace(hint=None))
+        prediction = (weights * round.context).sum()
+        if self.learner.needs_bounded_losses:
+            size = jnp.linalg.norm(round.context / self.max_norm, dual_exponent(self.norm))
+            prediction = nan_unless(size <= SLACK, prediction)
+        return _LinearState(inner, weights), prediction
+
+    def update(self, state: _LinearState, feedback: Feedback) -> _LinearState:
+        seen = feedback.replace(
+            loss=feedback.loss * feedback.round.context,
+            play=state.weights,
+            round=feedback.round.replace(hint=None),
+            incurred=feedback.loss * feedback.play,
+        )
+        return state._replace(inner=self.learner.update(state.inner, seen))
+
+
+class _Models(NamedTuple):
     mixture: Mixture
     bases: list[PyTree]
     plays: Float[Array, " models"]
@@ -57,9 +164,7 @@ class ModelSelection(SupervisedLearner):
         self, learner: Learner | Sequence[Learner] | None = None, *, num_classes: int | None = None
     ) -> None:
         if isinstance(learner, list | tuple):
-            self.learner = tuple(
-                as_learner(f"learner[{j}]", each) for j, each in enumerate(learner)
-            )
+            self.learner = tuple(as_learner(f"learner[{j}]", one) for j, one in enumerate(learner))
             if num_classes not in (None, len(learner)):
                 raise ValueError(f"num_classes is {num_classes}, but learner lists {len(learner)}")
             num_classes = len(learner)
@@ -84,50 +189,45 @@ class ModelSelection(SupervisedLearner):
         super().check(problem)
         for base, radius in zip(self._bases, self._radii, strict=False):
             base.check(problem)
-            largest = getattr(base, "_largest_prediction", None)
-            if largest is not None and not is_traced(largest) and largest > SLACK * radius:
+            largest = getattr(base, "_largest_prediction", 0)
+            if not is_traced(largest) and largest > SLACK * radius:
                 raise ValueError(
                     f"the base learner of radius {radius:g} makes predictions of size up to "
                     f"{largest:g}; they must be at most {radius:g}"
                 )
 
-    def _start(self, bases: list[PyTree], problem: Problem) -> _State:
+    def _start(
+        self, problem: Problem, key: PRNGKeyArray, start_one: Callable[..., PyTree]
+    ) -> _Models:
+        bases = [start_one(j, jax.random.fold_in(key, j)) for j in range(len(self._bases))]
         prior = self._radii**-2 / (self._radii**-2).sum()
-        mixture = Mixture.start(problem, prior=prior, num_hypotheses=self.num_classes)
-        return _State(mixture, bases, jnp.zeros(len(bases)))
+        return _Models(Mixture.start(problem, prior, len(prior)), bases, jnp.zeros(len(bases)))
 
-    def init(self, problem: Problem, key: PRNGKeyArray) -> _State:
-        bases = [
-            base.init(problem, jax.random.fold_in(key, j)) for j, base in enumerate(self._bases)
-        ]
-        return self._start(bases, problem)
+    def init(self, problem: Problem, key: PRNGKeyArray) -> _Models:
+        return self._start(problem, key, lambda j, key: self._bases[j].init(problem, key))
 
-    def end_task(self, state: _State, problem: Problem, key: PRNGKeyArray) -> _State:
-        bases = [
-            base.end_task(state.bases[j], problem, jax.random.fold_in(key, j))
-            for j, base in enumerate(self._bases)
-        ]
-        return self._start(bases, problem)
+    def end_task(self, state: _Models, problem: Problem, key: PRNGKeyArray) -> _Models:
+        return self._start(
+            problem, key, lambda j, key: self._bases[j].end_task(state.bases[j], problem, key)
+        )
 
     def _predictions(self, plays: Array) -> Array:
         # Copies that see the same slopes differ only by their radii, so one serves for all.
         return plays if isinstance(self.learner, tuple) else plays * self._radii
 
-    def play(self, state: _State, round: Round) -> tuple[_State, Array]:
+    def play(self, state: _Models, round: Round) -> tuple[_Models, Array]:
         played = [base.play(state.bases[j], round.fork(j)) for j, base in enumerate(self._bases)]
         plays = jnp.stack([play for _, play in played])
         mixture, prediction = state.mixture.predict(self._radii, self._predictions(plays))
-        return _State(mixture, [inner for inner, _ in played], plays), prediction
+        return _Models(mixture, [inner for inner, _ in played], plays), prediction
 
-    def update(self, state: _State, feedback: Feedback) -> _State:
+    def update(self, state: _Models, feedback: Feedback) -> _Models:
         def seen_by(j: int) -> Feedback:
-            return feedback.replace(
-                play=state.plays[j], round=feedback.round.fork(j), incurred=None
-            )
+            round = feedback.round.fork(j)
+            return feedback.replace(play=state.plays[j], round=round, incurred=None)
 
-        predictions = self._predictions(state.plays)
-        return _State(
-            state.mixture.update(self._radii, predictions, None, feedback.loss),
-            [base.update(state.bases[j], seen_by(j)) for j, base in enumerate(self._bases)],
-            state.plays,
+        mixture = state.mixture.update(
+            self._radii, self._predictions(state.plays), None, feedback.loss
         )
+        bases = [base.update(state.bases[j], seen_by(j)) for j, base in enumerate(self._bases)]
+        return _Models(mixture, bases, state.plays)

@@ -17,9 +17,9 @@ from jaxll.learners._dictionary.descent import (
     input_of,
     length,
     loss_of,
-    or_one,
     step_size,
 )
+from jaxll.learners._experts.eligible import or_one
 
 # The least x^T Theta x / |x|^2 that counts, lest rounding pass for a feature.
 _LEAST_SHARE = 1e-4

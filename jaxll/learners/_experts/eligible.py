@@ -4,9 +4,30 @@ import math
 
 import jax.numpy as jnp
 from jaxtyping import Array
+from numpy.typing import ArrayLike
 
-from jaxll._core.checks import Prior
-from jaxll._core.numerics import add_log_prior, normalise, scaled_exp
+from jaxll._core.checks import Numbers, Prior, Scalar, as_number, as_prior
+from jaxll._core.learner import Learner
+from jaxll._core.numerics import normalise
+
+
+class WithPrior(Learner):
+    """A learner over experts whose first argument, and often its only one, is a prior."""
+
+    prior: Prior
+
+    def __init__(self, prior: ArrayLike | None = None) -> None:
+        self.prior = as_prior(prior)
+
+
+def check_length(name: str, values: Numbers | None, count: int, things: str = "experts") -> None:
+    """Refuse an array that has neither one number for all nor an entry for each."""
+    if values is not None and values.shape[:1] not in ((), (count,)):
+        raise ValueError(f"{name} has {len(values)} entries, but there are {count} {things}")
+
+
+def optional_positive(name: str, value: Scalar | None, high: float = math.inf) -> float | None:
+    return None if value is None else as_number(name, value, high=high, positive=True)
 
 
 def log_count(num_experts: int) -> float:
@@ -17,6 +38,11 @@ def log_count(num_experts: int) -> float:
 def least_divisor() -> float:
     """A tiny number whose square is still normal, so that dividing by it has a finite gradient."""
     return float(jnp.finfo(jnp.result_type(float)).tiny) ** 0.45
+
+
+def or_one(size: Array) -> Array:
+    """A divisor for what is 0 wherever `size` is."""
+    return jnp.where(size == 0, 1, size)
 
 
 def eligible(prior: Prior, awake: Array | None = None) -> Array | None:
@@ -43,24 +69,8 @@ def below_best(scores: Array, mask: Array | None) -> Array:
 
 def normalise_or_prior(weights: Array, prior: Prior) -> Array:
     """Proportional to prior times weights, or the prior itself if that product is all 0."""
+
     weights = times_prior(weights, prior)
     total = weights.sum(-1, keepdims=True)
-    is_empty = total == 0
     fallback = 1 / weights.shape[-1] if prior is None else normalise(jnp.asarray(prior))
-    return jnp.where(is_empty, fallback, weights * (1 / jnp.where(is_empty, 1, total)))
-
-
-def rated_weights(
-    rate: Array, score: Array, is_tested: Array, prior: Prior, awake: Array | None
-) -> Array:
-    """Weights `[M]` like prior rate exp(rate score), if the tested experts share only their prior.
-
-    A rate of one over an expert's past regrets is infinite for one that has had none.
-    """
-    logits = add_log_prior(rate * score, prior)
-    weights = masked(rate * scaled_exp(logits, masked(is_tested, awake, False)), is_tested)
-    mass = masked(times_prior(jnp.ones_like(weights), prior), awake)
-    total, whole = weights.sum(), mass.sum()
-    share = masked(mass, is_tested).sum() / jnp.where(total == 0, 1, total)
-    weights = jnp.where(is_tested, weights * share, mass) * (1 / jnp.where(whole == 0, 1, whole))
-    return jnp.where(whole == 0, 1 / len(weights), weights)
+    return jnp.where(total == 0, fallback, weights * (1 / or_one(total)))

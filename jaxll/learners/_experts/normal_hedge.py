@@ -5,13 +5,11 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
-from numpy.typing import ArrayLike
 
-from jaxll._core.checks import Prior, as_prior
 from jaxll._core.learner import Learner
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.sums import Sum
-from jaxll.learners._experts.eligible import eligible, masked, normalise_or_prior
+from jaxll.learners._experts.eligible import WithPrior, eligible, masked, normalise_or_prior
 from jaxll.learners._experts.ties import regret_without_residue
 
 
@@ -71,7 +69,7 @@ class _State(NamedTuple):
     per_unit: Float[Array, ""]
 
 
-class AdaNormalHedge(Learner):
+class AdaNormalHedge(WithPrior):
     """w_i is proportional to prior_i (Phi(R_i + 1, C_i + 1) - Phi(R_i - 1, C_i + 1)).
 
     Here Phi(R, C) = exp(max(R, 0)^2/3C), R_i sums r_i = <w, l> - l_i and C_i sums |r_i|, in units
@@ -87,11 +85,7 @@ class AdaNormalHedge(Learner):
     0.919
     """
 
-    prior: Prior
     needs_bounded_losses = True
-
-    def __init__(self, prior: ArrayLike | None = None) -> None:
-        self.prior = as_prior(prior)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> _State:
         zero = Sum.zeros(problem.num_experts)

@@ -1,16 +1,21 @@
-"""Squint with the improper prior on its learning rate."""
+"""Squint, with the improper prior on its learning rate and with two proper ones."""
 
+import math
 from typing import NamedTuple
 
+import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 from numpy.typing import ArrayLike
 
-from jaxll._core.checks import Prior, as_prior
+from jaxll._core.checks import Prior, Scalar, as_number, as_prior
 from jaxll._core.learner import Learner
 from jaxll._core.numerics import normalise
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.sums import Sum
+from jaxll.learners._experts.conjugate_weight import conjugate_weight
+from jaxll.learners._experts.eligible import WithPrior, eligible, masked, times_prior
 from jaxll.learners._experts.squint_weight import squint_weight
 
 
@@ -31,7 +36,7 @@ class SquintState(NamedTuple):
         return SquintState(self.regret + regret, self.variance + regret**2, self.per_unit)
 
 
-class Squint(Learner):
+class Squint(WithPrior):
     """Squint (Koolen and van Erven, 2015), as in section 2.1.2 of the thesis.
 
     With r_i = <w, l> - l_i, R_i the sum of r_i and V_i the sum of its squares, w_i is
@@ -48,22 +53,101 @@ class Squint(Learner):
     6.158
     """
 
-    prior: Prior
     needs_bounded_losses = True
-
-    def __init__(self, prior: ArrayLike | None = None) -> None:
-        self.prior = as_prior(prior)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> SquintState:
         return SquintState.start(problem)
 
     def play(self, state: SquintState, round: Round) -> tuple[SquintState, Array]:
-        regret, variance = state.regret.value, state.variance.value
-        if self.prior is None:
-            return state, normalise(squint_weight(regret, variance))
         # Nothing bounds the weight of an expert that is never played, so it could overflow.
-        regret = jnp.where(self.prior == 0, 0, regret)
-        return state, normalise(squint_weight(regret, variance) * self.prior)
+        regret = masked(state.regret.value, eligible(self.prior))
+        weights = squint_weight(regret, state.variance.value)
+        return state, normalise(times_prior(weights, self.prior))
 
     def update(self, state: SquintState, feedback: Feedback) -> SquintState:
         return state.after(feedback)
+
+
+class ConjugateSquint(Learner):
+    """`Squint` with a density proportional to exp(linear eta - quadratic eta^2) on its rate.
+
+    w_i is proportional to prior_i times the integral over eta in [0, 1/2] of
+    eta exp(eta (R_i + linear) - eta^2 (V_i + quadratic)), with R and V as in `Squint`. Regret to
+    expert i is of order sqrt(V_i ln(V_i/prior_i)) (`bounds.conjugate_squint`). Koolen and van
+    Erven (2015), Theorem 2.
+
+    Args:
+        prior: `[M]` probabilities; uniform by default.
+        linear: in [-1e6, 100]. The defaults give the uniform density.
+        quadratic: in [0, 1e12].
+
+    >>> import jaxll
+    >>> played = jaxll.replay(jaxll.learners.ConjugateSquint(), [[0, 1], [0, 1]])
+    >>> round(float(played.weights[1, 0]), 3)
+    0.582
+    """
+
+    prior: Prior
+    linear: float
+    quadratic: float
+    needs_bounded_losses = True
+
+    def __init__(
+        self, prior: ArrayLike | None = None, *, linear: Scalar = 0.0, quadratic: Scalar = 0.0
+    ) -> None:
+        self.prior = as_prior(prior)
+        self.linear = as_number("linear", linear, low=-1e6, high=100)
+        self.quadratic = as_number("quadratic", quadratic, high=1e12)
+
+    def init(self, problem: Problem, key: PRNGKeyArray) -> SquintState:
+        return SquintState.start(problem)
+
+    def play(self, state: SquintState, round: Round) -> tuple[SquintState, Array]:
+        regret = masked(state.regret.value, eligible(self.prior)) + self.linear
+        weights = conjugate_weight(regret, state.variance.value + self.quadratic)
+        return state, normalise(times_prior(weights, self.prior))
+
+    def update(self, state: SquintState, feedback: Feedback) -> SquintState:
+        return state.after(feedback)
+
+
+class _GridState(eqx.Module):
+    sums: SquintState
+    num_rates: int = eqx.field(static=True)
+
+
+class GridSquint(WithPrior):
+    """`Squint` with equal mass on the rates 2^-j, for j from 1 to J = ceil(log2(T)/2) + 1.
+
+    w_i is proportional to prior_i sum_j eta_j exp(eta_j R_i - eta_j^2 V_i), with R and V as in
+    `Squint`. With C = ln(J/prior_i), regret to expert i is at most max(3 sqrt(V_i C/2), 4C)
+    (`bounds.grid_squint`), derived in this project from Lemma 1 of Koolen and van Erven (2015).
+
+    Args:
+        prior: `[M]` probabilities; uniform by default.
+
+    >>> import jaxll
+    >>> played = jaxll.replay(jaxll.learners.GridSquint(), [[0, 1], [0, 1]])
+    >>> round(float(played.weights[1, 0]), 3)
+    0.602
+    """
+
+    needs_bounded_losses = True
+
+    def init(self, problem: Problem, key: PRNGKeyArray) -> _GridState:
+        count = math.ceil(math.log2(problem.num_rounds) / 2) + 1
+        return _GridState(SquintState.start(problem), count)
+
+    def play(self, state: _GridState, round: Round) -> tuple[_GridState, Array]:
+        rates = jnp.asarray(0.5 ** np.arange(1, state.num_rates + 1), float)[:, None]
+        regret, variance = state.sums.regret.value[None], state.sums.variance.value[None]
+        mask = eligible(self.prior, round.awake)
+        # The potential keeps each exponential under J/prior_i, so none overflows.
+        exponents = rates * (regret - rates * variance)
+        if round.awake is not None:
+            exponents -= masked(exponents.max(0), mask, -jnp.inf).max()
+        weights = (rates * jnp.exp(masked(exponents, mask))).sum(0)
+        return state, normalise(times_prior(weights, self.prior))
+
+    def update(self, state: _GridState, feedback: Feedback) -> _GridState:
+        return _GridState(state.sums.after(feedback), state.num_rates)

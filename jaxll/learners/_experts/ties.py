@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from jaxll._core.numerics import largest
 from jaxll._core.records import Feedback
@@ -21,22 +21,13 @@ def regret_without_residue(feedback: Feedback) -> Float[Array, " M"]:
     return jnp.where(abs(feedback.regret) <= residue, 0, feedback.regret)
 
 
-def regret_from_first_difference(
-    feedback: Feedback, has_differed: Bool[Array, " M"]
-) -> Float[Array, " M"]:
-    """The round's regrets, with 0 for an expert that has matched the learner up to rounding."""
-    is_match = abs(feedback.regret) <= rounding(feedback.incurred, 2)
-    return jnp.where(is_match & ~has_differed, 0, feedback.regret)
-
-
-def add_to_standings(
-    standings: Sum, feedback: Feedback, possible: Bool[Array, " M"] | None = None
-) -> Sum:
+def add_to_standings(standings: Sum, feedback: Feedback, possible: Array | None = None) -> Sum:
     """The least total loss minus each total, after one more round.
 
     An expert that comes within rounding of the lead shares it, so 0.1 + 0.2 ties with 0.3. The
     slack is a small part of the round's own move, so a steady lead is kept, however slight.
     """
+
     loss, awake = feedback.loss, feedback.round.awake
     if awake is not None:
         # A sleeper has the learner's own loss, which is a rounded mean.

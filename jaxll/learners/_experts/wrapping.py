@@ -1,83 +1,73 @@
 """What a wrapper needs to mix the plays of the learners inside it and to feed them."""
 
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Var
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from jaxll._core.checks import Range
 from jaxll._core.learner import Learner, as_learner
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import JointPlay, JointSimplex, Play, Simplex, Space, space_of
 from jaxll.learners._experts.eligible import least_divisor
 
 
+def forwarded(trait: str) -> Any:
+    """A property that gives this trait of the wrapper's `learner`."""
+    return property(operator.attrgetter(f"learner.{trait}"))
+
+
 class Wrapper(Learner):
     """A learner that can face what the one inside it can."""
 
     learner: Learner
+    spaces = forwarded("spaces")
+    feedback = forwarded("feedback")
+    loss_range = forwarded("loss_range")
+    needs_bounded_losses = forwarded("needs_bounded_losses")
+    supports_sleeping = forwarded("supports_sleeping")
+    randomized = forwarded("randomized")
+    sensitive_to_ties = forwarded("sensitive_to_ties")
 
     def __init__(self, learner: Learner) -> None:
         self.learner = as_learner("learner", learner)
 
-    @property
-    def spaces(self) -> tuple[type[Space], ...]:
-        return self.learner.spaces
 
-    @property
-    def feedback(self) -> str:
-        return self.learner.feedback
-
-    @property
-    def loss_range(self) -> Range:
-        return self.learner.loss_range
-
-    @property
-    def needs_bounded_losses(self) -> bool:
-        return self.learner.needs_bounded_losses
-
-    @property
-    def supports_sleeping(self) -> bool:
-        return self.learner.supports_sleeping
-
-    @property
-    def randomized(self) -> bool:
-        return self.learner.randomized
-
-    @property
-    def sensitive_to_ties(self) -> bool:
-        return self.learner.sensitive_to_ties
-
-
-def common_simplices(*learners: Learner) -> tuple[type[Space], ...]:
-    """The spaces of distributions that all of them play in."""
-    kinds: tuple[type[Space], ...] = (Simplex, JointSimplex)
-    return tuple(kind for kind in kinds if all(issubclass(kind, one.spaces) for one in learners))
+def common_spaces(
+    learners: Sequence[Learner], kinds: tuple[type[Space], ...] = (Simplex, JointSimplex)
+) -> tuple[type[Space], ...]:
+    """Those of these kinds of space that all the learners play in. There must be one."""
+    common = tuple(kind for kind in kinds if all(issubclass(kind, one.spaces) for one in learners))
+    if not common:
+        wanted = " or all in a ".join(kind.__name__ for kind in kinds)
+        given = ", ".join(type(one).__name__ for one in learners)
+        raise ValueError(f"the learners inside must all play in a {wanted}; got {given}")
+    return common
 
 
 def check_inner(wrapper: Learner, inner: Learner, problem: Problem) -> None:
     if inner.feedback != "full":
         raise ValueError(
             f"{type(wrapper).__name__} gives full feedback, which {type(inner).__name__} cannot "
-            f"use: it needs {inner.feedback} feedback"
+            f"use: it needs {inner.feedback} feedback. Over representations, see BanditLifelong"
         )
     inner.check(problem)
 
 
-def keeps_state(learner: Learner, problem: Problem) -> bool:
-    """Whether anything that `end_task` returns is computed from the state that it is given."""
+def check_restarts(learner: Learner, problem: Problem, reason: str) -> None:
+    """Refuse a learner if anything that its `end_task` returns is computed from its state."""
     state = jax.eval_shape(lambda: learner.init(problem, jax.random.key(0)))
     end_task = jax.make_jaxpr(lambda state: learner.end_task(state, problem, jax.random.key(0)))
     program = end_task(state).jaxpr
-    reached = set(program.invars)
-
-    def reads_state(values: list[object]) -> bool:
-        return any(isinstance(value, Var) and value in reached for value in values)
-
+    reached = set(map(id, program.invars))  # by identity, since a jaxpr's literals have no hash
     for equation in program.eqns:
-        if reads_state(equation.invars):
-            reached.update(equation.outvars)
-    return reads_state(program.outvars)
+        if reached.intersection(map(id, equation.invars)):
+            reached.update(map(id, equation.outvars))
+    if reached.intersection(map(id, program.outvars)):
+        name = type(learner).__name__
+        raise ValueError(f"{name}.end_task keeps some of its state, but {reason}")
 
 
 def nth_key(key: PRNGKeyArray, number: Array | int) -> PRNGKeyArray:
@@ -110,3 +100,10 @@ def full_feedback(play: Play, loss: Array, round: Round, label: PyTree) -> Feedb
     """What the engine would tell a learner that had made this play."""
     score = space_of(loss.shape).score(play, loss, round.awake)
     return Feedback(play=play, round=round, label=label, **score._asdict())
+
+
+def part_of(feedback: Feedback, play: Array, pick: Callable[[Array], Array]) -> Feedback:
+    """Feedback on a lifelong round, for weights `[M]` over the entries that `pick` takes."""
+    if feedback.chosen is None:
+        return full_feedback(play, pick(feedback.loss), feedback.round, feedback.label)
+    return feedback.replace(play=play, loss=pick(feedback.loss), chosen=pick(feedback.chosen))

@@ -1,7 +1,7 @@
 """An adaptive lifelong learner: at each level, AdaHedge chooses among variants of AdaHedge."""
 
 import abc
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int32, PRNGKeyArray, PyTree
@@ -16,7 +16,6 @@ from jaxll.learners._experts.ties import rounding
 from jaxll.learners._lifelong.lifelong import Lifelong
 
 _NUM_ADVISERS = 3
-Advisers = TypeVar("Advisers")
 Advice = tuple[Float[Array, " M"], ...]  # each adviser's weights
 
 
@@ -27,39 +26,38 @@ class _State(NamedTuple):
     advice: Advice
     trust: Float[Array, " advisers"]
 
+    @classmethod
+    def between_rounds(cls, advisers: PyTree, arbiter: AdaHedgeState, num_experts: int) -> "_State":
+        advice = (jnp.zeros(num_experts),) * _NUM_ADVISERS
+        return cls(advisers, arbiter, advice, jnp.zeros(_NUM_ADVISERS))
+
 
 def _feed(state: AdaHedgeState, play: Array, loss: Array, round: Round) -> AdaHedgeState:
     return AdaHedge().update(state, Feedback.from_weights(play=play, loss=loss, round=round))
 
 
-class _Arbitrated(Learner, Generic[Advisers]):
+class _Arbitrated(Learner):
     """The mixture of three advisers by an arbiter, an AdaHedge that never restarts."""
 
     @abc.abstractmethod
-    def _start(self, problem: Problem, key: PRNGKeyArray) -> Advisers:
+    def _start(self, problem: Problem, key: PRNGKeyArray) -> PyTree:
         """The advisers' state."""
 
     @abc.abstractmethod
-    def _advise(self, advisers: Advisers, round: Round) -> tuple[Advisers, Advice]:
+    def _advise(self, advisers: PyTree, round: Round) -> tuple[PyTree, Advice]:
         """Their next state, and the weights of each."""
 
     @abc.abstractmethod
-    def _learn(self, advisers: Advisers, advice: Advice, feedback: Feedback) -> Advisers:
+    def _learn(self, advisers: PyTree, advice: Advice, feedback: Feedback) -> PyTree:
         """Their state after the round."""
 
     def _size(self, advice: Advice, feedback: Feedback) -> Array:
         """The size of the terms that make up each adviser's excess loss."""
         return (feedback.play * abs(feedback.regret)).sum()
 
-    def _between_rounds(
-        self, advisers: Advisers, arbiter: AdaHedgeState, num_experts: int
-    ) -> _State:
-        advice = (jnp.zeros(num_experts),) * _NUM_ADVISERS
-        return _State(advisers, arbiter, advice, jnp.zeros(_NUM_ADVISERS))
-
     def init(self, problem: Problem, key: PRNGKeyArray) -> _State:
         arbiter = AdaHedge().init(problem.replace(space=Simplex(_NUM_ADVISERS)), key)
-        return self._between_rounds(self._start(problem, key), arbiter, problem.num_experts)
+        return _State.between_rounds(self._start(problem, key), arbiter, problem.num_experts)
 
     def end_task(self, state: _State, problem: Problem, key: PRNGKeyArray) -> _State:
         return state._replace(advisers=self._start(problem, key))
@@ -77,12 +75,11 @@ class _Arbitrated(Learner, Generic[Advisers]):
         excess = -jnp.stack([(weights * feedback.regret).sum() for weights in state.advice])
         excess -= (state.trust * excess).sum()
         # AdaHedge has no scale, so it would take the rounding error of a tie for a lead.
-        excess = jnp.where(
-            abs(excess) <= rounding(self._size(state.advice, feedback), 8), 0, excess
-        )
+        is_tie = abs(excess) <= rounding(self._size(state.advice, feedback), 8)
+        excess = jnp.where(is_tie, 0, excess)
         arbiter = _feed(state.arbiter, state.trust, excess, feedback.round.replace(awake=None))
         advisers = self._learn(state.advisers, state.advice, feedback)
-        return self._between_rounds(advisers, arbiter, len(feedback.loss))
+        return _State.between_rounds(advisers, arbiter, len(feedback.loss))
 
 
 class _Hypotheses(NamedTuple):
@@ -90,7 +87,7 @@ class _Hypotheses(NamedTuple):
     average: Float[Array, " H"]
 
 
-class AdaptiveWithin(_Arbitrated[_Hypotheses]):
+class AdaptiveWithin(_Arbitrated):
     """AdaHedge, its weights sharpened, and its weights averaged over the task."""
 
     def _start(self, problem: Problem, key: PRNGKeyArray) -> _Hypotheses:
@@ -107,7 +104,7 @@ class AdaptiveWithin(_Arbitrated[_Hypotheses]):
         return advisers._replace(ada_hedge=ada_hedge)
 
 
-class _Representations(NamedTuple):
+class _MetaAdvisers(NamedTuple):
     fresh: AdaHedgeState
     lasting: AdaHedgeState
     restarted: AdaHedgeState
@@ -115,32 +112,28 @@ class _Representations(NamedTuple):
     task: Int32[Array, ""]
 
 
-class AdaptiveMeta(_Arbitrated[_Representations]):
+class AdaptiveMeta(_Arbitrated):
     """AdaHedge over all rounds, AdaHedge over this task, and the first held through the task."""
 
-    def _start(self, problem: Problem, key: PRNGKeyArray) -> _Representations:
+    def _start(self, problem: Problem, key: PRNGKeyArray) -> _MetaAdvisers:
         fresh, no_task = AdaHedge().init(problem, key), jnp.full((), -1, jnp.int32)
-        return _Representations(fresh, fresh, fresh, jnp.zeros(problem.num_experts), no_task)
+        return _MetaAdvisers(fresh, fresh, fresh, jnp.zeros(problem.num_experts), no_task)
 
-    def _advise(self, advisers: _Representations, round: Round) -> tuple[_Representations, Advice]:
+    def _advise(self, advisers: _MetaAdvisers, round: Round) -> tuple[_MetaAdvisers, Advice]:
         task = jnp.asarray(round.task, jnp.int32)
         is_new = task != advisers.task
         lasting, overall = AdaHedge().play(advisers.lasting, round)
-        restarted, local = AdaHedge().play(
-            select(is_new, advisers.fresh, advisers.restarted), round
-        )
+        restarted = select(is_new, advisers.fresh, advisers.restarted)
+        restarted, local = AdaHedge().play(restarted, round)
         held = jnp.where(is_new, overall, advisers.held)
-        advisers = _Representations(advisers.fresh, lasting, restarted, held, task)
-        return advisers, (overall, local, held)
+        return _MetaAdvisers(advisers.fresh, lasting, restarted, held, task), (overall, local, held)
 
     def _size(self, advice: Advice, feedback: Feedback) -> Array:
         # Unlike the hypotheses' losses, online losses are themselves rounded.
         moved = [(abs(weights - feedback.play) * abs(feedback.loss)).sum() for weights in advice]
         return super()._size(advice, feedback) + jnp.stack(moved)
 
-    def _learn(
-        self, advisers: _Representations, advice: Advice, feedback: Feedback
-    ) -> _Representations:
+    def _learn(self, advisers: _MetaAdvisers, advice: Advice, feedback: Feedback) -> _MetaAdvisers:
         return advisers._replace(
             lasting=_feed(advisers.lasting, advice[0], feedback.loss, feedback.round),
             restarted=_feed(advisers.restarted, advice[1], feedback.loss, feedback.round),

@@ -8,26 +8,28 @@ from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import JointPlay, JointSimplex, Simplex, Space
 from jaxll.learners._experts.hedge import Hedge
 from jaxll.learners._experts.wrapping import Wrapper
-from jaxll.learners._lifelong.bandit import BanditLifelong
-from jaxll.learners._lifelong.levels import within_problem, within_round
-from jaxll.learners._lifelong.lifelong import Lifelong
+from jaxll.learners._lifelong.lifelong import (
+    Lifelong,
+    within_feedback,
+    within_problem,
+    within_round,
+)
+from jaxll.learners._lifelong.slots import BanditLifelong
 
 
 def fit_to_space(learner: Learner, space: Space) -> Learner:
     if isinstance(learner, Lifelong | BanditLifelong) and isinstance(space, Simplex):
         return learner.within
-    if isinstance(space, JointSimplex) and Simplex in learner.spaces:
-        if JointSimplex in learner.spaces:
-            return learner
-        is_bandit = learner.feedback == "bandit"
-        if space.num_representations > 1:
-            name = type(learner).__name__
-            raise ValueError(
-                f"{name} plays over one set of experts, but there are {space.num_representations} "
-                f"representations; use learners.{'Bandit' * is_bandit}Lifelong(meta, {name})"
-            )
-        return BanditOnTasks(learner) if is_bandit else Lifelong(Hedge(0.0), learner)
-    return learner
+    is_over_experts = Simplex in learner.spaces and JointSimplex not in learner.spaces
+    if not (is_over_experts and isinstance(space, JointSimplex)):
+        return learner
+    name, is_bandit = type(learner).__name__, learner.feedback == "bandit"
+    if space.num_representations > 1:
+        raise ValueError(
+            f"{name} plays over one set of experts, but there are {space.num_representations} "
+            f"representations; use learners.{'Bandit' * is_bandit}Lifelong(meta, {name})"
+        )
+    return BanditOnTasks(learner) if is_bandit else Lifelong(Hedge(0.0), learner)
 
 
 class BanditOnTasks(Wrapper):
@@ -50,10 +52,5 @@ class BanditOnTasks(Wrapper):
         return state, JointPlay(jnp.ones(1), jnp.asarray(weights)[None])
 
     def update(self, state: PyTree, feedback: Feedback) -> PyTree:
-        own = feedback.replace(
-            play=feedback.play.within[0],
-            loss=feedback.loss[0],
-            chosen=feedback.chosen[0],
-            round=within_round(feedback.round, jnp.int32(0)),
-        )
+        own = within_feedback(feedback, jnp.int32(0), feedback.play.within[0])
         return self.learner.update(state, own)

@@ -53,7 +53,15 @@ class _Gambler(NamedTuple):
 class _Betting(BallLearner):
     wealth: float
     needs_bounded_losses = True
-    _leaves_the_ball = True
+
+    def __init__(self, wealth: Scalar = 1.0) -> None:
+        self.wealth = as_number("wealth", wealth, positive=True)
+
+    def check(self, problem: Problem) -> None:
+        super().check(problem)
+        if ball_of(problem).constrained:
+            name = type(self).__name__
+            raise ValueError(f"{name} plays outside the ball, so it needs constrained=False")
 
 
 class _KTState(NamedTuple):
@@ -81,9 +89,6 @@ class KT(_Betting):
     >>> jaxll.replay(jaxll.learners.KT(), env).weights[:, 0].round(3).tolist()
     [0.0, 0.5, 1.0]
     """
-
-    def __init__(self, wealth: Scalar = 1.0) -> None:
-        self.wealth = as_number("wealth", wealth, positive=True)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> _KTState:
         gambler = _Gambler(Sum.zeros(problem.space.loss_shape), Sum.zeros())
@@ -114,9 +119,6 @@ class NormalPotential(_Betting):
     Args:
         wealth: the initial wealth, which is the most regret to the origin.
     """
-
-    def __init__(self, wealth: Scalar = 1.0) -> None:
-        self.wealth = as_number("wealth", wealth, positive=True)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> _NormalState:
         return _NormalState(Sum.zeros(problem.space.loss_shape), 1 / largest_loss(problem))
@@ -168,9 +170,6 @@ class PNormBetting(_Betting):
     Args:
         wealth: the initial wealth, which is the most regret to the origin.
     """
-
-    def __init__(self, wealth: Scalar = 1.0) -> None:
-        self.wealth = as_number("wealth", wealth, positive=True)
 
     def _check_norm(self, norm: float) -> None:
         if not 1 < norm <= 2:

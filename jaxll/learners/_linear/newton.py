@@ -5,14 +5,11 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array
 
 MAX_STEPS = 60
 # In units of the dtype's epsilon: above the rounding error of a residual over a million terms.
 TOLERANCE = 64
-
-
 Point = TypeVar("Point")
 
 
@@ -21,17 +18,12 @@ def solve(improve: Callable[[Point], tuple[Point, Array]], start: Point) -> Poin
 
     Compiled code cannot raise, so failure after `MAX_STEPS` steps is reported as NaN.
     """
+
     residual = jnp.asarray(jnp.inf, jax.tree.leaves(start)[0].dtype)
     tolerance = TOLERANCE * jnp.finfo(residual.dtype).eps
-
-    def is_unfinished(carry: tuple[Point, Array, Array]) -> Array:
-        _, residual, steps = carry
-        return (abs(residual) > tolerance) & (steps < MAX_STEPS)
-
-    def step(carry: tuple[Point, Array, Array]) -> tuple[Point, Array, Array]:
-        return *improve(carry[0]), carry[2] + 1
-
-    point, residual, _ = lax.while_loop(
-        is_unfinished, step, (start, residual, jnp.zeros((), jnp.int32))
+    point, residual, _ = jax.lax.while_loop(
+        lambda carry: (abs(carry[1]) > tolerance) & (carry[2] < MAX_STEPS),
+        lambda carry: (*improve(carry[0]), carry[2] + 1),
+        (start, residual, jnp.zeros((), jnp.int32)),  # and the count of steps
     )
     return jax.tree.map(lambda x: jnp.where(abs(residual) <= tolerance, x, jnp.nan), point)

@@ -1,4 +1,4 @@
-"""Any optax optimiser as a learner."""
+"""Any optax optimiser as a learner. optax is slow to import, so each function imports it."""
 
 import functools
 import inspect
@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax.tree_util import KeyPath
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxll._core.checks import Scalar, as_number
 from jaxll._core.learner import Learner
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import Ball, Simplex, Space, dual_exponent
+from jaxll._core.states import is_key
 
 if TYPE_CHECKING:
     from optax import GradientTransformation, GradientTransformationExtraArgs
@@ -30,17 +30,16 @@ class _State(eqx.Module):
 
 def _named(name: str) -> Maker | None:
     """The optimiser of this name, or None. Its parts, such as `scale_by_adam`, would climb."""
+
     import optax
 
     maker = getattr(optax, name, getattr(optax.contrib, name, None))
     if not inspect.isfunction(maker) or name.startswith("scale"):
         return None
-    first = next(iter(inspect.signature(maker).parameters), "")
-    if not first.endswith("learning_rate"):
+    parameters = inspect.signature(maker).parameters
+    if not next(iter(parameters), "").endswith("learning_rate"):
         return None
-    return (
-        functools.partial(maker, key=0) if "key" in inspect.signature(maker).parameters else maker
-    )
+    return functools.partial(maker, key=0) if "key" in parameters else maker
 
 
 def _holds(state: PyTree, *kinds: type) -> bool:
@@ -52,14 +51,10 @@ def _holds(state: PyTree, *kinds: type) -> bool:
 def _reseeded(state: PyTree, key: PRNGKeyArray) -> PyTree:
     """An optimiser's state, with each of its keys drawn from that key and the run's together."""
 
-    def reseed(path: KeyPath, leaf: Array) -> Array:
-        is_typed = jax.dtypes.issubdtype(jnp.result_type(leaf), jax.dtypes.prng_key)
-        if not is_typed and not (jnp.result_type(leaf) == jnp.uint32 and "key" in str(path[-1:])):
-            return leaf
-        own = leaf
-        for word in jax.random.key_data(key):
-            own = jax.random.fold_in(own, word)
-        return own
+    def reseed(path: jax.tree_util.KeyPath, leaf: Array) -> Array:
+        if is_key(leaf) or (jnp.result_type(leaf) == jnp.uint32 and "key" in str(path[-1:])):
+            return functools.reduce(jax.random.fold_in, jax.random.key_data(key), leaf)
+        return leaf
 
     return jax.tree.map_with_path(reseed, state)
 
@@ -71,17 +66,21 @@ def _least_loss(space: Space, loss: Array) -> Array:
     return loss.min()
 
 
-def _onto_simplex(point: Array, scale: float = 1) -> Array:
-    from optax.projections import projection_simplex
+def _project(space: Space, point: Array) -> Array:
+    """The Euclidean projection onto a simplex, or onto a ball of norm 1 or 2."""
+    from optax.projections import projection_l2_ball, projection_simplex
 
-    # The projection ignores a common shift, which would only cost digits.
-    return projection_simplex(point - point.max(), scale)
-
-
-def _onto_l1_ball(point: Array, scale: float) -> Array:
-    """optax's own lacks that shift, and so lands outside the ball after a long step."""
+    # A simplex's projection ignores a common shift, which would only cost digits.
+    if not isinstance(space, Ball):
+        return projection_simplex(point - point.max())
+    if not space.constrained:
+        return point
+    if space.norm == 2:
+        return projection_l2_ball(point, space.radius)
+    # optax's own for norm 1 lacks that shift, and so lands outside the ball after a long step.
     sizes = abs(point)
-    return jnp.where(sizes.sum() <= scale, point, jnp.sign(point) * _onto_simplex(sizes, scale))
+    shrunk = projection_simplex(sizes - sizes.max(), space.radius)
+    return jnp.where(sizes.sum() <= space.radius, point, jnp.sign(point) * shrunk)
 
 
 class Optax(Learner):
@@ -120,32 +119,27 @@ class Optax(Learner):
         *,
         projection: Callable[[Array], Array] | None = None,
     ) -> None:
+        import optax
+
         self.optimizer, self.projection = optimizer, projection
         self.rate = None if rate is None else as_number("rate", rate)
         if projection is not None and not callable(projection):
             raise ValueError(f"projection must be a function of a point, got {projection!r}")
-        self._refuse_curvature()
-
-    def _blank_state(self) -> PyTree:
-        return jax.eval_shape(
-            self._transformation().init, jax.ShapeDtypeStruct((2,), jnp.result_type(float))
-        )
-
-    def _refuse_curvature(self) -> None:
-        import optax
-
-        if _holds(self._blank_state(), optax.ScaleByLBFGSState, optax.ScaleByZoomLinesearchState):
+        if self._has(optax.ScaleByLBFGSState, optax.ScaleByZoomLinesearchState):
             raise ValueError(
                 "optimizer uses L-BFGS or a zoom line search, which measure the curvature of one "
                 "fixed objective, but the losses here are linear and change in every round"
             )
 
+    def _has(self, *kinds: type) -> bool:
+        point = jax.ShapeDtypeStruct((2,), jnp.result_type(float))
+        return _holds(jax.eval_shape(self._transformation().init, point), *kinds)
+
     @property
     def randomized(self) -> bool:
         import optax
 
-        noisy = optax.AddNoiseState, optax.contrib.DifferentiallyPrivateAggregateState
-        return _holds(self._blank_state(), *noisy)
+        return self._has(optax.AddNoiseState, optax.contrib.DifferentiallyPrivateAggregateState)
 
     def _transformation(self) -> "GradientTransformationExtraArgs":
         import optax
@@ -170,25 +164,13 @@ class Optax(Learner):
             )
         return optax.with_extra_args_support(made)
 
-    def _projection(self, space: Space) -> Callable[[Array], Array]:
-        from optax import projections
-
-        if self.projection is not None:
-            return self.projection
-        if not isinstance(space, Ball):
-            return _onto_simplex
-        if not space.constrained:
-            return lambda point: point
-        known = {1.0: _onto_l1_ball, 2.0: projections.projection_l2_ball}
-        if space.norm not in known:
-            raise ValueError(
-                f"optax projects onto balls of norm 1 or 2, not {space.norm:g}; give a projection"
-            )
-        return functools.partial(known[space.norm], scale=space.radius)
-
     def check(self, problem: Problem) -> None:
         super().check(problem)
-        self._projection(problem.space)
+        is_confined = isinstance(ball := problem.space, Ball) and ball.constrained
+        if is_confined and self.projection is None and ball.norm not in (1, 2):
+            raise ValueError(
+                f"optax projects onto balls of norm 1 or 2, not {ball.norm:g}; give a projection"
+            )
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> _State:
         point = jnp.zeros(problem.space.play_shape)
@@ -213,8 +195,9 @@ class Optax(Learner):
         # Sophia has its own name for the objective, and line searches refuse any other.
         if _holds(state.inner, optax.contrib.HutchinsonState):
             objective["obj_fn"] = value_at
-        with jax.threefry_partitionable(True):
+        with jax.threefry_partitionable(True):  # the flag would change the draws
             step, inner = self._transformation().update(
                 feedback.loss, state.inner, state.point, **objective
             )
-        return _State(self._projection(state.space)(state.point + step), inner, state.space)
+        project = self.projection or functools.partial(_project, state.space)
+        return _State(project(state.point + step), inner, state.space)

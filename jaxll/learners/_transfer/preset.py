@@ -1,9 +1,9 @@
 """The recommended lifelong learner."""
 
+from jaxll.learners._experts.panel import Guarded
 from jaxll.learners._lifelong.adaptive import adaptive_lifelong
 from jaxll.learners._lifelong.algorithm5 import algorithm5
 from jaxll.learners._transfer.arbiter import Arbiter
-from jaxll.learners._transfer.guarded import Guarded
 from jaxll.learners._transfer.recall import Recall
 from jaxll.learners._transfer.recent import Recent
 

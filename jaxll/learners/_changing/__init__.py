@@ -1,1 +1,0 @@
-"""Learners for losses whose best comparator changes over time."""
