@@ -1,9 +1,13 @@
 """Built-in learners. Each docstring gives the rule, its source and its bound."""
 
-from jaxll.learners._adaptive.covers import ChainedCover, LipschitzCover
 from jaxll.learners._adaptive.model_selection import LinearPredictor, ModelSelection
 from jaxll.learners._adaptive.pac_bayes import MultiScaleProd, TwoLevelHedge
-from jaxll.learners._adaptive.supervised import FiniteClass, FixedVersusBest
+from jaxll.learners._adaptive.supervised import (
+    ChainedCover,
+    FiniteClass,
+    FixedVersusBest,
+    LipschitzCover,
+)
 from jaxll.learners._bandit.adversarial import Exp3, ImportanceWeighted, TsallisINF
 from jaxll.learners._bandit.stochastic import KLUCB, UCB, ThompsonSampling
 from jaxll.learners._changing import Ader, StronglyAdaptive

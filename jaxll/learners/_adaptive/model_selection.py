@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY
 from typing import NamedTuple
 
 import equinox as eqx
@@ -23,6 +24,7 @@ from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import Ball, dual_exponent
 from jaxll.learners._adaptive.pac_bayes import SLACK
 from jaxll.learners._adaptive.supervised import Mixture, SupervisedLearner, known_data, num_inputs
+from jaxll.learners._arguments import argument, learner_argument
 from jaxll.learners._experts.wrapping import forwarded
 from jaxll.learners._linear.ball import AdaptiveGradientDescent
 
@@ -54,27 +56,13 @@ class LinearPredictor(SupervisedLearner):
     1.0
     """
 
-    learner: Learner
-    radius: float = eqx.field(static=True)
-    norm: float = eqx.field(static=True)
-    constrained: bool = eqx.field(static=True)
-    max_norm: float
+    learner: Learner = learner_argument(AdaptiveGradientDescent)
+    _: KW_ONLY
+    radius: float = argument(as_number, 1.0, static=True)
+    norm: float = argument(as_number, 2.0, static=True, low=1)
+    constrained: bool = eqx.field(default=True, static=True, converter=bool)
+    max_norm: Scalar = argument(as_number, 1.0, positive=True)
     randomized = forwarded("randomized")
-
-    def __init__(
-        self,
-        learner: Learner | None = None,
-        *,
-        radius: float = 1.0,
-        norm: float = 2.0,
-        constrained: bool = True,
-        max_norm: Scalar = 1.0,
-    ) -> None:
-        learner = AdaptiveGradientDescent() if learner is None else learner
-        self.learner = as_learner("learner", learner)
-        ball = Ball(dimension=1, radius=radius, norm=norm)
-        self.radius, self.norm, self.constrained = ball.radius, ball.norm, bool(constrained)
-        self.max_norm = as_number("max_norm", max_norm, positive=True)
 
     @property
     def _largest_prediction(self) -> float:

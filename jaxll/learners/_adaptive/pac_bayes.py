@@ -4,6 +4,7 @@ Each keeps a weight for every pair of a learning rate and an expert.
 """
 
 import math
+from dataclasses import KW_ONLY
 from typing import NamedTuple
 
 import jax
@@ -11,13 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
-from numpy.typing import ArrayLike
 
-from jaxll._core.checks import Numbers, Prior, Range, as_positive, as_prior
+from jaxll._core.checks import Numbers, Prior, Range, as_positive
+from jaxll._core.learner import Learner
 from jaxll._core.numerics import add_log_prior, softmax
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.sums import Sum
-from jaxll.learners._experts.eligible import WithPrior, check_length
+from jaxll.learners._arguments import OptionalArray, argument, check_length, prior_argument
 from jaxll.learners._linear.newton import solve
 
 # How far rounding may carry a loss past its scale.
@@ -121,7 +122,7 @@ class _ProdState(NamedTuple):
     loss_range: Float[Array, "2"]
 
 
-class MultiScaleProd(WithPrior):
+class MultiScaleProd(Learner):
     """Prod over a ladder of rates, with small regret to every distribution over the experts.
 
     Expert i has a weight for each rate eta = 2^-k/scale_i, k = 1, ..., ceil(log2(T)/2), at first
@@ -154,14 +155,9 @@ class MultiScaleProd(WithPrior):
     0.3526
     """
 
-    max_deviation: Numbers | None
-
-    def __init__(
-        self, prior: ArrayLike | None = None, *, max_deviation: ArrayLike | None = None
-    ) -> None:
-        self.prior, self.max_deviation = as_prior(prior), None
-        if max_deviation is not None:
-            self.max_deviation = as_positive("max_deviation", max_deviation)
+    prior: OptionalArray = prior_argument()
+    _: KW_ONLY
+    max_deviation: OptionalArray = argument(as_positive, None)
 
     @property
     def needs_bounded_losses(self) -> bool:
@@ -212,7 +208,7 @@ def _budgets(largest_divergence: float) -> np.ndarray:
     return 2.0 ** np.arange(1 + math.ceil(math.log2(max(1, largest_divergence))))
 
 
-class TwoLevelHedge(WithPrior):
+class TwoLevelHedge(Learner):
     """Hedge over copies of Hedge, each tuned to one distance from the prior.
 
     Copy j has the rate sqrt(R_j/T), for R_j = 1, 2, 4, ... up to the first that reaches
@@ -232,6 +228,7 @@ class TwoLevelHedge(WithPrior):
     0.8217
     """
 
+    prior: OptionalArray = prior_argument()
     needs_bounded_losses = True
 
     def _copies(self, num_experts: int) -> tuple[Array, Array]:

@@ -1,20 +1,21 @@
 """Bandit learners for any losses. They estimate every arm's loss from the one that was drawn."""
 
 import math
+from dataclasses import KW_ONLY
 from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
-from numpy.typing import ArrayLike
 
-from jaxll._core.checks import Prior, Scalar, as_number, as_prior, is_traced, nan_unless
-from jaxll._core.learner import Learner, as_learner
+from jaxll._core.checks import Scalar, as_number, is_traced, nan_unless
+from jaxll._core.learner import Learner
 from jaxll._core.numerics import add_log_prior, normalise, softmax
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import Play, Space
 from jaxll._core.sums import Sum
+from jaxll.learners._arguments import OptionalArray, argument, learner_argument, prior_argument
 from jaxll.learners._experts.eligible import least_divisor
 from jaxll.learners._experts.wrapping import (
     check_inner,
@@ -74,14 +75,11 @@ class Exp3(Learner):
     True
     """
 
-    rate: float | None
-    prior: Prior
+    rate: Scalar | None = argument(as_number, None)
+    _: KW_ONLY
+    prior: OptionalArray = prior_argument()
     feedback = "bandit"
     needs_bounded_losses = True
-
-    def __init__(self, rate: Scalar | None = None, *, prior: ArrayLike | None = None) -> None:
-        self.rate = None if rate is None else as_number("rate", rate)
-        self.prior = as_prior(prior)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> _Estimates:
         first = math.sqrt(math.log(problem.num_experts) / problem.num_experts) / problem.loss_width
@@ -133,13 +131,11 @@ class TsallisINF(Learner):
     True
     """
 
-    reduced_variance: bool = eqx.field(static=True)
-    prior: Prior
+    _: KW_ONLY
+    reduced_variance: bool = eqx.field(default=False, static=True, converter=bool)
+    prior: OptionalArray = prior_argument()
     feedback = "bandit"
     needs_bounded_losses = True
-
-    def __init__(self, *, reduced_variance: bool = False, prior: ArrayLike | None = None) -> None:
-        self.reduced_variance, self.prior = bool(reduced_variance), as_prior(prior)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> _Estimates:
         # The state holds half the first round's rate, over the width of the loss range.
@@ -192,18 +188,15 @@ class ImportanceWeighted(Learner):
     0.95
     """
 
-    learner: Learner
-    exploration: float | None
+    learner: Learner = learner_argument()
+    _: KW_ONLY
+    exploration: Scalar | None = argument(as_number, None, high=1)
     feedback = "bandit"
     needs_bounded_losses = True
     randomized = forwarded("randomized")
 
-    def __init__(self, learner: Learner, *, exploration: Scalar | None = None) -> None:
-        self.learner = as_learner("learner", learner)
-        if exploration is not None:
-            exploration = as_number("exploration", exploration, high=1)
-        self.exploration = exploration
-        common_spaces([learner])
+    def __check_init__(self) -> None:
+        common_spaces([self.learner])
 
     @property
     def spaces(self) -> tuple[type[Space], ...]:

@@ -1,24 +1,20 @@
 """Bandit learners for i.i.d. losses. Each plays the least index, from the arms' counts and sums."""
 
+from dataclasses import KW_ONLY
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int32, PRNGKeyArray
-from numpy.typing import ArrayLike
 
-from jaxll._core.checks import Scalar, as_number, as_prior
+from jaxll._core.checks import Scalar, as_number
+from jaxll._core.learner import Learner
 from jaxll._core.normal import standard_normal
 from jaxll._core.numerics import normalise
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.sums import Sum
-from jaxll.learners._experts.eligible import (
-    WithPrior,
-    eligible,
-    least_divisor,
-    masked,
-    optional_positive,
-)
+from jaxll.learners._arguments import OptionalArray, argument, prior_argument
+from jaxll.learners._experts.eligible import eligible, least_divisor, masked
 from jaxll.learners._experts.ties import rounding
 
 # Each is accepted with probability over 0.95, so all five fail less often than once in 3 million.
@@ -34,9 +30,11 @@ class _Pulls(NamedTuple):
     per_unit: Float[Array, ""]
 
 
-class _IndexPolicy(WithPrior):
+class _IndexPolicy(Learner):
     """A bandit learner that plays from its `_Pulls`."""
 
+    _: KW_ONLY
+    prior: OptionalArray = prior_argument()
     feedback = "bandit"
     needs_bounded_losses = True
 
@@ -79,10 +77,8 @@ class _IndexPolicy(WithPrior):
 class _GaussianOrBounded(_IndexPolicy):
     """One that measures losses by their noise's standard deviation, if it is given one."""
 
-    noise_std: float | None
-
-    def __init__(self, *, noise_std: Scalar | None = None, prior: ArrayLike | None = None) -> None:
-        self.noise_std, self.prior = optional_positive("noise_std", noise_std), as_prior(prior)
+    _: KW_ONLY
+    noise_std: Scalar | None = argument(as_number, None, positive=True)
 
     @property
     def needs_bounded_losses(self) -> bool:  # type: ignore[override]
@@ -120,17 +116,7 @@ class UCB(_GaussianOrBounded):
     6.0
     """
 
-    scale: float
-
-    def __init__(
-        self,
-        scale: Scalar = 1.0,
-        *,
-        noise_std: Scalar | None = None,
-        prior: ArrayLike | None = None,
-    ) -> None:
-        super().__init__(noise_std=noise_std, prior=prior)
-        self.scale = as_number("scale", scale)
+    scale: Scalar = argument(as_number, 1.0)
 
     def play(self, state: _Pulls, round: Round) -> tuple[_Pulls, Float[Array, " M"]]:
         rounds = self._favoured(jnp.asarray(round.index, float)).clip(1)
@@ -179,12 +165,9 @@ class KLUCB(_IndexPolicy):
     8.0
     """
 
-    log_log: float
+    _: KW_ONLY
+    log_log: Scalar = argument(as_number, 0.0)
     _revision = 1  # it once took ln(t - 1)
-
-    def __init__(self, *, log_log: Scalar = 0.0, prior: ArrayLike | None = None) -> None:
-        self.prior = as_prior(prior)
-        self.log_log = as_number("log_log", log_log)
 
     def play(self, state: _Pulls, round: Round) -> tuple[_Pulls, Float[Array, " M"]]:
         log_rounds = jnp.log(self._favoured(jnp.asarray(round.index + 1, float)).clip(2))

@@ -5,15 +5,14 @@ A play is a weight vector, and a round is an example.
 
 import functools
 import math
+from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
-from numpy.typing import ArrayLike
 
 from jaxll._archive.migrations import Parts, revised
 from jaxll._core.checks import (
@@ -32,7 +31,8 @@ from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import Predictions
 from jaxll._core.streams import decides_a_draw
 from jaxll._core.sums import select
-from jaxll.learners._experts.eligible import check_length, or_one
+from jaxll.learners._arguments import OptionalArray, argument, check_length
+from jaxll.learners._experts.eligible import or_one
 
 if TYPE_CHECKING:
     import optax
@@ -110,11 +110,7 @@ def length(vector: Array) -> Array:
     return unit * jnp.sqrt(or_one(((vector / or_one(unit)[..., None]) ** 2).sum(-1)))
 
 
-def as_rate(rate: Scalar | None) -> float | None:
-    return None if rate is None else as_number("rate", rate)
-
-
-def step_size(rate: float | None) -> float:
+def step_size(rate: Scalar | None) -> Scalar:
     """By default 1/2 on inputs of length at most 1, the most that overshoots no target."""
     return 0.5 if rate is None else rate
 
@@ -128,7 +124,7 @@ class _Descent(NamedTuple):
         peak = jnp.maximum(self.peak, length(features))
         return _Descent(self.code * (self.peak / or_one(peak))[..., None], peak)
 
-    def step(self, features: Array, slope: Array, rate: float | None) -> "_Descent":
+    def step(self, features: Array, slope: Array, rate: Scalar | None) -> "_Descent":
         if rate is None:
             features, slope = features / or_one(self.peak)[..., None], slope / or_one(self.peak)
         return self._replace(code=self.code - step_size(rate) * slope[..., None] * features)
@@ -139,7 +135,7 @@ def _features(dictionary: Array, inputs: Array) -> Array:
 
 
 def _online_loss(
-    dictionary: Array, tasks: _TaskData, rate: float | None, loss: LinearLoss
+    dictionary: Array, tasks: _TaskData, rate: Scalar | None, loss: LinearLoss
 ) -> Array:
     """The mean loss that gradient descent would have paid on each task with this dictionary."""
 
@@ -184,7 +180,8 @@ class _FormerDefault(float):
 class _DictionaryLearner(LinearLearner):
     """Online gradient descent from 0 on the features D^T x, with D fixed during a task."""
 
-    rate: float | None
+    _: KW_ONLY
+    rate: Scalar | None = argument(as_number, None)
 
     def _begin(self, problem: Problem, dictionary: Array, memory: PyTree) -> _State:
         examples = None if memory is None else _TaskData.blank(problem)
@@ -204,6 +201,10 @@ class _DictionaryLearner(LinearLearner):
         code, _ = _Descent(state.code, state.peak).step(features, slope, self.rate)
         examples = state.examples and state.examples.store(feedback.round.index, inputs, target)
         return state._replace(code=code, examples=examples)
+
+
+def _as_matrix(name: str, value: object) -> Numbers:
+    return check_within(name, as_array(name, value, shapes={2: "[d, p]"}), REALS)
 
 
 class FixedDictionary(_DictionaryLearner):
@@ -229,14 +230,7 @@ class FixedDictionary(_DictionaryLearner):
     [[0.0], [1.0]]
     """
 
-    dictionary: Numbers | None
-
-    def __init__(self, dictionary: ArrayLike | None = None, *, rate: Scalar | None = None) -> None:
-        self.dictionary = None
-        if dictionary is not None:
-            matrix = as_array("dictionary", dictionary, shapes={2: "[d, p]"})
-            self.dictionary = check_within("dictionary", matrix, REALS)
-        self.rate = as_rate(rate)
+    dictionary: OptionalArray = argument(_as_matrix, None)
 
     def check(self, problem: Problem) -> None:
         super().check(problem)
@@ -247,6 +241,12 @@ class FixedDictionary(_DictionaryLearner):
     def init(self, problem: Problem, key: PRNGKeyArray) -> _State:
         matrix = jnp.eye(*problem.space.play_shape) if self.dictionary is None else self.dictionary
         return self._begin(problem, jnp.asarray(matrix), None)
+
+
+def _as_optimizer(name: str, value: object) -> object:
+    if not (hasattr(value, "init") and hasattr(value, "update")):
+        raise ValueError(f"{name} must be an optax optimizer, as optax.adam(0.1) is, got {value!r}")
+    return value
 
 
 class GradientDictionary(_DictionaryLearner):
@@ -266,25 +266,11 @@ class GradientDictionary(_DictionaryLearner):
         meta_rate: multiplies the optimizer's step, and can be swept without compiling again.
     """
 
-    optimizer: "optax.GradientTransformation | None" = eqx.field(static=True)
-    num_atoms: int = eqx.field(static=True)
-    meta_rate: float
+    optimizer: "optax.GradientTransformation | None" = argument(_as_optimizer, None, static=True)
+    _: KW_ONLY
+    num_atoms: int = argument(as_count, 2, static=True)
+    meta_rate: Scalar = argument(as_number, 1.0)
     randomized = True
-
-    def __init__(
-        self,
-        optimizer: "optax.GradientTransformation | None" = None,
-        *,
-        num_atoms: int = 2,
-        rate: Scalar | None = None,
-        meta_rate: Scalar = 1.0,
-    ) -> None:
-        if not (optimizer is None or (hasattr(optimizer, "init") and hasattr(optimizer, "update"))):
-            raise ValueError(
-                f"optimizer must be an optax optimizer, such as optax.adam(0.1), got {optimizer!r}"
-            )
-        self.optimizer, self.num_atoms = optimizer, as_count("num_atoms", num_atoms)
-        self.rate, self.meta_rate = as_rate(rate), as_number("meta_rate", meta_rate)
 
     def _optimizer(self) -> "optax.GradientTransformationExtraArgs":
         import optax
@@ -332,25 +318,12 @@ class SampledDictionary(_DictionaryLearner):
             all of it, which is this project's choice.
     """
 
-    num_atoms: int = eqx.field(static=True)
-    meta_rate: float
-    num_steps: int = eqx.field(static=True)
-    proposal_scale: float
+    _: KW_ONLY
+    num_atoms: int = argument(as_count, 2, static=True)
+    meta_rate: Scalar = argument(as_number, 300.0)
+    num_steps: int = argument(as_count, 10, static=True, maximum=10**6)
+    proposal_scale: Scalar = argument(as_number, 0.5, positive=True)
     randomized = True
-
-    def __init__(
-        self,
-        *,
-        num_atoms: int = 2,
-        rate: Scalar | None = None,
-        meta_rate: Scalar = 300.0,
-        num_steps: int = 10,
-        proposal_scale: Scalar = 0.5,
-    ) -> None:
-        self.num_atoms = as_count("num_atoms", num_atoms)
-        self.rate, self.meta_rate = as_rate(rate), as_number("meta_rate", meta_rate)
-        self.num_steps = as_count("num_steps", num_steps, maximum=10**6)
-        self.proposal_scale = as_number("proposal_scale", proposal_scale, positive=True)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> _State:
         memory = jnp.zeros((), jnp.int32), _TaskData.blank(problem, problem.num_tasks)

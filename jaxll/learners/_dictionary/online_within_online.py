@@ -1,5 +1,6 @@
 """The online-within-online meta-learners of Denevi, Stamos, Ciliberto and Pontil (2019)."""
 
+from dataclasses import KW_ONLY
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -10,9 +11,9 @@ from jaxll._archive.migrations import Parts, revised
 from jaxll._core.checks import Scalar, as_number
 from jaxll._core.linear_loss import LinearLoss
 from jaxll._core.records import Feedback, Problem, Round
+from jaxll.learners._arguments import argument
 from jaxll.learners._dictionary.descent import (
     LinearLearner,
-    as_rate,
     example,
     input_of,
     length,
@@ -67,12 +68,9 @@ class OnlineBias(LinearLearner):
         meta_rate: their 1/eta. With 0, each task is learned alone.
     """
 
-    regularization: float
-    meta_rate: float
-
-    def __init__(self, *, regularization: Scalar = 0.3, meta_rate: Scalar = 1.0) -> None:
-        self.regularization = as_number("regularization", regularization, positive=True)
-        self.meta_rate = as_number("meta_rate", meta_rate)
+    _: KW_ONLY
+    regularization: Scalar = argument(as_number, 0.3, positive=True)
+    meta_rate: Scalar = argument(as_number, 1.0)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> _BiasState:
         zeros = jnp.zeros(problem.space.play_shape)
@@ -121,24 +119,14 @@ class OnlineFeatureMap(LinearLearner):
     [2.0]
     """
 
-    rate: float | None
-    regularization: float | None
-    meta_rate: float
+    _: KW_ONLY
+    rate: Scalar | None = argument(as_number, None)
+    regularization: Scalar | None = argument(as_number, None, positive=True)
+    meta_rate: Scalar = argument(as_number, 0.3)
 
-    def __init__(
-        self,
-        *,
-        rate: Scalar | None = None,
-        regularization: Scalar | None = None,
-        meta_rate: Scalar = 0.3,
-    ) -> None:
-        if rate is not None and regularization is not None:
+    def __check_init__(self) -> None:
+        if self.rate is not None and self.regularization is not None:
             raise ValueError("give rate or regularization, not both: each selects its own rule")
-        if regularization is not None:
-            regularization = as_number("regularization", regularization, positive=True)
-        self.rate = as_rate(rate)
-        self.regularization = regularization
-        self.meta_rate = as_number("meta_rate", meta_rate)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> _MapState:
         (dimension,), zero = problem.space.play_shape, jnp.zeros(())

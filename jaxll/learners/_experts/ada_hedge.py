@@ -14,8 +14,8 @@ from jaxll._core.learner import Learner
 from jaxll._core.numerics import add_log_prior, largest, polynomial
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.sums import Sum
+from jaxll.learners._arguments import OptionalArray, prior_argument
 from jaxll.learners._experts.eligible import (
-    WithPrior,
     below_best,
     eligible,
     log_count,
@@ -29,7 +29,7 @@ _SERIES_REACH = 0.25
 _LARGEST_EXPONENT = 40.0
 
 
-class FollowTheLeader(WithPrior):
+class FollowTheLeader(Learner):
     """Equal weights on the experts with the least total loss so far.
 
     Regret is at most the number of rounds in which a leader loses the lead
@@ -43,6 +43,8 @@ class FollowTheLeader(WithPrior):
     >>> jaxll.replay(jaxll.learners.FollowTheLeader(), [[0, 1], [1, 0], [0, 0]]).weights.tolist()
     [[0.5, 0.5], [1.0, 0.0], [0.5, 0.5]]
     """
+
+    prior: OptionalArray = prior_argument()
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Sum:
         return Sum.zeros(problem.num_experts)
@@ -106,7 +108,7 @@ class AdaHedgeState(NamedTuple):
     log_weights: Float[Array, " M"]
 
 
-class AdaHedge(WithPrior):
+class AdaHedge(Learner):
     """Hedge with the rate ln(M)/D, where D sums the mixability gaps of the rounds so far.
 
     A round's gap is <w, l> + ln(sum_i w_i exp(-rate l_i))/rate. The weights do not change when
@@ -123,6 +125,8 @@ class AdaHedge(WithPrior):
     >>> round(float(played.weights[1, 0]), 4)
     0.8
     """
+
+    prior: OptionalArray = prior_argument()
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> AdaHedgeState:
         count = problem.num_experts

@@ -4,30 +4,9 @@ import math
 
 import jax.numpy as jnp
 from jaxtyping import Array
-from numpy.typing import ArrayLike
 
-from jaxll._core.checks import Numbers, Prior, Scalar, as_number, as_prior
-from jaxll._core.learner import Learner
+from jaxll._core.checks import Prior
 from jaxll._core.numerics import normalise
-
-
-class WithPrior(Learner):
-    """A learner over experts whose first argument, and often its only one, is a prior."""
-
-    prior: Prior
-
-    def __init__(self, prior: ArrayLike | None = None) -> None:
-        self.prior = as_prior(prior)
-
-
-def check_length(name: str, values: Numbers | None, count: int, things: str = "experts") -> None:
-    """Refuse an array that has neither one number for all nor an entry for each."""
-    if values is not None and values.shape[:1] not in ((), (count,)):
-        raise ValueError(f"{name} has {len(values)} entries, but there are {count} {things}")
-
-
-def optional_positive(name: str, value: Scalar | None, high: float = math.inf) -> float | None:
-    return None if value is None else as_number(name, value, high=high, positive=True)
 
 
 def log_count(num_experts: int) -> float:

@@ -1,18 +1,19 @@
 """Exponential weights with a rate that is set in advance: Hedge and its near variants."""
 
 import math
+from dataclasses import KW_ONLY
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
-from numpy.typing import ArrayLike
 
-from jaxll._core.checks import Prior, Scalar, as_number, as_prior
+from jaxll._core.checks import Scalar, as_number
 from jaxll._core.learner import Learner
 from jaxll._core.numerics import add_log_prior, largest, normalise, softmax
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.sums import Sum, select
+from jaxll.learners._arguments import OptionalArray, argument, prior_argument
 from jaxll.learners._experts.eligible import eligible, least_divisor, masked
 
 
@@ -49,13 +50,9 @@ class Hedge(Learner):
     0.7311
     """
 
-    rate: float | None
-    prior: Prior
+    rate: Scalar | None = argument(as_number, None)
+    prior: OptionalArray = prior_argument()
     sensitive_to_ties = False
-
-    def __init__(self, rate: Scalar | None = None, prior: ArrayLike | None = None) -> None:
-        self.rate = None if rate is None else as_number("rate", rate)
-        self.prior = as_prior(prior)
 
     @property
     def needs_bounded_losses(self) -> bool:
@@ -91,13 +88,9 @@ class DecreasingHedge(Learner):
         prior: `[M]` probabilities; uniform by default.
     """
 
-    scale: float
-    prior: Prior
+    scale: Scalar = argument(as_number, 2.0, positive=True)
+    prior: OptionalArray = prior_argument()
     sensitive_to_ties = False
-
-    def __init__(self, scale: Scalar = 2.0, prior: ArrayLike | None = None) -> None:
-        self.scale = as_number("scale", scale, positive=True)
-        self.prior = as_prior(prior)
 
     def check(self, problem: Problem) -> None:
         super().check(problem)
@@ -142,13 +135,10 @@ class OptimisticHedge(Learner):
     0.8808
     """
 
-    rate: float | None
-    prior: Prior
+    rate: Scalar | None = argument(as_number, None)
+    _: KW_ONLY
+    prior: OptionalArray = prior_argument()
     sensitive_to_ties = False
-
-    def __init__(self, rate: Scalar | None = None, *, prior: ArrayLike | None = None) -> None:
-        self.rate = None if rate is None else as_number("rate", rate)
-        self.prior = as_prior(prior)
 
     @property
     def needs_bounded_losses(self) -> bool:
@@ -190,15 +180,11 @@ class FixedShare(Learner):
     0.05
     """
 
-    rate: float
-    share: float
-    prior: Prior
+    rate: Scalar = argument(as_number)
+    share: Scalar = argument(as_number, high=1)
+    _: KW_ONLY
+    prior: OptionalArray = prior_argument()
     sensitive_to_ties = False
-
-    def __init__(self, rate: Scalar, share: Scalar, *, prior: ArrayLike | None = None) -> None:
-        self.rate = as_number("rate", rate)
-        self.share = as_number("share", share, high=1)
-        self.prior = as_prior(prior)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Sum:
         # ln(v/prior), up to a constant. Multiplying weights instead would drift in float32.

@@ -9,7 +9,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxll._core.learner import Learner
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.sums import Sum
-from jaxll.learners._experts.eligible import WithPrior, eligible, masked, normalise_or_prior
+from jaxll.learners._arguments import OptionalArray, prior_argument
+from jaxll.learners._experts.eligible import eligible, masked, normalise_or_prior
 from jaxll.learners._experts.ties import regret_without_residue
 
 
@@ -69,7 +70,7 @@ class _State(NamedTuple):
     per_unit: Float[Array, ""]
 
 
-class AdaNormalHedge(WithPrior):
+class AdaNormalHedge(Learner):
     """w_i is proportional to prior_i (Phi(R_i + 1, C_i + 1) - Phi(R_i - 1, C_i + 1)).
 
     Here Phi(R, C) = exp(max(R, 0)^2/3C), R_i sums r_i = <w, l> - l_i and C_i sums |r_i|, in units
@@ -85,6 +86,7 @@ class AdaNormalHedge(WithPrior):
     0.919
     """
 
+    prior: OptionalArray = prior_argument()
     needs_bounded_losses = True
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> _State:

@@ -13,11 +13,12 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxll._archive.migrations import Parts, revised
+from jaxll._core.learner import Learner
 from jaxll._core.numerics import add_log_prior, scaled_exp
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.sums import Sum
+from jaxll.learners._arguments import OptionalArray, prior_argument
 from jaxll.learners._experts.eligible import (
-    WithPrior,
     eligible,
     log_count,
     masked,
@@ -75,7 +76,7 @@ class _PolyState(NamedTuple):
     variance: Squares  # its unit is E
 
 
-class MLPoly(WithPrior):
+class MLPoly(Learner):
     """Polynomial weights with a rate for each expert: w_i is proportional to R_i+/(V_i + E^2).
 
     With r_i = <w, l> - l_i, R_i+ is the positive part of its sum, V_i the sum of its squares and
@@ -90,6 +91,8 @@ class MLPoly(WithPrior):
     >>> jaxll.replay(jaxll.learners.MLPoly(), [[0, 1], [0, 1]]).weights.tolist()
     [[0.5, 0.5], [1.0, 0.0]]
     """
+
+    prior: OptionalArray = prior_argument()
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> _PolyState:
         zero = Sum.zeros(problem.num_experts)
@@ -111,8 +114,10 @@ class _ScoreState(NamedTuple):
     variance: Squares  # with a unit for each expert
 
 
-class _Scored(WithPrior):
+class _Scored(Learner):
     """Weights proportional to prior_i rate_i exp(rate_i score_i)."""
+
+    prior: OptionalArray = prior_argument()
 
     @abc.abstractmethod
     def _rate(self, variance: Squares) -> Array:

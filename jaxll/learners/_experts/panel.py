@@ -4,6 +4,7 @@ import abc
 import itertools
 import math
 from collections.abc import Callable
+from dataclasses import KW_ONLY
 from typing import NamedTuple
 
 import jax
@@ -12,11 +13,11 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxll._core.checks import Scalar, as_number
-from jaxll._core.learner import Learner, as_learner
+from jaxll._core.learner import Learner
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import JointSimplex, Play, Space, space_of
 from jaxll._core.sums import Sum
-from jaxll.learners._experts.eligible import optional_positive
+from jaxll.learners._arguments import argument, learner_argument
 from jaxll.learners._experts.wrapping import (
     check_inner,
     common_spaces,
@@ -148,14 +149,11 @@ class ABProd(Panel):
     0.56
     """
 
-    a: Learner
-    b: Learner
-    rate: float | None
+    a: Learner = learner_argument()
+    b: Learner = learner_argument()
+    _: KW_ONLY
+    rate: Scalar | None = argument(as_number, None, high=0.5, positive=True)
     needs_bounded_losses = True
-
-    def __init__(self, a: Learner, b: Learner, *, rate: Scalar | None = None) -> None:
-        self.a, self.b = as_learner("a", a), as_learner("b", b)
-        self.rate = optional_positive("rate", rate, high=0.5)
 
     @property
     def _members(self) -> tuple[Learner, ...]:
@@ -234,14 +232,11 @@ class Guarded(Panel):
     [100, 4]
     """
 
-    learner: Learner
-    safe: Learner
-    budget: float
+    learner: Learner = learner_argument()
+    safe: Learner = learner_argument()
+    _: KW_ONLY
+    budget: Scalar = argument(as_number, 4, positive=True)
     needs_bounded_losses = True
-
-    def __init__(self, learner: Learner, safe: Learner, *, budget: Scalar = 4) -> None:
-        self.learner, self.safe = as_learner("learner", learner), as_learner("safe", safe)
-        self.budget = as_number("budget", budget, positive=True)
 
     @property
     def _members(self) -> tuple[Learner, ...]:

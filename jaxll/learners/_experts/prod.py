@@ -1,29 +1,21 @@
 """Prod and ML-Prod, with fixed rates and with rates that adapt."""
 
 import math
+from dataclasses import KW_ONLY
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
-from numpy.typing import ArrayLike
 
-from jaxll._core.checks import Numbers, Prior, Scalar, as_positive, as_prior, is_traced, nan_unless
+from jaxll._core.checks import Numbers, Scalar, as_number, as_positive, is_traced, nan_unless
 from jaxll._core.learner import Learner
 from jaxll._core.numerics import add_log_prior, normalise, softmax
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.sums import Sum
-from jaxll.learners._experts.eligible import (
-    WithPrior,
-    below_best,
-    check_length,
-    eligible,
-    log_count,
-    masked,
-    optional_positive,
-    or_one,
-)
+from jaxll.learners._arguments import OptionalArray, argument, check_length, prior_argument
+from jaxll.learners._experts.eligible import below_best, eligible, log_count, masked, or_one
 
 
 class _State(NamedTuple):
@@ -34,8 +26,9 @@ class _State(NamedTuple):
 class _FixedRates(Learner):
     """Weights that are multiplied by a factor of at least 1/2 in each round."""
 
-    rate: Numbers | float | None
-    prior: Prior
+    rate: Scalar | Numbers | None = argument(as_number, None, positive=True)
+    _: KW_ONLY
+    prior: OptionalArray = prior_argument()
     needs_bounded_losses = True
 
     def _check_rate(self, problem: Problem, *, step: float) -> None:
@@ -78,10 +71,6 @@ class Prod(_FixedRates):
     0.6667
     """
 
-    def __init__(self, rate: Scalar | None = None, *, prior: ArrayLike | None = None) -> None:
-        self.rate = optional_positive("rate", rate)
-        self.prior = as_prior(prior)
-
     def check(self, problem: Problem) -> None:
         super().check(problem)
         self._check_rate(problem, step=problem.loss_range[1])
@@ -116,9 +105,7 @@ class MLProd(_FixedRates):
     0.2
     """
 
-    def __init__(self, rate: ArrayLike | None = None, *, prior: ArrayLike | None = None) -> None:
-        self.rate = None if rate is None else as_positive("rate", rate)
-        self.prior = as_prior(prior)
+    rate: OptionalArray = argument(as_positive, None)
 
     def check(self, problem: Problem) -> None:
         super().check(problem)
@@ -146,7 +133,7 @@ class _AdaptState(NamedTuple):
         return lax.rsqrt(jnp.maximum((1 + variance) / log_count(len(variance)), 4))
 
 
-class AdaptMLProd(WithPrior):
+class AdaptMLProd(Learner):
     """ML-Prod with rate_i = min(1/2, sqrt(ln(M)/(1 + V_i))).
 
     V_i sums the squares of r_i = <w, l> - l_i, in units of the loss range. u_i starts at prior_i
@@ -164,6 +151,7 @@ class AdaptMLProd(WithPrior):
     0.625
     """
 
+    prior: OptionalArray = prior_argument()
     needs_bounded_losses = True
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> _AdaptState:

@@ -1,21 +1,22 @@
 """Squint, with the improper prior on its learning rate and with two proper ones."""
 
 import math
+from dataclasses import KW_ONLY
 from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
-from numpy.typing import ArrayLike
 
-from jaxll._core.checks import Prior, Scalar, as_number, as_prior
+from jaxll._core.checks import Scalar, as_number
 from jaxll._core.learner import Learner
 from jaxll._core.numerics import normalise
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.sums import Sum
+from jaxll.learners._arguments import OptionalArray, argument, prior_argument
 from jaxll.learners._experts.conjugate_weight import conjugate_weight
-from jaxll.learners._experts.eligible import WithPrior, eligible, masked, times_prior
+from jaxll.learners._experts.eligible import eligible, masked, times_prior
 from jaxll.learners._experts.squint_weight import squint_weight
 
 
@@ -36,7 +37,7 @@ class SquintState(NamedTuple):
         return SquintState(self.regret + regret, self.variance + regret**2, self.per_unit)
 
 
-class Squint(WithPrior):
+class Squint(Learner):
     """Squint (Koolen and van Erven, 2015), as in section 2.1.2 of the thesis.
 
     With r_i = <w, l> - l_i, R_i the sum of r_i and V_i the sum of its squares, w_i is
@@ -53,6 +54,7 @@ class Squint(WithPrior):
     6.158
     """
 
+    prior: OptionalArray = prior_argument()
     needs_bounded_losses = True
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> SquintState:
@@ -87,17 +89,11 @@ class ConjugateSquint(Learner):
     0.582
     """
 
-    prior: Prior
-    linear: float
-    quadratic: float
+    prior: OptionalArray = prior_argument()
+    _: KW_ONLY
+    linear: Scalar = argument(as_number, 0.0, low=-1e6, high=100)
+    quadratic: Scalar = argument(as_number, 0.0, high=1e12)
     needs_bounded_losses = True
-
-    def __init__(
-        self, prior: ArrayLike | None = None, *, linear: Scalar = 0.0, quadratic: Scalar = 0.0
-    ) -> None:
-        self.prior = as_prior(prior)
-        self.linear = as_number("linear", linear, low=-1e6, high=100)
-        self.quadratic = as_number("quadratic", quadratic, high=1e12)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> SquintState:
         return SquintState.start(problem)
@@ -116,7 +112,7 @@ class _GridState(eqx.Module):
     num_rates: int = eqx.field(static=True)
 
 
-class GridSquint(WithPrior):
+class GridSquint(Learner):
     """`Squint` with equal mass on the rates 2^-j, for j from 1 to J = ceil(log2(T)/2) + 1.
 
     w_i is proportional to prior_i sum_j eta_j exp(eta_j R_i - eta_j^2 V_i), with R and V as in
@@ -132,6 +128,7 @@ class GridSquint(WithPrior):
     0.602
     """
 
+    prior: OptionalArray = prior_argument()
     needs_bounded_losses = True
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> _GridState:

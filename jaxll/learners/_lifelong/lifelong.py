@@ -86,11 +86,43 @@ class Computed(NamedTuple):
 
 
 class WithinState(NamedTuple):
+    """The copies' states, and the task's totals for each kind of meta loss."""
+
     copies: PyTree
     # Task totals are kept relative to one loss of each round, so that close ones stay apart.
     reference: Sum
     totals: dict[str, Sum]
     length: Int32[Array, ""]
+
+    @classmethod
+    def start(cls, copies: PyTree, problem: Problem, kinds: tuple[str, ...]) -> "WithinState":
+        shape = problem.space.loss_shape
+        totals = {kind: Sum.zeros(shape if kind == "erm" else shape[0]) for kind in kinds}
+        return cls(copies, Sum.zeros(), totals, jnp.zeros((), jnp.int32))
+
+    def add(self, feedback: Feedback) -> "WithinState":
+        # No one hypothesis or representation with a huge loss holds both corners.
+        first, last = feedback.loss[0, 0], feedback.loss[-1, -1]
+        reference = jnp.where(abs(first) < abs(last), first, last)
+        terms = {"erm": feedback.loss, "online": feedback.incurred}
+        totals = {kind: total + (terms[kind] - reference) for kind, total in self.totals.items()}
+        return WithinState(self.copies, self.reference + reference, totals, self.length + 1)
+
+    def task_losses(self, problem: Problem) -> dict[str, Computed]:
+        """Each representation's loss on the task, for each kind of meta loss."""
+
+        # An estimator knows no longest task, so there each is measured by its own length.
+        rounds = self.length if problem.num_rounds is None else problem.num_rounds
+        # A common loss for the rounds that a task lacks makes it count in proportion to its length.
+        missing = (rounds - self.length).astype(float)
+        common = self.reference.value + missing * jnp.clip(0.0, *problem.loss_range)
+
+        def mean(kind: str, totals: Array) -> Computed:
+            total = totals.min(-1) if kind == "erm" else totals
+            error = rounding(common, 8) + rounding(total, 32)
+            return Computed((common + total) / rounds, error / rounds)
+
+        return {kind: mean(kind, totals.value) for kind, totals in self.totals.items()}
 
 
 class WithinLevel(Learner):
@@ -101,12 +133,9 @@ class WithinLevel(Learner):
     spaces = (JointSimplex,)
 
     def _start(self, copies: PyTree, problem: Problem, key: PRNGKeyArray) -> WithinState:
-        shape = problem.space.loss_shape
-        copies = start_copies(self.learner, copies, problem, key, jnp.arange(shape[0]))
-        totals = {
-            kind: Sum.zeros(shape if kind == "erm" else shape[0]) for kind in self.meta_losses
-        }
-        return WithinState(copies, Sum.zeros(), totals, jnp.zeros((), jnp.int32))
+        everyone = jnp.arange(problem.space.loss_shape[0])
+        copies = start_copies(self.learner, copies, problem, key, everyone)
+        return WithinState.start(copies, problem, self.meta_losses)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> WithinState:
         return self._start(None, problem, key)
@@ -127,28 +156,10 @@ class WithinLevel(Learner):
         rows = {name: getattr(feedback, name) for name in ("loss", "incurred", "regret")}
         rows["play"] = feedback.play.within
         copies = for_each_copy(update_one, state.copies, jnp.arange(len(feedback.loss)), rows)
-        # No one hypothesis or representation with a huge loss holds both corners.
-        first, last = feedback.loss[0, 0], feedback.loss[-1, -1]
-        reference = jnp.where(abs(first) < abs(last), first, last)
-        terms = {"erm": feedback.loss, "online": feedback.incurred}
-        totals = {kind: total + (terms[kind] - reference) for kind, total in state.totals.items()}
-        return WithinState(copies, state.reference + reference, totals, state.length + 1)
+        return state._replace(copies=copies).add(feedback)
 
     def task_losses(self, state: WithinState, problem: Problem) -> dict[str, Computed]:
-        """Each representation's loss on the task, for each kind of meta loss."""
-
-        # An estimator knows no longest task, so there each is measured by its own length.
-        rounds = state.length if problem.num_rounds is None else problem.num_rounds
-        # A common loss for the rounds that a task lacks makes it count in proportion to its length.
-        missing = (rounds - state.length).astype(float)
-        common = state.reference.value + missing * jnp.clip(0.0, *problem.loss_range)
-
-        def mean(kind: str, totals: Array) -> Computed:
-            total = totals.min(-1) if kind == "erm" else totals
-            error = rounding(common, 8) + rounding(total, 32)
-            return Computed((common + total) / rounds, error / rounds)
-
-        return {kind: mean(kind, totals.value) for kind, totals in state.totals.items()}
+        return state.task_losses(problem)
 
 
 def _keep_a_round(old: Parts) -> Parts:

@@ -3,9 +3,9 @@
 The last are Wu, Hong and Lu's (2021), for experts that branch.
 """
 
+from dataclasses import KW_ONLY
 from typing import NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -16,6 +16,7 @@ from jaxll._core.learner import Learner
 from jaxll._core.numerics import normalise, softmax
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.sums import Sum, select
+from jaxll.learners._arguments import argument
 from jaxll.learners._experts.ada_hedge import FollowTheLeader
 from jaxll.learners._experts.hedge import DecreasingHedge, Hedge, HedgeState
 from jaxll.learners._lifelong.lifelong import Lifelong
@@ -79,11 +80,9 @@ class _CommitState(NamedTuple):
 class Committing(Learner):
     """The meta learner of `explore_then_commit`."""
 
-    num_explore_tasks: int = eqx.field(static=True)
+    _: KW_ONLY
+    num_explore_tasks: int = argument(as_count, static=True)
     supports_sleeping = False
-
-    def __init__(self, *, num_explore_tasks: int) -> None:
-        self.num_explore_tasks = as_count("num_explore_tasks", num_explore_tasks)
 
     def check(self, problem: Problem) -> None:
         super().check(problem)

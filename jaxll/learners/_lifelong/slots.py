@@ -3,28 +3,28 @@
 Those that run fill a fixed number of slots, so that shapes never change.
 """
 
+from dataclasses import KW_ONLY
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int32, PRNGKeyArray, PyTree
 
 from jaxll._core.checks import as_choice, as_count, nan_unless
 from jaxll._core.copies import for_each_copy
-from jaxll._core.learner import Learner, as_learner
+from jaxll._core.learner import Learner
 from jaxll._core.numerics import normalise
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.sampling import drawable
 from jaxll._core.spaces import JointPlay, JointSimplex
 from jaxll._core.sums import Sum
+from jaxll.learners._arguments import argument, learner_argument
 from jaxll.learners._bandit.adversarial import Exp3
 from jaxll.learners._experts.wrapping import check_restarts, nth_key
 from jaxll.learners._lifelong.lifelong import (
     Lifelong,
     MetaLevel,
     MetaState,
-    WithinLevel,
     WithinState,
     meta_problem,
     play_copies,
@@ -61,8 +61,10 @@ def _joint_play(meta: Array, slots: Array, rows: Float[Array, "slots H"]) -> Joi
 
 
 class _Slotted(Learner):
-    meta: Learner
-    within: Learner
+    """Two levels, with the slots filled before each task."""
+
+    meta: Learner = learner_argument()
+    within: Learner = learner_argument()
     spaces = (JointSimplex,)
     supports_sleeping = False
 
@@ -109,12 +111,11 @@ class BanditLifelong(_Slotted):
     meta_update = "task"
     randomized = True
 
-    def __init__(self, meta: Learner, within: Learner) -> None:
-        self.meta, self.within = as_learner("meta", meta), as_learner("within", within)
-        if meta.feedback != "bandit":
+    def __check_init__(self) -> None:
+        if self.meta.feedback != "bandit":
             raise ValueError(
-                f"BanditLifelong gives bandit feedback, but its meta learner {type(meta).__name__} "
-                f"needs {meta.feedback} feedback; wrap it in learners.ImportanceWeighted"
+                f"BanditLifelong gives bandit feedback, but meta is {type(self.meta).__name__}, "
+                f"which needs {self.meta.feedback} feedback; wrap it in learners.ImportanceWeighted"
             )
 
     @property
@@ -185,20 +186,7 @@ def bandit_meta(within: Learner | None = None) -> BanditLifelong:
     return BanditLifelong(Exp3(), or_decreasing_hedge(within))
 
 
-class _Idle(Learner):
-    """Stands where no learner runs, so that a `WithinLevel` only sums the losses."""
-
-    def init(self, problem: Problem, key: PRNGKeyArray) -> None:
-        return None
-
-    def play(self, state: None, round: Round) -> tuple[None, None]:
-        return None, None
-
-    def update(self, state: None, feedback: Feedback) -> None:
-        return None
-
-
-class _SkippingState(NamedTuple):
+class _SkipState(NamedTuple):
     meta: MetaState
     sums: WithinState
     slots: Int32[Array, " slots"]
@@ -232,17 +220,10 @@ class SkippingLifelong(_Slotted):
     [[1.0, 0.0], [0.0, 1.0]]
     """
 
-    num_active: int = eqx.field(static=True)
-    select: str = eqx.field(static=True)
+    _: KW_ONLY
+    num_active: int = argument(as_count, 1, static=True, maximum=256)  # each slot is unrolled
+    select: str = argument(as_choice, "drawn", static=True, choices=("drawn", "heaviest"))
     meta_update = "task"
-
-    def __init__(
-        self, meta: Learner, within: Learner, *, num_active: int = 1, select: str = "drawn"
-    ) -> None:
-        self.meta, self.within = as_learner("meta", meta), as_learner("within", within)
-        # Each slot is unrolled in the compiled program.
-        self.num_active = as_count("num_active", num_active, maximum=256)
-        self.select = as_choice("select", select, ("drawn", "heaviest"))
 
     @property
     def randomized(self) -> bool:
@@ -254,12 +235,13 @@ class SkippingLifelong(_Slotted):
         as_count("num_active", self.num_active, maximum=problem.space.loss_shape[0])
         self._check_restarts(problem)
 
-    def _levels(self) -> tuple[MetaLevel, WithinLevel]:
-        return MetaLevel(self.meta, "erm", "task"), WithinLevel(_Idle(), ("erm",))
+    @property
+    def _meta_level(self) -> MetaLevel:
+        return MetaLevel(self.meta, "erm", "task")
 
     def _begin(
         self, meta: MetaState, copies: PyTree, problem: Problem, key: PRNGKeyArray
-    ) -> _SkippingState:
+    ) -> _SkipState:
         """Fill the slots. `copies` are their learners after the last task, or None at the start."""
 
         assert meta.weights is not None
@@ -272,27 +254,27 @@ class SkippingLifelong(_Slotted):
             weights = normalise(jnp.where(jnp.isin(representations, slots), meta.weights, 0))
         copies = start_copies(self.within, copies, problem, key, slots)
         rows = jnp.zeros((self.num_active, problem.space.loss_shape[1]))
-        sums, weights = self._levels()[1].init(problem, key), _unless_invalid(meta.weights, weights)
-        return _SkippingState(meta, sums, slots, weights, copies, rows)
+        sums, weights = (
+            WithinState.start(None, problem, ("erm",)),
+            _unless_invalid(meta.weights, weights),
+        )
+        return _SkipState(meta, sums, slots, weights, copies, rows)
 
-    def init(self, problem: Problem, key: PRNGKeyArray) -> _SkippingState:
-        return self._begin(self._levels()[0].init(problem, key), None, problem, key)
+    def init(self, problem: Problem, key: PRNGKeyArray) -> _SkipState:
+        return self._begin(self._meta_level.init(problem, key), None, problem, key)
 
-    def play(self, state: _SkippingState, round: Round) -> tuple[_SkippingState, JointPlay]:
+    def play(self, state: _SkipState, round: Round) -> tuple[_SkipState, JointPlay]:
         copies, rows = play_copies(self.within, state.copies, round, state.slots)
         play = _joint_play(state.weights, state.slots, rows)
         return state._replace(copies=copies, rows=rows), play
 
-    def update(self, state: _SkippingState, feedback: Feedback) -> _SkippingState:
+    def update(self, state: _SkipState, feedback: Feedback) -> _SkipState:
         def update_one(copy: PyTree, representation: Array, play: Array) -> PyTree:
             return self.within.update(copy, within_feedback(feedback, representation, play))
 
         copies = for_each_copy(update_one, state.copies, state.slots, state.rows)
-        return state._replace(copies=copies, sums=self._levels()[1].update(state.sums, feedback))
+        return state._replace(copies=copies, sums=state.sums.add(feedback))
 
-    def end_task(
-        self, state: _SkippingState, problem: Problem, key: PRNGKeyArray
-    ) -> _SkippingState:
-        meta, sums = self._levels()
-        meta_state = meta.after_task(state.meta, sums.task_losses(state.sums, problem))
-        return self._begin(meta_state, state.copies, problem, key)
+    def end_task(self, state: _SkipState, problem: Problem, key: PRNGKeyArray) -> _SkipState:
+        meta = self._meta_level.after_task(state.meta, state.sums.task_losses(problem))
+        return self._begin(meta, state.copies, problem, key)

@@ -8,12 +8,12 @@ from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxll._archive.migrations import revised
-from jaxll._core.checks import Scalar
+from jaxll._core.checks import Scalar, as_number
 from jaxll._core.learner import Learner
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import Ball
 from jaxll._core.sums import Sum
-from jaxll.learners._experts.eligible import optional_positive
+from jaxll.learners._arguments import argument
 from jaxll.learners._experts.opera import Squares, from_plain_sum
 from jaxll.learners._linear.newton import solve
 
@@ -117,10 +117,7 @@ class OptimisticGradientDescent(BallLearner):
             a hint in the opposite direction. If it is too small, only the bound is lost.
     """
 
-    max_deviation: float | None
-
-    def __init__(self, max_deviation: Scalar | None = None) -> None:
-        self.max_deviation = optional_positive("max_deviation", max_deviation)
+    max_deviation: Scalar | None = argument(as_number, None, positive=True)
 
     @property
     def needs_bounded_losses(self) -> bool:

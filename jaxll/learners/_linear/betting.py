@@ -18,6 +18,7 @@ from jaxll._core.numerics import polynomial
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import dual_exponent
 from jaxll._core.sums import Sum
+from jaxll.learners._arguments import argument
 from jaxll.learners._linear.ball import BallLearner, ball_of, largest_loss
 
 # sinh(z)/z as a series in z^2, exact in float64 for |z| <= 1.
@@ -51,11 +52,8 @@ class _Gambler(NamedTuple):
 
 
 class _Betting(BallLearner):
-    wealth: float
+    wealth: Scalar = argument(as_number, 1.0, positive=True)
     needs_bounded_losses = True
-
-    def __init__(self, wealth: Scalar = 1.0) -> None:
-        self.wealth = as_number("wealth", wealth, positive=True)
 
     def check(self, problem: Problem) -> None:
         super().check(problem)

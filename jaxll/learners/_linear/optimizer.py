@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
+from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING
 
 import equinox as eqx
@@ -15,6 +16,7 @@ from jaxll._core.learner import Learner
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import Ball, Simplex, Space, dual_exponent
 from jaxll._core.states import is_key
+from jaxll.learners._arguments import argument
 
 if TYPE_CHECKING:
     from optax import GradientTransformation, GradientTransformationExtraArgs
@@ -108,23 +110,16 @@ class Optax(Learner):
     """
 
     optimizer: "str | Maker | GradientTransformation" = eqx.field(static=True)
-    rate: float | None
-    projection: Callable[[Array], Array] | None = eqx.field(static=True)
+    rate: Scalar | None = argument(as_number, None)
+    _: KW_ONLY
+    projection: Callable[[Array], Array] | None = eqx.field(default=None, static=True)
     spaces = (Ball, Simplex)
 
-    def __init__(
-        self,
-        optimizer: "str | Maker | GradientTransformation",
-        rate: Scalar | None = None,
-        *,
-        projection: Callable[[Array], Array] | None = None,
-    ) -> None:
+    def __check_init__(self) -> None:
         import optax
 
-        self.optimizer, self.projection = optimizer, projection
-        self.rate = None if rate is None else as_number("rate", rate)
-        if projection is not None and not callable(projection):
-            raise ValueError(f"projection must be a function of a point, got {projection!r}")
+        if self.projection is not None and not callable(self.projection):
+            raise ValueError(f"projection must be a function of a point, got {self.projection!r}")
         if self._has(optax.ScaleByLBFGSState, optax.ScaleByZoomLinesearchState):
             raise ValueError(
                 "optimizer uses L-BFGS or a zoom line search, which measure the curvature of one "

@@ -1,6 +1,7 @@
 """Starting each task from the tasks just before it."""
 
-from typing import Any, NamedTuple
+from dataclasses import KW_ONLY
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,8 @@ from jaxll._core.checks import Scalar, as_number
 from jaxll._core.learner import Learner
 from jaxll._core.numerics import softmax
 from jaxll._core.records import Feedback, Problem, Round
-from jaxll._core.spaces import JointSimplex, Simplex
+from jaxll._core.spaces import JointSimplex, Play, Simplex
+from jaxll.learners._arguments import argument
 from jaxll.learners._transfer.pairs import as_play
 from jaxll.learners._transfer.profiles import Progress, roots, standardised
 
@@ -72,11 +74,9 @@ class Recent(Learner):
     [0.5, 0.5]
     """
 
-    strength: float
+    _: KW_ONLY
+    strength: Scalar = argument(as_number, 96.0, positive=True)
     spaces = (Simplex, JointSimplex)
-
-    def __init__(self, *, strength: Scalar = 96.0) -> None:
-        self.strength = as_number("strength", strength, positive=True)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> _State:
         guess, blank = jnp.zeros(problem.space.loss_shape), jnp.zeros(len(_SPANS))
@@ -88,7 +88,7 @@ class Recent(Learner):
         guess = averages.guess.reshape(state.guess.shape)
         return _State(averages, Progress.start(guess.size), guess)
 
-    def play(self, state: _State, round: Round) -> tuple[_State, Any]:
+    def play(self, state: _State, round: Round) -> tuple[_State, Play]:
         weights = state.task.advise(state.guess.ravel(), self.strength, round.awake)
         return state, as_play(weights.reshape(state.guess.shape))
 

@@ -15,7 +15,7 @@ from scipy.special import logsumexp
 import jaxll
 from jaxll import bounds
 from jaxll.learners import MultiScaleProd, TwoLevelHedge
-from jaxll.learners._adaptive import ladder
+from jaxll.learners._adaptive import pac_bayes
 from jaxll.learners._linear import newton
 from tests.learners.adaptive import reference
 from tests.learners.adaptive.reference import Spiteful, replay_each
@@ -155,10 +155,10 @@ def test_the_bounds_hold_against_an_adversary(learner):
 def test_failure_at_the_cap_is_nan_not_a_wrong_total(monkeypatch):
     rates = jnp.asarray(2.0 ** -np.arange(1, 20, 6))[None]
     logs = jnp.log(jnp.asarray([[1.2, 0.2, 0.3, 0.6]]))
-    mu = jax.jit(lambda: ladder.multiplier(logs, rates))()
+    mu = jax.jit(lambda: pac_bayes.multiplier(logs, rates))()
     assert logsumexp(np.float64(logs + rates * mu)) == approx(0, abs=1e-6)
     monkeypatch.setattr(newton, "MAX_STEPS", 2)
-    assert np.isnan(jax.jit(lambda: ladder.multiplier(logs, rates))())
+    assert np.isnan(jax.jit(lambda: pac_bayes.multiplier(logs, rates))())
 
 
 def test_a_loss_beyond_the_scale_is_an_error_not_a_wrong_number():

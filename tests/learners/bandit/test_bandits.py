@@ -9,7 +9,7 @@ from scipy.special import softmax
 import jaxll
 from jaxll._core.streams import Stream
 from jaxll.learners import Exp3, Hedge, ImportanceWeighted, Lifelong, Squint, TsallisINF
-from jaxll.learners._bandit.tsallis_inf import tsallis_weights
+from jaxll.learners._bandit.adversarial import tsallis_weights
 from tests.learners.experts import reference
 from tests.learners.experts.attacks import attack, regret_to_each
 

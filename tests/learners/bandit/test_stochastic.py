@@ -13,8 +13,7 @@ from scipy.special import rel_entr
 import jaxll
 from jaxll import bounds, envs
 from jaxll.learners import KLUCB, UCB, ThompsonSampling
-from jaxll.learners._bandit.kl_ucb import log_lower_limit
-from jaxll.learners._bandit.thompson import gamma
+from jaxll.learners._bandit.stochastic import gamma, log_lower_limit
 
 LOW, WIDTH, ROUNDS = -1.0, 4.0, 300
 UNIT = np.random.default_rng(0).random((ROUNDS, 4)) * [0.6, 1, 1, 0.7]
