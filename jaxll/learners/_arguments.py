@@ -3,13 +3,13 @@
 Equinox writes the constructor from the fields, and then runs each one's check as its converter.
 """
 
-import dataclasses
 from collections.abc import Callable
+from dataclasses import MISSING
 from typing import Any
 
 import equinox as eqx
 
-from jaxll._core.checks import Numbers, as_prior
+from jaxll._core.checks import Numbers, as_prior, is_traced
 from jaxll._core.learner import Learner, as_learner
 
 OptionalArray = Numbers | Any | None
@@ -17,17 +17,19 @@ OptionalArray = Numbers | Any | None
 
 
 def argument(
-    check: Callable[..., object], default: object = dataclasses.MISSING, **options: Any
+    check: Callable[..., object], default: object = MISSING, static: bool = False, **options: object
 ) -> Any:
     """A field that holds `check(its name, value, **options)`, or None if that is its default.
 
-    The option `static=True` is for a field that sets a shape or selects code.
+    `static` is for a field that sets a shape or selects code.
     """
 
     def convert(value: object) -> object:
+        if static and is_traced(value):
+            raise ValueError(f"{field.name} sets a shape or selects code, so it cannot be traced")
         return None if value is None and default is None else check(field.name, value, **options)
 
-    field = eqx.field(default=default, static=options.pop("static", False), converter=convert)
+    field = eqx.field(default=default, static=static, converter=convert)
     return field
 
 
@@ -43,7 +45,7 @@ def learner_argument(default: Callable[[], Learner] | None = None) -> Any:
     def convert(value: Learner) -> Learner:
         return default() if default and value is None else as_learner(field.name, value)
 
-    field = eqx.field(default=None if default else dataclasses.MISSING, converter=convert)
+    field = eqx.field(default=None if default else MISSING, converter=convert)
     return field
 
 

@@ -125,7 +125,7 @@ class _Copies(NamedTuple):
     running: PyTree
 
 
-class _IntervalState(eqx.Module):
+class _Mixture(eqx.Module):
     groups: tuple[_Copies, ...]
     plays: Float[Array, "levels d"]  # of the round under way
     regret: Sum  # to each copy since its restart, in units of a play's range of losses
@@ -139,9 +139,9 @@ class _IntervalState(eqx.Module):
         rows = zip(self.groups, jnp.split(self.plays, ends[:-1]), strict=True)
         return [for_each_copy(function, *group, plays) for group, plays in rows]
 
-    def moved(self, running: Sequence[PyTree], plays: Array, *sums: Sum) -> "_IntervalState":
+    def moved(self, running: Sequence[PyTree], plays: Array, regret: Sum, size: Sum) -> "_Mixture":
         groups = (old._replace(running=new) for old, new in zip(self.groups, running, strict=True))
-        return _IntervalState(tuple(groups), plays, *sums, self.per_unit, self.space)
+        return _Mixture(tuple(groups), plays, regret, size, self.per_unit, self.space)
 
 
 def _problems(problem: Problem) -> list[Problem]:
@@ -197,7 +197,7 @@ class StronglyAdaptive(Wrapper):
         if problem.num_tasks > 1:
             check_restarts(self.learner, problem, "StronglyAdaptive restarts it within each task")
 
-    def init(self, problem: Problem, key: PRNGKeyArray) -> _IntervalState:
+    def init(self, problem: Problem, key: PRNGKeyArray) -> _Mixture:
         starts = [
             (jnp.asarray(level, jnp.int32), self.learner.init(own, nth_key(key, level)))
             for level, own in enumerate(_problems(problem))
@@ -208,9 +208,9 @@ class StronglyAdaptive(Wrapper):
             groups.append(_Copies(levels, fresh, fresh))
         zero, blank = Sum.zeros(len(starts)), jnp.zeros((len(starts), *problem.space.play_shape))
         per_unit = jnp.asarray(1 / _width(problem), float)
-        return _IntervalState(tuple(groups), blank, zero, zero, per_unit, problem.space)
+        return _Mixture(tuple(groups), blank, zero, zero, per_unit, problem.space)
 
-    def play(self, state: _IntervalState, round: Round) -> tuple[_IntervalState, Array]:
+    def play(self, state: _Mixture, round: Round) -> tuple[_Mixture, Array]:
         def play_one(level: Array, fresh: PyTree, running: PyTree, _: Array) -> tuple[PyTree, ...]:
             own = _own_round(round, level)
             running, play = self.learner.play(select(own.index == 0, fresh, running), own)
@@ -224,7 +224,7 @@ class StronglyAdaptive(Wrapper):
         weights = normalise(lengths * ada_normal_weight(regret.value, magnitude.value))
         return state.moved(running, plays, regret, magnitude), (weights[:, None] * plays).sum(0)
 
-    def update(self, state: _IntervalState, feedback: Feedback) -> _IntervalState:
+    def update(self, state: _Mixture, feedback: Feedback) -> _Mixture:
         def update_one(level: Array, _: PyTree, running: PyTree, play: Array) -> PyTree:
             round = _own_round(feedback.round, level)
             loss, incurred, regret = state.space.score(play, feedback.loss, round.awake)

@@ -65,7 +65,7 @@ class LinearPredictor(SupervisedLearner):
     randomized = forwarded("randomized")
 
     @property
-    def _largest_prediction(self) -> float:
+    def _largest_prediction(self) -> Scalar:
         return self.radius * self.max_norm if self.constrained else math.inf
 
     def _inner(self, problem: Problem) -> Problem:
@@ -87,7 +87,7 @@ class LinearPredictor(SupervisedLearner):
         if inputs is not None and not is_traced(self.max_norm):
             sizes = np.linalg.norm(inputs, dual_exponent(self.norm), axis=-1)
             remedy = f"divide the inputs by {sizes.max():.7g}, or raise max_norm to that"
-            check_nearly_within("the norm of inputs", sizes, (0, self.max_norm), remedy=remedy)
+            check_nearly_within("norm of inputs", sizes, (0, float(self.max_norm)), remedy=remedy)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> _LinearState:
         inner = self.learner.init(self._inner(problem), key)

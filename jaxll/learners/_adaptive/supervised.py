@@ -10,7 +10,6 @@ import math
 from dataclasses import KW_ONLY
 from typing import ClassVar, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -85,10 +84,10 @@ class Mixture(NamedTuple):
         return self._replace(ladder=self.ladder.update(scale, slope * self.per_unit * deviations))
 
 
-def _check_deviations(name: str, deviations: np.ndarray, max_deviation: float) -> None:
-    if not is_traced(max_deviation):
+def _check_deviations(name: str, deviations: np.ndarray, limit: Scalar) -> None:
+    if not is_traced(limit):
         remedy = f"raise max_deviation to {abs(deviations).max():.7g} or more"
-        check_nearly_within(name, deviations, (-max_deviation, max_deviation), remedy=remedy)
+        check_nearly_within(name, deviations, (-float(limit), float(limit)), remedy=remedy)
 
 
 class FiniteClass(SupervisedLearner):
@@ -169,7 +168,7 @@ class FixedVersusBest(SupervisedLearner):
     spaces = (Simplex, Predictions)
     supports_sleeping = True
 
-    def _max_deviation(self, problem: Problem) -> float:
+    def _max_deviation(self, problem: Problem) -> Scalar:
         if self.max_deviation is not None:
             return self.max_deviation
         return problem.loss_width if isinstance(problem.space, Simplex) else 1.0
@@ -247,25 +246,16 @@ class LipschitzCover(SupervisedLearner):
     176
     """
 
-    resolution: float = eqx.field(static=True)
-    lipschitz: float = eqx.field(static=True)
-    interval: Range = eqx.field(static=True)
-    value_range: Range = eqx.field(static=True)
+    _: KW_ONLY
+    resolution: float = argument(as_number, 0.25, static=True, positive=True)
+    lipschitz: float = argument(as_number, 1.0, static=True)
+    interval: Range = argument(as_range, (0, 1), static=True)
+    value_range: Range = argument(as_range, (-1, 1), static=True)
 
-    def __init__(
-        self,
-        *,
-        resolution: float = 0.25,
-        lipschitz: float = 1.0,
-        interval: Range = (0, 1),
-        value_range: Range = (-1, 1),
-    ) -> None:
-        if is_traced(resolution, lipschitz, interval, value_range):
-            raise ValueError("LipschitzCover's arguments set its size, so they cannot be traced")
-        self.interval = check_within("interval", as_range("interval", interval), REALS)
-        low, high = check_within("value_range", as_range("value_range", value_range), REALS)
-        self.value_range, self.lipschitz = (low, high), as_number("lipschitz", lipschitz)
-        self.resolution = as_number("resolution", resolution, high=(high - low) / 2, positive=True)
+    def __check_init__(self) -> None:
+        check_within("interval", self.interval, REALS)
+        low, high = check_within("value_range", self.value_range, REALS)
+        as_number("resolution", self.resolution, high=(high - low) / 2)
         self._cover()
 
     def _cover(self) -> np.ndarray:

@@ -234,13 +234,13 @@ class FixedDictionary(_DictionaryLearner):
 
     def check(self, problem: Problem) -> None:
         super().check(problem)
-        check_length(
-            "each column of dictionary", self.dictionary, *problem.space.play_shape, "inputs"
-        )
+        dimension = problem.space.play_shape[0]
+        check_length("each column of dictionary", self.dictionary, dimension, "inputs")
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> _State:
-        matrix = jnp.eye(*problem.space.play_shape) if self.dictionary is None else self.dictionary
-        return self._begin(problem, jnp.asarray(matrix), None)
+        if self.dictionary is None:
+            return self._begin(problem, jnp.eye(problem.space.play_shape[0]), None)
+        return self._begin(problem, jnp.asarray(self.dictionary), None)
 
 
 def _as_optimizer(name: str, value: object) -> object:

@@ -170,7 +170,7 @@ class ABProd(Panel):
         state = super().end_task(state, problem, key)
         if isinstance(problem.space, JointSimplex):
             return state
-        return self._start(state.inner, state.plays, problem, key)
+        return self._start(state.inner, self._blank_plays(problem.space.loss_shape), problem, key)
 
     def _mix(self, state: _ABState) -> Play:
         return mix_plays(jax.nn.sigmoid(state.log_odds.value), *state.plays)

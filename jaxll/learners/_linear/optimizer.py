@@ -161,11 +161,9 @@ class Optax(Learner):
 
     def check(self, problem: Problem) -> None:
         super().check(problem)
-        is_confined = isinstance(ball := problem.space, Ball) and ball.constrained
-        if is_confined and self.projection is None and ball.norm not in (1, 2):
-            raise ValueError(
-                f"optax projects onto balls of norm 1 or 2, not {ball.norm:g}; give a projection"
-            )
+        ball = problem.space if self.projection is None else None
+        if isinstance(ball, Ball) and ball.constrained and ball.norm not in (1, 2):
+            raise ValueError(f"optax has no projection for norm={ball.norm:g}; give a projection")
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> _State:
         point = jnp.zeros(problem.space.play_shape)

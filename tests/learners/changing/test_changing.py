@@ -133,7 +133,11 @@ def test_the_bounds_by_hand():
     [
         (Ader, envs.LinearTable([[1]], norm=1), "Ader needs a ball of norm=2"),
         (Ader, envs.Table([[1]], loss_range=(0, np.inf)), "Ader needs a finite loss_range"),
-        (lambda: StronglyAdaptive(learners.algorithm5()), SIMPLEX, "over experts or in a ball"),
+        (
+            lambda: StronglyAdaptive(learners.algorithm5()),
+            SIMPLEX,
+            "Simplex or all in a Ball; got Lifelong",
+        ),
         (lambda: StronglyAdaptive(learners.Exp3()), SIMPLEX, "which Exp3 cannot use"),
         (
             lambda: StronglyAdaptive(learners.KT()),

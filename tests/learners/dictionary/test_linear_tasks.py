@@ -242,7 +242,7 @@ def test_learned_dictionaries_beat_learning_alone_and_approach_the_true_one():
         (lambda: OnlineBias(regularization=0), "regularization must be positive"),
         (lambda: OnlineFeatureMap(rate=1, regularization=1), "rate or regularization, not both"),
         (lambda: SampledDictionary(num_atoms=0), "num_atoms must be between"),
-        (lambda: jaxll.replay(FixedDictionary(np.eye(2)), TASKS), "2 rows, but the inputs have 3"),
+        (lambda: jaxll.replay(FixedDictionary(np.eye(2)), TASKS), "2 entries, but there are 3"),
         (lambda: jaxll.replay(OnlineBias(), [[0, 1]]), "plays in a Predictions"),
     ],
 )

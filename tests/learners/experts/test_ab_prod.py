@@ -54,5 +54,5 @@ def test_refuses_what_either_learner_refuses():
         jaxll.replay(ABProd(Hedge(), Exp3()), [[0, 1]])
     with pytest.raises(ValueError, match=r"Prod's rate is 0\.9"):
         jaxll.replay(ABProd(Prod(0.9), Hedge()), [[0, 1]])
-    with pytest.raises(ValueError, match="got Hedge and Lifelong"):
+    with pytest.raises(ValueError, match="got Hedge, Lifelong"):
         ABProd(Hedge(), Lifelong(Hedge(), Hedge()))

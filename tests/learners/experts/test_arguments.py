@@ -17,7 +17,7 @@ LOSSES = [[0, 1], [1, 0]]
         (lambda: learners.MLProd([0.1, 0.6]), "rate is 0.6, but must be at most 0.5"),
         (lambda: learners.MLProd([0.1, 0.0]), "positive for every expert"),
         (lambda: learners.MLProd([0.1, np.nan]), r"rate\[1\] is nan"),
-        (lambda: learners.MLProd([0.1] * 3), "3 rates, but there are 2 experts"),
+        (lambda: learners.MLProd([0.1] * 3), "rate has 3 entries, but there are 2 experts"),
         (lambda: learners.BOA([0.5, 0.6]), "prior must sum to 1"),
         (lambda: learners.AdaHedge([0.5, 0.25, 0.25]), "there are 2 experts"),
         (lambda: learners.ConjugateSquint(linear=500), "linear is 500"),

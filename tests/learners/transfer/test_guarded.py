@@ -54,7 +54,7 @@ def test_it_stops_the_regret_of_the_adaptive_learner_where_that_grows_under_sca(
 def test_what_it_refuses():
     with pytest.raises(ValueError, match="budget must be positive"):
         Guarded(FIRST, SECOND, budget=0)
-    with pytest.raises(ValueError, match="got Hedge and Lifelong"):
+    with pytest.raises(ValueError, match="got Hedge, Lifelong"):
         Guarded(FIRST, learners.algorithm5())
     with pytest.raises(ValueError, match="Guarded gives full feedback, which Exp3 cannot use"):
         jaxll.replay(Guarded(learners.Exp3(), SECOND), [[0, 1]])
