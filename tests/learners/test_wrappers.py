@@ -9,7 +9,7 @@ import pytest
 
 import jaxll
 from jaxll import envs, learners
-from jaxll._experiments.catalogue import built_ins, takes
+from jaxll._experiments.catalogue import built_ins, kinds_among, takes
 from jaxll.learners import DecreasingHedge, Exp3, Hedge
 
 
@@ -78,7 +78,7 @@ def test_every_wrapper_is_here():
         for maker in built_ins("learner").values()
         if isinstance(maker, type)
         for argument in inspect.signature(maker).parameters.values()
-        if "learner" in takes(maker, argument).kinds
+        if "learner" in kinds_among(takes(maker, argument))
     }
     assert wrappers == {*WRAPPERS, "Alone", "Pooled", "StronglyAdaptive"}
 
