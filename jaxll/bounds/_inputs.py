@@ -1,13 +1,23 @@
-"""Arguments of the bounds as checked float64 arrays."""
+"""The arguments of the bounds: what each name may hold, and the decorator that checks it."""
 
-from typing import Any, TypeAlias
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from jaxll._core.checks import as_choice
+
 Floats: TypeAlias = NDArray[np.float64]
-# A Python float when every argument is a scalar, otherwise a float64 array.
+# No static type fits these two. `Values` is anything array-like to the caller, and `Floats` inside
+# a `checked` function. `Bound` is a Python float if every argument is a scalar, and else `Floats`.
+Values: TypeAlias = Any
 Bound: TypeAlias = Any
+Rule: TypeAlias = Callable[[str, Values], Values]  # from an argument's name and value to its array
+Arguments = ParamSpec("Arguments")
 
 # Float64 holds whole numbers exactly up to 2**53.
 MAX_COUNT = 1e15
@@ -15,7 +25,7 @@ MAX_COUNT = 1e15
 ROUNDING = 1e-6
 
 
-def require(name: str, values: Floats, valid: ArrayLike, feasible: str) -> None:
+def require(name: str, values: ArrayLike, valid: ArrayLike, feasible: str) -> None:
     """Raise a ValueError that names the first entry of `values` that is not `valid`."""
     values, invalid = np.broadcast_arrays(values, ~np.asarray(valid))
     if invalid.any():
@@ -25,41 +35,117 @@ def require(name: str, values: Floats, valid: ArrayLike, feasible: str) -> None:
 
 
 def _floats(name: str, value: ArrayLike) -> Floats:
-    if value is None:
-        raise ValueError(f"{name} must be a number or an array of numbers; got None")
     try:
+        if value is None:  # NumPy would read it as NaN
+            raise TypeError("got None")
         return np.asarray(value, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a number or an array of numbers: {error}") from error
 
 
-def count(name: str, value: ArrayLike, low: int = 1) -> Floats:
+@dataclasses.dataclass(frozen=True)
+class Range:
+    """The rule that an argument holds finite numbers from `low` to `high`."""
+
+    low: float = -np.inf
+    high: float = np.inf
+    slack: float = 0.0
+    is_open: bool = False  # whether `low` itself is refused
+    is_whole: bool = False
+    is_table: bool = False  # whether it has a row for each round, after any batch axes
+
+    def __call__(self, name: str, value: ArrayLike) -> Floats:
+        values = _floats(name, value)
+        above = values > self.low if self.is_open else values >= self.low - self.slack
+        valid = np.isfinite(values) & above & (values <= self.high + self.slack)
+        feasible = f"finite and in {'(' if self.is_open else '['}{self.low:g}, {self.high:g}]"
+        if self.is_whole:
+            valid &= values == np.floor(values)
+            feasible = f"a whole number from {self.low:.0f} to {self.high:.15g}"
+        require(name, values, valid, feasible)
+        if self.is_table and (values.ndim < 2 or values.size == 0):
+            raise ValueError(f"{name} must have shape [..., T, M], not empty; got {values.shape}")
+        return values
+
+
+REAL, NON_NEGATIVE, POSITIVE, UNIT = Range(), Range(0), Range(0, is_open=True), Range(0, 1)
+WHOLE, _COUNT = Range(0, MAX_COUNT, is_whole=True), Range(1, MAX_COUNT, is_whole=True)
+TABLE = Range(is_table=True)
+
+
+def _bernstein(name: str, value: ArrayLike) -> Floats:
     values = _floats(name, value)
-    valid = (values >= low) & (values <= MAX_COUNT) & (values == np.floor(values))
-    require(name, values, valid, f"a whole number from {low} to {MAX_COUNT:g}")
+    require(name, values, values >= 0, "in [0, inf], with inf where the condition fails")
     return values
 
 
-def within(
-    name: str, value: ArrayLike, low: float = -np.inf, high: float = np.inf, slack: float = 0.0
-) -> Floats:
-    values = _floats(name, value)
-    valid = np.isfinite(values) & (values >= low - slack) & (values <= high + slack)
-    require(name, values, valid, f"finite and in [{low:g}, {high:g}]")
-    return values
+def _ends(name: str, value: ArrayLike) -> Floats:
+    ends = REAL(name, value)
+    if ends.shape != (2,) or ends[0] >= ends[1]:
+        raise ValueError(f"{name} must be (low, high) with low < high; got {value}")
+    return ends
 
 
-def positive(name: str, value: ArrayLike, high: float = np.inf) -> Floats:
-    values = _floats(name, value)
-    valid = np.isfinite(values) & (values > 0) & (values <= high)
-    require(name, values, valid, f"finite and in (0, {high:g}]")
-    return values
+def distribution(name: str, value: ArrayLike) -> Floats:
+    """Check probabilities along the last axis, and renormalise to remove float32 rounding."""
+    values = np.atleast_1d(Range(0, 1, ROUNDING)(name, value)).clip(0)
+    total = values.sum(-1)
+    require(f"the sum of {name}", total, abs(total - 1) <= 1e-3, "1")
+    return values / total[..., None]
 
 
-def bernstein_constant(value: ArrayLike) -> Floats:
-    values = _floats("bernstein", value)
-    require("bernstein", values, values >= 0, "in [0, inf], with inf where the condition fails")
-    return values
+# An argument's name means the same in every bound, unless that bound gives `checked` its own rule.
+_NAMES: dict[Rule, str] = {
+    _COUNT: "num_rounds num_tasks num_experts num_representations num_hypotheses num_atoms "
+    "num_cells num_explore_tasks dimension first_task length tau",
+    WHOLE: "switches branchings representation_branchings",
+    REAL: "hints means linear comparator fixed best learner_regret safe_regret pseudo_regret",
+    NON_NEGATIVE: "epsilon deviation variance second_moment quadratic radius resolution factor "
+    "path_length base_regret within_regret within_pseudo_regret",
+    POSITIVE: "rate scale prior budget wealth diameter lipschitz max_norm max_deviation noise_std "
+    "upper",
+    UNIT: "kappa share",
+    TABLE: "predictions",
+    Range(0, 1, ROUNDING, is_table=True): "losses",
+    Range(0, 1, ROUNDING): "bias",
+    Range(0, 1, is_open=True): "gap task_gap quantile",
+    Range(1, 2, is_open=True): "norm",
+    Range(0, 1, is_whole=True): "reduced_variance",
+    functools.partial(as_choice, choices=("erm", "online")): "meta_loss",
+    distribution: "weights meta_weights",
+    _bernstein: "bernstein",
+    _ends: "loss_range",
+}
+_RULES = {name: rule for rule, names in _NAMES.items() for name in names.split()}
+
+
+def checked(**own: Rule) -> Callable[[Callable[Arguments, Bound]], Callable[Arguments, Bound]]:
+    """Make a bound of a formula: check each argument by its name, and pass it as float64.
+
+    An argument that is annotated as one number must be one. None passes where it is the default.
+    """
+    rules = _RULES | own
+
+    def decorate(formula: Callable[..., Bound]) -> Callable[..., Bound]:
+        parameters = inspect.signature(formula).parameters
+
+        @functools.wraps(formula)
+        def bound(**given: Values) -> Bound:
+            arguments = (formula.__kwdefaults__ or {}) | given
+            for name, parameter in parameters.items():
+                if name in arguments and not (arguments[name] is parameter.default is None):
+                    arguments[name] = rules[name](name, arguments[name])
+                    if parameter.annotation in (bool, int, float, int | None, float | None):
+                        arguments[name] = scalar(name, arguments[name])
+            values = np.asarray(formula(**arguments), dtype=np.float64)
+            return values if values.ndim else float(values)
+
+        return bound
+
+    return decorate
+
+
+# What follows compares arguments with each other, so the formulas call it.
 
 
 def scalar(name: str, values: Floats) -> float:
@@ -69,26 +155,23 @@ def scalar(name: str, values: Floats) -> float:
 
 
 def index(name: str, value: ArrayLike, size: int) -> int:
-    position = _floats(name, value)
-    valid = (position >= 0) & (position < size) & (position == np.floor(position))
-    require(name, position, valid, f"a whole number from 0 to {size - 1}")
-    return int(scalar(name, position))
+    return int(Range(0, size - 1, is_whole=True)(name, value))
 
 
-def width(loss_range: tuple[float, float]) -> float:
-    ends = within("loss_range", loss_range)
-    if ends.shape != (2,) or ends[0] >= ends[1]:
-        raise ValueError(f"loss_range must be (low, high) with low < high; got {loss_range}")
-    return float(ends[1] - ends[0])
+def horizon(num_rounds: int | None, rounds_seen: int) -> float:
+    """Return the horizon that a learner was tuned to, which the data may stop short of."""
+    at_least_seen = Range(rounds_seen, MAX_COUNT, is_whole=True)
+    return float(at_least_seen("num_rounds", num_rounds or rounds_seen))
 
 
-def table(name: str, value: ArrayLike, low: float = -np.inf, high: float = np.inf) -> Floats:
-    """Data with a row for each round, after any batch axes."""
-    values = within(name, value, low, high, ROUNDING)
-    if values.ndim < 2 or values.size == 0:
-        raise ValueError(
-            f"{name} must have shape [..., rounds, columns] and not be empty; got {values.shape}"
-        )
+def check_shape(name: str, values: Floats, shape: tuple[int, ...]) -> Floats:
+    if values.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}; got {values.shape}")
+    return values
+
+
+def at_most(name: str, values: Floats, most: Values, called: str = "max_deviation") -> Floats:
+    require(name, values, abs(values) <= most * (1 + ROUNDING), f"at most {called} in size")
     return values
 
 
@@ -97,25 +180,3 @@ def spread(name: str, values: Floats, shape: tuple[int, ...]) -> Floats:
         return np.broadcast_to(values, shape)
     except ValueError as error:
         raise ValueError(f"{name} must broadcast to shape {shape}; got {values.shape}") from error
-
-
-def distribution(name: str, value: ArrayLike, shape: tuple[int, ...]) -> Floats:
-    """Probabilities along the last axis, renormalised to remove float32 rounding."""
-    values = within(name, value, 0, 1, ROUNDING).clip(0)
-    if values.shape != shape:
-        raise ValueError(f"{name} must have shape {shape}; got {values.shape}")
-    total = values.sum(-1)
-    require(f"the sum of {name}", total, abs(total - 1) <= 1e-3, "1")
-    return values / total[..., None]
-
-
-def horizon(num_rounds: int | None, rounds_seen: int) -> float:
-    """The horizon that a learner was tuned to, which the data may stop short of."""
-    if num_rounds is None:
-        return float(rounds_seen)
-    return scalar("num_rounds", count("num_rounds", num_rounds, low=rounds_seen))
-
-
-def result(values: ArrayLike) -> Bound:
-    values = np.asarray(values, dtype=np.float64)
-    return values if values.ndim else float(values)

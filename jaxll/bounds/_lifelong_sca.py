@@ -1,97 +1,67 @@
-"""The thesis's Theorem 2: Algorithm 5 under SCA, with i.i.d. losses within each task."""
+"""The thesis's Theorem 2, and other learners under its assumptions: SCA, and i.i.d. rounds."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from jaxll.bounds import _inputs as check
-from jaxll.bounds._inputs import Bound, Floats
+from jaxll.bounds._experts import decreasing_hedge
+from jaxll.bounds._inputs import NON_NEGATIVE, Bound, Floats, Values, checked, index, require
 from jaxll.bounds._lemmas import erm_bias, erm_deviation_tail, erm_excess_tail
-from jaxll.bounds._split import split_bound
-from jaxll.bounds._squint import squint_bernstein
+from jaxll.bounds._lifelong import task_regret
+from jaxll.bounds._second_order import squint_bernstein
+from jaxll.bounds._single_task import Split
 
 
-def _bernstein_table(bernstein: ArrayLike, tasks: Floats, columns: Floats | None = None) -> Floats:
-    """One constant for all, or one for each task and representation."""
-    constants = check.bernstein_constant(bernstein)
-    if constants.ndim and (constants.ndim != 2 or len(constants) < tasks.max()):
+def _check_table(bernstein: Floats, tasks: Floats, columns: Floats | None = None) -> None:
+    """Accept one constant for all, or one for each task and representation."""
+    if bernstein.ndim and (bernstein.ndim != 2 or len(bernstein) < tasks.max()):
         raise ValueError(
             "bernstein must be one number, or have shape [tasks, representations] with at least "
-            f"{tasks.max():.0f} tasks; got {constants.shape}"
+            f"{tasks.max():.0f} tasks; got {bernstein.shape}"
         )
-    if constants.ndim and columns is not None and np.any(columns != constants.shape[1]):
-        raise ValueError(
-            f"bernstein must have a column for each representation; got shape {constants.shape}"
-        )
-    return constants
+    if bernstein.ndim and columns is not None and np.any(columns != bernstein.shape[1]):
+        raise ValueError(f"bernstein must have a column for each representation: {bernstein.shape}")
 
 
-def _squint(rounds: Floats, hypotheses: Floats, bernstein: ArrayLike, kappa: ArrayLike) -> Bound:
-    return squint_bernstein(
-        num_rounds=rounds, num_experts=hypotheses, bernstein=bernstein, kappa=kappa
-    )
+def _squint(rounds: Floats, hypotheses: Floats, b: Floats, kappa: Floats) -> Bound:
+    return squint_bernstein(num_rounds=rounds, num_experts=hypotheses, bernstein=b, kappa=kappa)
 
 
-def _meta_part(
-    tasks: Floats,
-    rounds: Floats,
-    representations: Floats,
-    tau: ArrayLike,
-    margin: Floats,
-    drift: ArrayLike,
-    variance: ArrayLike,
-    scale: ArrayLike,
-) -> Floats:
-    return rounds * split_bound(
-        tasks,
-        experts=representations,
-        tau=check.count("tau", tau),
-        margin=margin,
-        drift=drift,
-        variance=variance,
-        scale=check.positive("scale", scale),
-    )
-
-
+@checked()
 def sca_lifelong_within(
     *,
-    num_tasks: ArrayLike,
-    num_rounds: ArrayLike,
-    num_hypotheses: ArrayLike,
-    bernstein: ArrayLike = np.inf,
-    kappa: ArrayLike = 1.0,
+    num_tasks: Values,
+    num_rounds: Values,
+    num_hypotheses: Values,
+    bernstein: Values = np.inf,
+    kappa: Values = 1.0,
 ) -> Bound:
     """Theorem 2's within-task part (5.2): the sum over tasks of `max_g squint_bernstein`.
 
     It holds under any meta learner that fixes its weights before each task, and has no factor G.
     `bernstein` is one constant or a `[K, G]` table. Derived in this project.
     """
-    tasks, rounds = check.count("num_tasks", num_tasks), check.count("num_rounds", num_rounds)
-    hypotheses = check.count("num_hypotheses", num_hypotheses)
-    constants = _bernstein_table(bernstein, tasks)
-    kappa = check.within("kappa", kappa, 0, 1)
-    if constants.ndim == 0:
-        return check.result(tasks * _squint(rounds, hypotheses, constants, kappa))
-    totals = _squint(rounds[..., None], hypotheses[..., None], constants.max(1), kappa[..., None])
-    totals = totals.cumsum(-1)
-    shape = np.broadcast_shapes(tasks.shape, totals.shape[:-1])
-    last = np.broadcast_to(tasks, shape).astype(int)[..., None] - 1
-    totals = np.broadcast_to(totals, (*shape, len(constants)))
-    return check.result(np.take_along_axis(totals, last, -1)[..., 0])
+    _check_table(bernstein, num_tasks)
+    if bernstein.ndim == 0:
+        return num_tasks * _squint(num_rounds, num_hypotheses, bernstein, kappa)
+    rounds, hypotheses, kappa = num_rounds[..., None], num_hypotheses[..., None], kappa[..., None]
+    totals = _squint(rounds, hypotheses, bernstein.max(1), kappa).cumsum(-1)
+    # Each horizon reads its own running total. The other indices broadcast with it.
+    return totals[(*np.indices(totals.shape[:-1], sparse=True), num_tasks.astype(int) - 1)]
 
 
+@checked()
 def sca_lifelong_meta(
     *,
-    num_tasks: ArrayLike,
-    num_rounds: ArrayLike,
-    num_representations: ArrayLike,
-    num_hypotheses: ArrayLike,
-    tau: ArrayLike,
-    gap: ArrayLike,
-    bernstein: ArrayLike = np.inf,
-    kappa: ArrayLike = 1.0,
+    num_tasks: Values,
+    num_rounds: Values,
+    num_representations: Values,
+    num_hypotheses: Values,
+    tau: Values,
+    gap: Values,
+    bernstein: Values = np.inf,
+    kappa: Values = 1.0,
     meta_loss: str = "erm",
-    bias: ArrayLike | None = None,
-    scale: ArrayLike = 2.0,
+    bias: Values | None = None,
+    scale: Values = 2.0,
 ) -> Bound:
     """Theorem 2's meta part (5.3), corrected: n times the single-task bound over tasks.
 
@@ -102,40 +72,32 @@ def sca_lifelong_meta(
     With `kappa < 1`, `erm_bias` takes B as infinite.
     The printed theorem lacks the factor n; the correction is this project's (docs/theory.md).
     """
-    if meta_loss not in ("erm", "online"):
-        raise ValueError(f'meta_loss must be "erm" or "online"; got {meta_loss!r}')
-    tasks, rounds = check.count("num_tasks", num_tasks), check.count("num_rounds", num_rounds)
-    hypotheses = check.count("num_hypotheses", num_hypotheses)
-    representations = check.count("num_representations", num_representations)
-    largest = _bernstein_table(bernstein, tasks, representations).max()
-    if bias is not None:
-        drift = check.within("bias", bias, 0, 1, check.ROUNDING).clip(0)
-    elif meta_loss == "erm":
-        largest = np.where(check.within("kappa", kappa, 0, 1) == 1, largest, np.inf)
-        drift = erm_bias(num_rounds=rounds, num_hypotheses=hypotheses, bernstein=largest)
-    else:
-        drift = _squint(rounds, hypotheses, largest, kappa) / rounds
-    margin = check.positive("gap", gap, 1) - drift
-    variance = 1 / rounds if meta_loss == "erm" else 1.0
-    return check.result(
-        _meta_part(tasks, rounds, representations, tau, margin, drift, variance, scale)
-    )
+    _check_table(bernstein, num_tasks, num_representations)
+    if bias is None and meta_loss == "erm":
+        largest = np.where(kappa == 1, bernstein.max(), np.inf)
+        bias = erm_bias(num_rounds=num_rounds, num_hypotheses=num_hypotheses, bernstein=largest)
+    elif bias is None:
+        bias = _squint(num_rounds, num_hypotheses, bernstein.max(), kappa) / num_rounds
+    drift, variance = np.maximum(bias, 0), 1 / num_rounds if meta_loss == "erm" else 1.0
+    split = Split(num_representations, tau, gap - drift, scale, drift, variance=variance)
+    return num_rounds * split.bound(num_tasks)
 
 
+@checked()
 def sca_lifelong(
     *,
-    num_tasks: ArrayLike,
-    num_rounds: ArrayLike,
-    num_representations: ArrayLike,
-    num_hypotheses: ArrayLike,
-    tau: ArrayLike,
-    gap: ArrayLike,
-    bernstein: ArrayLike = np.inf,
-    kappa: ArrayLike = 1.0,
+    num_tasks: Values,
+    num_rounds: Values,
+    num_representations: Values,
+    num_hypotheses: Values,
+    tau: Values,
+    gap: Values,
+    bernstein: Values = np.inf,
+    kappa: Values = 1.0,
     meta_loss: str = "erm",
-    bias: ArrayLike | None = None,
+    bias: Values | None = None,
     best: int | None = None,
-    scale: ArrayLike = 2.0,
+    scale: Values = 2.0,
 ) -> Bound:
     """Theorem 2, corrected: the pseudo-regret of Decreasing Hedge over Squint under SCA.
 
@@ -161,50 +123,34 @@ def sca_lifelong(
     >>> sca_lifelong(num_rounds=[100, 1000], tau=1, gap=0.2, bernstein=0.5, **size).round().tolist()
     [1053.0, 4480.0]
     """
-    tasks, rounds = check.count("num_tasks", num_tasks), check.count("num_rounds", num_rounds)
-    hypotheses = check.count("num_hypotheses", num_hypotheses)
-    representations = check.count("num_representations", num_representations)
-    constants = _bernstein_table(bernstein, tasks, representations)
-    if best is not None:
-        best = check.index("best", best, int(representations.min()))
-    size = {"num_tasks": tasks, "num_rounds": rounds, "num_hypotheses": hypotheses, "kappa": kappa}
-    within = sca_lifelong_within(**size, bernstein=constants)
-    if meta_loss != "online":
-        return within + sca_lifelong_meta(
-            num_tasks=tasks,
-            num_rounds=rounds,
-            num_representations=representations,
-            num_hypotheses=hypotheses,
-            tau=tau,
-            gap=gap,
-            bernstein=constants,
-            kappa=kappa,
-            meta_loss=meta_loss,
-            bias=bias,
-            scale=scale,
-        )
+    _check_table(bernstein, num_tasks, num_representations)
+    best = None if best is None else index("best", best, int(num_representations.min()))
+    size = {"num_tasks": num_tasks, "num_rounds": num_rounds, "num_hypotheses": num_hypotheses}
+    within = sca_lifelong_within(**size, bernstein=bernstein, kappa=kappa)
+    if meta_loss == "erm":
+        size |= {"num_representations": num_representations, "bernstein": bernstein, "kappa": kappa}
+        return within + sca_lifelong_meta(**size, tau=tau, gap=gap, bias=bias, scale=scale)
 
-    if best is not None and constants.ndim:
-        constants = constants[:, [best]]
-        settled = tasks >= check.count("tau", tau)
-        within = np.where(settled, sca_lifelong_within(**size, bernstein=constants), within)
+    if best is not None and bernstein.ndim:
+        bernstein = bernstein[:, [best]]
+        settled = sca_lifelong_within(**size, bernstein=bernstein, kappa=kappa)
+        within = np.where(num_tasks >= tau, settled, within)
     if bias is None:
-        bias = _squint(rounds, hypotheses, constants.max(), kappa) / rounds
-    margin = check.positive("gap", gap, 1) - check.within("bias", bias, 0, 1, check.ROUNDING)
-    meta = _meta_part(tasks, rounds, representations, tau, margin, 0.0, 1.0, scale)
-    return check.result(meta + within)
+        bias = _squint(num_rounds, num_hypotheses, bernstein.max(), kappa) / num_rounds
+    return within + num_rounds * Split(num_representations, tau, gap - bias, scale).bound(num_tasks)
 
 
+@checked(bernstein=NON_NEGATIVE)
 def sca_lifelong_as_printed(
     *,
-    num_tasks: ArrayLike,
-    num_rounds: ArrayLike,
-    num_representations: ArrayLike,
-    num_hypotheses: ArrayLike,
-    tau: ArrayLike,
-    gap: ArrayLike,
-    bernstein: ArrayLike,
-    epsilon: ArrayLike = 0.0,
+    num_tasks: Values,
+    num_rounds: Values,
+    num_representations: Values,
+    num_hypotheses: Values,
+    tau: Values,
+    gap: Values,
+    bernstein: Values,
+    epsilon: Values = 0.0,
 ) -> Bound:
     """The expression inside Theorem 2's O(.), with constant 1. Regret can exceed any multiple.
 
@@ -212,26 +158,23 @@ def sca_lifelong_as_printed(
 
     `epsilon` is the thesis's `epsilon + epsilon'`, below `gap / 4`. `ln ln n` is floored at 0.
     """
-    representations = check.count("num_representations", num_representations)
-    gap, epsilon = check.positive("gap", gap, 1), check.within("epsilon", epsilon, 0)
-    check.require("epsilon", epsilon, 4 * epsilon < gap, "in [0, gap / 4)")
-    lam = np.log(representations)
-    meta = np.sqrt(check.count("tau", tau) * lam) + lam / (gap - 4 * epsilon) - np.log(gap) / gap
-    log_rounds = np.maximum(np.log(check.count("num_rounds", num_rounds)), 1)
-    complexity = np.log(check.count("num_hypotheses", num_hypotheses) * log_rounds)
-    cells = check.count("num_tasks", num_tasks) * representations
-    return check.result(meta + cells * (check.within("bernstein", bernstein, 0) + 1) * complexity)
+    require("epsilon", epsilon, 4 * epsilon < gap, "in [0, gap / 4)")
+    lam = np.log(num_representations)
+    meta = np.sqrt(tau * lam) + lam / (gap - 4 * epsilon) - np.log(gap) / gap
+    complexity = np.log(num_hypotheses * np.maximum(np.log(num_rounds), 1))
+    return meta + num_tasks * num_representations * (bernstein + 1) * complexity
 
 
+@checked()
 def sca_lifelong_probability_as_printed(
     *,
-    num_tasks: ArrayLike,
-    num_rounds: ArrayLike,
-    num_representations: ArrayLike,
-    num_hypotheses: ArrayLike,
-    bernstein: ArrayLike,
-    epsilon: ArrayLike,
-    deviation: ArrayLike | None = None,
+    num_tasks: Values,
+    num_rounds: Values,
+    num_representations: Values,
+    num_hypotheses: Values,
+    bernstein: Values,
+    epsilon: Values,
+    deviation: Values | None = None,
 ) -> Bound:
     """The probability that Theorem 2 states, or 0 where it says nothing.
 
@@ -241,22 +184,76 @@ def sca_lifelong_probability_as_printed(
     risk. `epsilon` is the thesis's `epsilon + epsilon'` and `deviation` its `epsilon'`, by default
     the best of 4001 evenly spaced values. The corrected theorem does not need this event.
     """
-    rounds = check.count("num_rounds", num_rounds)[..., None]
-    hypotheses = check.count("num_hypotheses", num_hypotheses)[..., None]
-    total = check.within("epsilon", epsilon, 0)
+    # The last axis runs over the ways to share epsilon between Lemmas 5 and 4.
     if deviation is None:
-        share = total[..., None] * np.linspace(0, 1, 4001)
+        share = epsilon[..., None] * np.linspace(0, 1, 4001)
     else:
-        chosen = check.within("deviation", deviation, 0)
-        check.require("deviation", chosen, chosen <= total, "in [0, epsilon]")
-        share = chosen[..., None]
-    failure = erm_deviation_tail(num_rounds=rounds, num_hypotheses=hypotheses, deviation=share)
-    failure = failure + erm_excess_tail(
-        num_rounds=rounds,
-        num_hypotheses=hypotheses,
-        deviation=total[..., None] - share,
-        bernstein=check.bernstein_constant(bernstein)[..., None],
-    )
-    representations = check.count("num_representations", num_representations)
-    cells = check.count("num_tasks", num_tasks) * representations
-    return check.result(np.maximum(1 - cells * failure.min(-1), 0))
+        require("deviation", deviation, deviation <= epsilon, "in [0, epsilon]")
+        share = deviation[..., None]
+    size = {"num_rounds": num_rounds[..., None], "num_hypotheses": num_hypotheses[..., None]}
+    rest, bernstein = epsilon[..., None] - share, bernstein[..., None]
+    excess = erm_excess_tail(**size, deviation=rest, bernstein=bernstein)
+    failure = (erm_deviation_tail(**size, deviation=share) + excess).min(-1)
+    return np.maximum(1 - num_tasks * num_representations * failure, 0)
+
+
+@checked()
+def sca_every_round(
+    *,
+    num_tasks: Values,
+    num_rounds: Values,
+    num_representations: Values,
+    num_hypotheses: Values,
+    tau: Values,
+    gap: Values,
+    within_regret: Values | None = None,
+    within_pseudo_regret: Values | None = None,
+) -> Bound:
+    """The pseudo-regret of `learners.every_round` under SCA, without Theorem 2's factor n.
+
+    It is `K W` plus `sca_single_task` over all `n K` rounds, with `n tau` for `tau` and
+    `gap - (1 + 1/tau) w / n` for the gap. Losses are i.i.d. within a task and independent across
+    tasks. Derived in this project (docs/theory.md).
+
+    `w = within_regret` bounds the within-task learner's regret after each round of every sequence,
+    by default Decreasing Hedge's `sqrt(n ln H)`. `W = within_pseudo_regret`, by default `w`, bounds
+    its pseudo-regret on a task under the best representation (any, while `num_tasks < tau`). For
+    Squint these are `squint_worst_case` and `squint_bernstein`.
+
+    >>> size = dict(num_tasks=20, num_rounds=1000, num_representations=2, num_hypotheses=2)
+    >>> round(sca_every_round(tau=1, gap=0.2, **size), 2)
+    553.38
+    """
+    worst = task_regret(within_regret, num_rounds, num_hypotheses)
+    expected = worst if within_pseudo_regret is None else np.minimum(worst, within_pseudo_regret)
+    split = Split(num_representations, num_rounds * tau, gap - (1 + 1 / tau) * worst / num_rounds)
+    return split.bound(num_rounds * num_tasks) + num_tasks * expected
+
+
+@checked()
+def explore_then_commit(
+    *,
+    num_tasks: Values,
+    num_rounds: Values,
+    num_representations: Values,
+    num_hypotheses: Values,
+    num_explore_tasks: Values,
+    tau: Values,
+    gap: Values,
+    within_regret: Values | None = None,
+) -> Bound:
+    """Pseudo-regret under SCA of `every_round` for k = `num_explore_tasks` tasks, then its leader.
+
+        sqrt(n k ln G) + K * within_regret + n (K - k) p
+        p = min(1, (G - 1) exp(-k (n gap - within_regret)^2 / (2 n)))
+
+    `p` bounds the probability of a wrong commitment. It is 1 when `k < tau` or
+    `within_regret >= n gap`. `within_regret` as in `ewa_ll`, and must hold on every sequence.
+    Derived in this project.
+    """
+    explored = np.minimum(num_explore_tasks, num_tasks)
+    within = task_regret(within_regret, num_rounds, num_hypotheses)
+    lead = np.maximum(num_rounds * gap - within, 0) * (explored >= tau)
+    wrong = (num_representations - 1) * np.exp(-explored * lead**2 / (2 * num_rounds))
+    meta = decreasing_hedge(num_rounds=num_rounds * explored, num_experts=num_representations)
+    return meta + num_tasks * within + num_rounds * (num_tasks - explored) * np.minimum(wrong, 1)

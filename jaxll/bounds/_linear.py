@@ -1,19 +1,15 @@
 """Online linear optimisation: on a ball, and without constraints."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from jaxll.bounds import _inputs as check
 from jaxll.bounds._comparator import surprises
-from jaxll.bounds._inputs import Bound, Floats
+from jaxll.bounds._inputs import POSITIVE, TABLE, Bound, Floats, Values, at_most, checked
 
-
-def _radius(radius: float) -> float:
-    return check.scalar("radius", check.positive("radius", radius))
+_on_a_ball = checked(losses=TABLE, radius=POSITIVE)
 
 
 def _largest_singular_value(losses: Floats) -> Floats:
-    """The spectral norm of the first t rows, for each t, holding one Gram matrix at a time."""
+    """Return the spectral norm of the first t rows, for each t, one Gram matrix at a time."""
     gram = np.zeros(losses.shape[:-2] + 2 * losses.shape[-1:])
     largest = np.empty(losses.shape[:-1])
     for t, loss in enumerate(np.moveaxis(losses, -2, 0)):
@@ -22,15 +18,15 @@ def _largest_singular_value(losses: Floats) -> Floats:
     return np.sqrt(largest)
 
 
-def _unconstrained(radius: ArrayLike, wealth: ArrayLike, rounds: Floats, factor: float) -> Bound:
-    """wealth + |u| sqrt(rounds ln(1 + factor (rounds |u| / wealth)^2)), without overflow."""
-    norm, wealth = check.within("radius", radius, 0), check.positive("wealth", wealth)
+def _unconstrained(radius: Floats, wealth: Floats, rounds: Floats, factor: float) -> Floats:
+    """Return wealth + |u| sqrt(rounds ln(1 + factor (rounds |u| / wealth)^2)) without overflow."""
     with np.errstate(divide="ignore"):
-        log_ratio = np.log(factor) + 2 * (np.log(rounds) + np.log(norm) - np.log(wealth))
-    return check.result(wealth + norm * np.sqrt(rounds * np.logaddexp(0, log_ratio)))
+        log_ratio = np.log(factor) + 2 * (np.log(rounds) + np.log(radius) - np.log(wealth))
+    return wealth + radius * np.sqrt(rounds * np.logaddexp(0, log_ratio))
 
 
-def adaptive_gradient_descent(*, losses: ArrayLike, radius: float = 1.0) -> Bound:
+@_on_a_ball
+def adaptive_gradient_descent(*, losses: Values, radius: float = 1.0) -> Bound:
     """Adaptive gradient descent's regret on a ball: `radius * sqrt(8 sum_t |y_t|^2)`.
 
     `losses` holds the loss vectors, `[..., T, d]`, and the result is `[..., T]`. The standard
@@ -39,36 +35,33 @@ def adaptive_gradient_descent(*, losses: ArrayLike, radius: float = 1.0) -> Boun
     >>> adaptive_gradient_descent(losses=[[1, 0], [0, 1]]).round(3).tolist()
     [2.828, 4.0]
     """
-    return _radius(radius) * np.sqrt(8 * (check.table("losses", losses) ** 2).sum(-1).cumsum(-1))
+    return radius * np.sqrt(8 * (losses**2).sum(-1).cumsum(-1))
 
 
-def spectral_norm(*, losses: ArrayLike, radius: float = 1.0) -> Bound:
+@_on_a_ball
+def spectral_norm(*, losses: Values, radius: float = 1.0) -> Bound:
     """The spectral-norm bound `radius * sqrt(8 d) * sigma`, at least `adaptive_gradient_descent`.
 
     `sigma^2` is the largest eigenvalue of `sum_t y_t y_t^T`. This is the order in Foster, Rakhlin
     and Sridharan's "Adaptive Online Learning" without its `log n`. Derived in this project.
     """
-    table = check.table("losses", losses)
-    return _radius(radius) * np.sqrt(8 * table.shape[-1]) * _largest_singular_value(table)
+    return radius * np.sqrt(8 * losses.shape[-1]) * _largest_singular_value(losses)
 
 
-def full_matrix_ada_grad(*, losses: ArrayLike, radius: float = 1.0) -> Bound:
+@_on_a_ball
+def full_matrix_ada_grad(*, losses: Values, radius: float = 1.0) -> Bound:
     """Full-matrix AdaGrad's regret on a ball: `radius * sqrt(2 d) (sigma + 1/2)`.
 
     For dual averaging at rate `1 / sqrt(2 d)` and loss vectors of norm at most 1; `sigma` as in
     `spectral_norm`. Duchi, Hazan and Singer's (2011) algorithm; the constants are this project's.
     """
-    table = check.table("losses", losses)
-    check.within("the norm of losses", np.linalg.norm(table, axis=-1), 0, 1, check.ROUNDING)
-    return _radius(radius) * np.sqrt(2 * table.shape[-1]) * (_largest_singular_value(table) + 0.5)
+    at_most("the norm of losses", np.linalg.norm(losses, axis=-1), 1, "1")
+    return radius * np.sqrt(2 * losses.shape[-1]) * (_largest_singular_value(losses) + 0.5)
 
 
+@_on_a_ball
 def optimistic_gradient_descent(
-    *,
-    losses: ArrayLike,
-    hints: ArrayLike | None = None,
-    max_deviation: float = 1.0,
-    radius: float = 1.0,
+    *, losses: Values, hints: Values | None = None, max_deviation: float = 1.0, radius: float = 1.0
 ) -> Bound:
     """Optimistic gradient descent's regret on a ball: `radius * sqrt(8 (max_deviation^2 + S))`.
 
@@ -76,17 +69,14 @@ def optimistic_gradient_descent(
     `hints` are `[..., T, d]`. The default hint is the previous loss, and 0 at first. The constants
     are derived in this project.
     """
-    max_deviation = check.scalar("max_deviation", check.positive("max_deviation", max_deviation))
-    table = check.table("losses", losses)
-    errors = np.diff(table, axis=-2, prepend=0) if hints is None else surprises(table, hints)
+    errors = np.diff(losses, axis=-2, prepend=0) if hints is None else surprises(losses, hints)
     missed = np.linalg.norm(errors, axis=-1)
-    check.within(
-        "the norm of losses - hints", missed, 0, max_deviation, max_deviation * check.ROUNDING
-    )
-    return _radius(radius) * np.sqrt(8 * (max_deviation**2 + (missed**2).cumsum(-1)))
+    at_most("the norm of losses - hints", missed, max_deviation)
+    return radius * np.sqrt(8 * (max_deviation**2 + (missed**2).cumsum(-1)))
 
 
-def kt(*, num_rounds: ArrayLike, radius: ArrayLike, wealth: ArrayLike = 1.0) -> Bound:
+@checked()
+def kt(*, num_rounds: Values, radius: Values, wealth: Values = 1.0) -> Bound:
     """Krichevsky-Trofimov betting's regret to any point u of norm `radius`, in a Hilbert space.
 
     `wealth + |u| sqrt(n ln(1 + 24 n^2 |u|^2 / wealth^2))`, for loss vectors of norm at most 1 and
@@ -96,20 +86,22 @@ def kt(*, num_rounds: ArrayLike, radius: ArrayLike, wealth: ArrayLike = 1.0) -> 
     >>> kt(num_rounds=100, radius=[0, 1]).round(1).tolist()
     [1.0, 36.2]
     """
-    return _unconstrained(radius, wealth, check.count("num_rounds", num_rounds), 24)
+    return _unconstrained(radius, wealth, num_rounds, 24)
 
 
-def normal_potential(*, num_rounds: ArrayLike, radius: ArrayLike, wealth: ArrayLike = 1.0) -> Bound:
+@checked()
+def normal_potential(*, num_rounds: Values, radius: Values, wealth: Values = 1.0) -> Bound:
     """The normal potential's regret to any point u of norm `radius`, in a Hilbert space.
 
     `wealth + |u| sqrt((n + 1) ln(1 + (n + 1)^2 |u|^2 / wealth^2))`, under the conditions of `kt`.
     After McMahan and Orabona (2014); the potential and the constants are this project's.
     """
-    return _unconstrained(radius, wealth, check.count("num_rounds", num_rounds) + 1, 1)
+    return _unconstrained(radius, wealth, num_rounds + 1, 1)
 
 
+@checked()
 def p_norm_betting(
-    *, num_rounds: ArrayLike, radius: ArrayLike, norm: ArrayLike = 2.0, wealth: ArrayLike = 1.0
+    *, num_rounds: Values, radius: Values, norm: Values = 2.0, wealth: Values = 1.0
 ) -> Bound:
     """Regret to any point u of p-norm `radius`, in any dimension: `kt + |u| sqrt(2 n / (p - 1))`.
 
@@ -122,8 +114,5 @@ def p_norm_betting(
     >>> round(p_norm_betting(num_rounds=100, radius=1, norm=1.5), 1)
     56.2
     """
-    power = check.within("norm", norm)
-    check.require("norm", power, (power > 1) & (power <= 2), "in (1, 2]")
-    rounds = check.count("num_rounds", num_rounds)
-    direction = check.within("radius", radius, 0) * np.sqrt(2 * rounds / (power - 1))
-    return check.result(kt(num_rounds=rounds, radius=radius, wealth=wealth) + direction)
+    direction = radius * np.sqrt(2 * num_rounds / (norm - 1))
+    return kt(num_rounds=num_rounds, radius=radius, wealth=wealth) + direction

@@ -1,46 +1,46 @@
-"""Online PAC-Bayes: regret to any distribution over the experts, with losses in [-1, 1].
+"""Online PAC-Bayes, and the bounds for supervised learning that follow from it.
+
+The first are on regret to any distribution over the experts, with losses in [-1, 1]. The second are
+for a convex 1-Lipschitz loss, by multi-scale Prod on the gradients, and depend on no label.
 
 The orders are those of Foster, Rakhlin and Sridharan's "Adaptive Online Learning". The constants
 are derived in this project for the learners that it ships.
 """
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.special import rel_entr
 
 from jaxll.bounds import _inputs as check
 from jaxll.bounds._comparator import divergence, prior_cost, prior_weights, surprises, target
-from jaxll.bounds._inputs import Bound, Floats
+from jaxll.bounds._inputs import TABLE, Bound, Floats, Values, checked
+
+# A cover may have more functions than float64 counts exactly.
+_on_a_cover = checked(predictions=check.REAL, num_hypotheses=check.Range(1))
 
 
-def prod_horizon(num_rounds: int | None, rounds_seen: int) -> float:
+def _prod_horizon(num_rounds: int | None, rounds_seen: int) -> float:
     """The multi-scale analysis needs ln n >= 1. A shorter run is a prefix of a run of three."""
     return max(check.horizon(num_rounds, rounds_seen), 3)
 
 
-def second_order(cost: Floats | float, variance: Floats, max_deviation: Floats | float) -> Floats:
-    """The bound of multi-scale Prod, whose best rate is within a factor sqrt(2) of the grid."""
-    return 3 * np.sqrt(cost * variance / 2) + max_deviation * (2 * cost + 3)
+def _second_order(kl: Floats, variance: Floats, deviation: float, horizon: int | None) -> Floats:
+    """Bound multi-scale Prod, whose best rate is within a factor sqrt(2) of the grid."""
+    cost = kl + np.log(_prod_horizon(horizon, variance.shape[-1]))
+    return 3 * np.sqrt(cost * variance / 2) + deviation * (2 * cost + 3)
 
 
-def bounded(name: str, missed: Floats, max_deviation: Floats | float) -> Floats:
-    valid = abs(missed) <= max_deviation * (1 + check.ROUNDING)
-    check.require(name, missed, valid, "in [-max_deviation, max_deviation]")
-    return missed
-
-
-def _two_level(num_rounds: ArrayLike, cost: Floats) -> Bound:
+def _two_level(rounds: Floats, cost: Floats) -> Floats:
     # 0.311 is 1/2 + ln(sum_j exp(-2^(j/2))) over j >= 0, rounded up.
-    rounds = check.count("num_rounds", num_rounds)
-    return check.result(2 * np.sqrt(2 * rounds * np.maximum(cost, 1)) + 0.311 * np.sqrt(rounds))
+    return 2 * np.sqrt(2 * rounds * np.maximum(cost, 1)) + 0.311 * np.sqrt(rounds)
 
 
+@checked()
 def two_level_hedge(
     *,
-    num_rounds: ArrayLike,
-    num_experts: ArrayLike,
-    prior: ArrayLike | None = None,
-    comparator: ArrayLike | None = None,
+    num_rounds: Values,
+    num_experts: Values,
+    prior: Values | None = None,
+    comparator: Values | None = None,
 ) -> Bound:
     """Two-level exponential weights: `2 sqrt(2 n max(KL, 1)) + 0.311 sqrt(n)`.
 
@@ -53,18 +53,18 @@ def two_level_hedge(
     return _two_level(num_rounds, prior_cost(num_experts, prior, comparator))
 
 
-def quantile(*, num_rounds: ArrayLike, quantile: ArrayLike) -> Bound:
+@checked()
+def quantile(*, num_rounds: Values, quantile: Values) -> Bound:
     """`two_level_hedge` against the best experts of prior mass `quantile`: `KL = ln(1/quantile)`.
 
     It depends neither on the number of experts nor on `ln n`. For the second-order version, give
     `pac_bayes` the `quantile_comparator`.
     """
-    return _two_level(num_rounds, -np.log(check.positive("quantile", quantile, 1)))
+    return _two_level(num_rounds, -np.log(quantile))
 
 
-def quantile_comparator(
-    *, losses: ArrayLike, quantile: float, prior: ArrayLike | None = None
-) -> Floats:
+@checked(losses=TABLE)
+def quantile_comparator(*, losses: Values, quantile: float, prior: Values | None = None) -> Floats:
     """The prior restricted to the best experts of total mass `quantile`, as a distribution.
 
     `losses` is `[..., T, M]` and the result is `[..., M]`. Only the order of the totals matters, so
@@ -74,19 +74,18 @@ def quantile_comparator(
     >>> quantile_comparator(losses=[[0.4, 0.1, 0.2, 0.9]], quantile=0.5).tolist()
     [0.0, 0.5, 0.5, 0.0]
     """
-    totals = check.table("losses", losses).sum(-2)
-    quantile = check.scalar("quantile", check.positive("quantile", quantile, 1))
-    order = np.argsort(totals, axis=-1, kind="stable")
-    reached = np.minimum(prior_weights(prior, totals.shape[-1])[order].cumsum(-1), quantile)
+    order = np.argsort(losses.sum(-2), axis=-1, kind="stable")
+    reached = np.minimum(prior_weights(prior, losses.shape[-1])[order].cumsum(-1), quantile)
     return np.take_along_axis(np.diff(reached, prepend=0), order.argsort(-1), -1) / quantile
 
 
+@checked(losses=TABLE)
 def pac_bayes(
     *,
-    losses: ArrayLike,
-    comparator: ArrayLike | None = None,
-    prior: ArrayLike | None = None,
-    hints: ArrayLike | None = None,
+    losses: Values,
+    comparator: Values | None = None,
+    prior: Values | None = None,
+    hints: Values | None = None,
     max_deviation: float = 1.0,
     num_rounds: int | None = None,
 ) -> Bound:
@@ -101,37 +100,34 @@ def pac_bayes(
     >>> pac_bayes(losses=[[0, 1]] * 3, comparator=0).round(2).tolist()
     [6.58, 6.58, 6.58]
     """
-    table = check.table("losses", losses)
-    max_deviation = check.scalar("max_deviation", check.positive("max_deviation", max_deviation))
-    missed = bounded("losses - hints", surprises(table, hints), max_deviation)
-    mix = target(table, comparator)
-    cost = divergence(mix, prior_weights(prior, table.shape[-1]))
-    cost = cost + np.log(prod_horizon(num_rounds, table.shape[-2]))
-    return second_order(cost, (mix * (missed**2).cumsum(-2)).sum(-1), max_deviation)
+    missed = check.at_most("losses - hints", surprises(losses, hints), max_deviation)
+    mix = target(comparator, losses)
+    variance = (mix * (missed**2).cumsum(-2)).sum(-1)
+    return _second_order(divergence(mix, prior), variance, max_deviation, num_rounds)
 
 
+@checked()
 def small_loss(
     *,
-    losses: ArrayLike,
-    comparator: ArrayLike | None = None,
-    prior: ArrayLike | None = None,
+    losses: Values,
+    comparator: Values | None = None,
+    prior: Values | None = None,
     num_rounds: int | None = None,
 ) -> Bound:
     """`pac_bayes` for losses in [0, 1] and no hints, with the comparator's total loss for `V`."""
-    table = check.table("losses", losses, 0, 1)
-    mix = target(table, comparator)
-    cost = divergence(mix, prior_weights(prior, table.shape[-1]))
-    cost = cost + np.log(prod_horizon(num_rounds, table.shape[-2]))
-    return second_order(cost, (mix * table.clip(0).cumsum(-2)).sum(-1), 1.0)
+    mix = target(comparator, losses)
+    total = (mix * losses.clip(0).cumsum(-2)).sum(-1)
+    return _second_order(divergence(mix, prior), total, 1.0, num_rounds)
 
 
+@checked(losses=TABLE)
 def multi_scale_prod(
     *,
-    losses: ArrayLike,
-    comparator: ArrayLike | None = None,
-    prior: ArrayLike | None = None,
-    hints: ArrayLike | None = None,
-    max_deviation: ArrayLike = 1.0,
+    losses: Values,
+    comparator: Values | None = None,
+    prior: Values | None = None,
+    hints: Values | None = None,
+    max_deviation: Values = 1.0,
     num_rounds: int | None = None,
 ) -> Bound:
     """Multi-scale Prod's bound before it is rounded to `pac_bayes`.
@@ -142,17 +138,140 @@ def multi_scale_prod(
     `gamma_k` is proportional to `4^-k`, and `c = sum_ik prior_i gamma_k / eta_ik`. `max_deviation`
     may vary by expert; other arguments as in `pac_bayes`.
     """
-    table = check.table("losses", losses)
-    scales = check.spread(
-        "max_deviation", check.positive("max_deviation", max_deviation), table.shape[-1:]
-    )
-    variance = (bounded("losses - hints", surprises(table, hints), scales) ** 2).cumsum(-2)
-    mix, mass = target(table, comparator), prior_weights(prior, table.shape[-1])
-    num_rates = np.ceil(np.log2(prod_horizon(num_rounds, table.shape[-2])) / 2)
+    scales = check.spread("max_deviation", max_deviation, losses.shape[-1:])
+    missed = check.at_most("losses - hints", surprises(losses, hints), scales)
+    mix, mass = target(comparator, losses), prior_weights(prior, losses.shape[-1])
+    num_rates = np.ceil(np.log2(_prod_horizon(num_rounds, losses.shape[-2])) / 2)
     steps = 0.5 ** np.arange(1, num_rates + 1)
     shares = steps**2 / (steps**2).sum()
-    best = np.full(table.shape, np.inf)
+    variance, best = (missed**2).cumsum(-2), np.full(losses.shape, np.inf)
     for step, share in zip(steps, shares, strict=True):
         rate = step / scales
         best = np.minimum(best, (rel_entr(mix, mass * share) - mix) / rate + rate * mix * variance)
     return best.sum(-1) + (mass @ scales) * (shares / steps).sum()
+
+
+@checked()
+def finite_class(
+    *,
+    predictions: Values,
+    comparator: Values,
+    hints: Values | None = None,
+    prior: Values | None = None,
+    max_deviation: float = 1.0,
+    num_rounds: int | None = None,
+) -> Bound:
+    """Regret to hypothesis f of a finite class: `3 sqrt(C V / 2) + max_deviation (2 C + 3)`.
+
+    `C = ln(n / prior_f)` and `V = sum_t (f(x_t) - hint_t)^2`. `predictions` is `[..., T, H]`,
+    `hints` (by default 0) is `[..., T]` and within `max_deviation` of every prediction, and the
+    result is `[..., T]`. `num_rounds` is the horizon n that the learner was tuned to, by default T.
+    """
+    hint = 0 if hints is None else check.spread("hints", hints, predictions.shape[:-1])[..., None]
+    missed = check.at_most("predictions - hints", predictions - hint, max_deviation)
+    mix = target(comparator, missed)
+    variance = (mix * (missed**2).cumsum(-2)).sum(-1)
+    return _second_order(divergence(mix, prior), variance, max_deviation, num_rounds)
+
+
+@checked()
+def fixed_versus_best(
+    *,
+    predictions: Values,
+    fixed: int,
+    comparator: int,
+    max_deviation: float = 1.0,
+    num_rounds: int | None = None,
+) -> Bound:
+    """`finite_class` when hypothesis `fixed` is the hint and has half of the prior.
+
+    The regret to `fixed` is at most `3 max_deviation` at every horizon. Each other hypothesis has
+    `C = ln(2 n (H - 1))`, and `V` sums its squared distance from `fixed`.
+
+    >>> fixed_versus_best(predictions=[[0, 1]] * 3, fixed=0, comparator=0).tolist()
+    [3.0, 3.0, 3.0]
+    """
+    hypotheses = predictions.shape[-1]
+    fixed = check.index("fixed", fixed, hypotheses)
+    comparator = check.index("comparator", comparator, hypotheses)
+    missed = predictions - predictions[..., [fixed]]
+    check.at_most("predictions - those of fixed", missed, max_deviation)
+    variance, cost = (missed[..., comparator] ** 2).cumsum(-1), np.log(2 * max(hypotheses - 1, 1))
+    bound = _second_order(cost, variance, max_deviation, num_rounds)
+    return np.full_like(bound, 3 * max_deviation) if comparator == fixed else bound
+
+
+@_on_a_cover
+def lipschitz_cover(
+    *,
+    predictions: Values,
+    num_hypotheses: int,
+    resolution: float,
+    hints: Values | None = None,
+    max_deviation: float = 1.0,
+    num_rounds: int | None = None,
+) -> Bound:
+    """Regret to any function f of a class, such as the Lipschitz functions, through a finite cover.
+
+    The learner runs on `num_hypotheses` functions, one of which is within `resolution` of f at
+    every input, and all of which are within `max_deviation` of the hint. `predictions` holds
+    `f(x_t)`; it, `hints` and the result are `[..., T]`. The bound is `t * resolution` plus
+    `finite_class`, with `C = ln(n * num_hypotheses)` and
+    `V = sum_t min(|f(x_t) - hint_t| + resolution, max_deviation)^2`.
+    """
+    if predictions.ndim == 0 or predictions.size == 0:
+        raise ValueError(f"predictions must have shape [..., rounds]; got {predictions.shape}")
+    missed, most = surprises(predictions, hints), max_deviation + resolution
+    check.at_most("predictions - hints", missed, most, "max_deviation + resolution")
+    variance = (np.minimum(abs(missed) + resolution, max_deviation) ** 2).cumsum(-1)
+    cover = _second_order(np.log(num_hypotheses), variance, max_deviation, num_rounds)
+    return cover + resolution * np.arange(1, predictions.shape[-1] + 1)
+
+
+@_on_a_cover
+def chained_cover(
+    *,
+    predictions: Values,
+    num_hypotheses: int,
+    num_cells: int,
+    resolution: float,
+    hints: Values | None = None,
+    max_deviation: float = 1.0,
+    num_rounds: int | None = None,
+) -> Bound:
+    """Regret of `learners.ChainedCover` to a Lipschitz function, of order sqrt(t).
+
+    It is `lipschitz_cover`, with N = `num_cells`, J = ceil(log2(n)/2) and, for `t * resolution`,
+
+        resolution (6.25 sqrt(N t) + t 2^(-J-1))
+    """
+    cover = lipschitz_cover(
+        predictions=predictions,
+        num_hypotheses=num_hypotheses,
+        resolution=resolution,
+        hints=hints,
+        max_deviation=max_deviation,
+        num_rounds=num_rounds,
+    )
+    rounds = np.arange(1, cover.shape[-1] + 1)
+    depth = np.ceil(np.log2(check.horizon(num_rounds, len(rounds))) / 2)
+    chain = 6.25 * np.sqrt(num_cells * rounds) + rounds * 0.5 ** (depth + 1)
+    return cover + resolution * (chain - rounds)
+
+
+@checked()
+def model_selection(
+    *, num_rounds: Values, radius: Values, base_regret: Values | None = None
+) -> Bound:
+    """Regret to a comparator of complexity `radius`, among nested classes of radii 1, 2, 4, ...
+
+        base_regret + 3 R sqrt(n C / 2) + 2 R C + 4.5,   C = ln(4 n R^2 / 3)
+
+    R is the smallest of those radii that is at least `radius`, and the learner must include it.
+    `base_regret` bounds the regret of the learner for that class. Its default, `R sqrt(8 n)`, is
+    adaptive gradient descent's for linear predictors and inputs of norm at most 1.
+    """
+    outer = 2 ** np.ceil(np.log2(np.maximum(radius, 1)))
+    base = outer * np.sqrt(8 * num_rounds) if base_regret is None else base_regret
+    cost = np.log(4 * np.maximum(num_rounds, 3) / 3) + 2 * np.log(outer)
+    return base + outer * (3 * np.sqrt(num_rounds * cost / 2) + 2 * cost) + 4.5

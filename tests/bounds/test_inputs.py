@@ -115,7 +115,7 @@ def test_no_choice_means_no_regret():
         (
             "pac_bayes",
             {"hints": -1.0},
-            r"losses - hints\[0, 0\] must be in \[-max_deviation, max_deviation\]",
+            r"losses - hints\[0, 0\] must be at most max_deviation in size",
         ),
         ("pac_bayes", {"hints": [0, 0, 0]}, "hints must broadcast"),
         ("lipschitz_cover", {"hints": 2.0}, "max_deviation . resolution"),

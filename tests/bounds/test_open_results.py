@@ -8,7 +8,7 @@ from scipy.optimize import brentq
 
 import jaxll
 from jaxll import bounds, envs, learners
-from jaxll.bounds._squint import bernstein_root
+from jaxll.bounds._second_order import bernstein_root
 from tests.bounds import reference
 
 SEEDS = st.integers(0, 10**6)

@@ -6,7 +6,7 @@ from pytest import approx
 from scipy.special import expit
 
 from jaxll import bounds
-from jaxll.bounds import _split
+from jaxll.bounds import _single_task
 from tests.bounds import reference
 
 SETTINGS = st.fixed_dictionaries(
@@ -100,7 +100,7 @@ def test_the_horizon_free_form_by_hand():
 def test_blocks_bound_the_exact_sum_closely_from_above(monkeypatch):
     setting = {"num_rounds": [10**4, 123457, 10**6], "num_experts": 4, "tau": 7, "gap": 0.02}
     exact = bounds.sca_single_task(**setting)
-    monkeypatch.setattr(_split, "_EXACT_ROUNDS", 2**14)
+    monkeypatch.setattr(_single_task, "_EXACT_ROUNDS", 2**14)
     blocked = bounds.sca_single_task(**setting)
     assert blocked == approx(exact, rel=1e-4)
     assert blocked[0] == approx(exact[0], rel=1e-12)
@@ -110,8 +110,8 @@ def test_blocks_bound_the_exact_sum_closely_from_above(monkeypatch):
 def test_even_coarse_blocks_stay_between_the_exact_sum_and_the_worst_case(monkeypatch):
     size = {"num_rounds": range(1, 3000), "num_experts": 2}
     exact = bounds.sca_single_task(**size, tau=1, gap=0.2)
-    monkeypatch.setattr(_split, "_EXACT_ROUNDS", 4)
-    monkeypatch.setattr(_split, "_BLOCK_GROWTH", 0.3)
+    monkeypatch.setattr(_single_task, "_EXACT_ROUNDS", 4)
+    monkeypatch.setattr(_single_task, "_BLOCK_GROWTH", 0.3)
     blocked = bounds.sca_single_task(**size, tau=1, gap=0.2)
     assert (exact <= blocked + 1e-12).all()
     assert (blocked <= bounds.decreasing_hedge(**size) + 1e-12).all()
