@@ -1,102 +1,93 @@
-"""A figure as data, from which its picture, its CSV and its printed numbers all come."""
+"""A figure as data, from which its picture, its CSV and its printed numbers all come.
 
-import dataclasses
+Each experiment is given an empty `Figure` to fill, and `quick`, which asks for fewer seeds and
+points.
+"""
+
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
+import jax
 import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
 import jaxll
-from jaxll._results.estimate import Estimate
-from jaxll._results.result import Result
-from jaxll._results.tables import interval_text
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
+from jaxll import Environment, Estimate, Learner, Replay, Result
 
 # Figures run side by side, so a bar for each would garble the terminal.
 run = functools.partial(jaxll.run, key=0, progress=False)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclass
 class Panel:
-    """Curves and bounds, by caption, with one value for each entry of `x`.
-
-    `draw` replaces the usual lines and bands, and `decorate` adds to them.
-    """
+    """Measured curves and bounds, by caption, with one value for each entry of `x`."""
 
     title: str
-    x: Any
+    x: np.ndarray
     x_label: str
     y_label: str
-    curves: Mapping[str, Estimate]
-    bounds: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    log_x: bool = False
-    log_y: bool = False
-    draw: Callable[["Axes"], Any] | None = None
+    log: str  # the logarithmic axes: "", "x", "y" or "xy"
+    curves: dict[str, Estimate] = field(default_factory=dict)
+    bounds: dict[str, ArrayLike] = field(default_factory=dict)
+    marks: dict[int, str] = field(default_factory=dict)  # vertical lines, with their labels
+    draw: Callable[[Axes], None] | None = None  # replaces the usual lines and bands
     header_lines: int = 0  # of text that `draw` puts above the axes
-    decorate: Callable[["Axes"], Any] | None = None
 
-    def table(self) -> "pd.DataFrame":
-        import pandas as pd
+    def add(self, caption: str, samples: ArrayLike, *, must_agree: bool = False) -> Estimate:
+        """Draw the mean of samples `[runs, points]`, and return it at the last point."""
+        self.curves[caption] = as_result(samples, self.x, must_agree=must_agree).mean()
+        return self.curves[caption].final
 
-        rows = [
-            {"series": name, "kind": "measured", "value": one.value}
-            | ({"low": one.low, "high": one.high} if one.num_seeds > 1 else {})
-            for name, one in self.curves.items()
-        ]
-        rows += [{"series": name, "kind": "theory", "value": y} for name, y in self.bounds.items()]
-        shared = {"panel": self.title, "x_label": self.x_label, "y_label": self.y_label}
-        columns = ["panel", "series", "kind", "x_label", "x", "y_label", "value", "low", "high"]
-        frames = [pd.DataFrame(shared | {"x": self.x} | row) for row in rows]
-        return pd.concat(frames).reindex(columns=columns)
+    def add_each(self, estimate: Estimate) -> None:
+        """Draw a curve for each label of the estimate's first axis."""
+        axis, labels = next(iter(estimate.axes.items()))
+        self.curves |= {str(label): estimate.select({axis: label}) for label in labels}
+
+    def fit(self, caption: str, samples: ArrayLike, slope: Estimate | None = None) -> Estimate:
+        """`add` with a slope in the caption, by default the log-log one. Return that slope."""
+        slope = as_result(samples, self.x).slope() if slope is None else slope
+        self.add(f"{caption}, slope {signed(float(slope.value), '.2f')}", samples)
+        return slope
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclass
 class Figure:
-    """`setting` says what was run, and `markdown` is a table to write beside the picture."""
+    """Panels in a row, and the numbers to print."""
 
-    setting: str
-    panels: Sequence[Panel]
-    numbers: Mapping[str, Estimate | float]
+    setting: str = ""  # what was run
+    panels: list[Panel] = field(default_factory=list)
+    numbers: dict[str, Estimate | float] = field(default_factory=dict)
     panel_size: tuple[float, float] = (2.7, 1.9)  # inches, of the axes alone
     margin: float = 0.65  # inches, to the left of each
     share_y: bool = False
-    markdown: str | None = None
+    markdown: str | None = None  # a table to write beside the picture
+
+    def panel(self, title: str, x: ArrayLike, x_label: str, y_label: str, log: str = "") -> Panel:
+        self.panels.append(Panel(title, np.asarray(x), x_label, y_label, log))
+        return self.panels[-1]
 
 
-def as_result(samples: Any, x: Any, *, must_agree: bool = False) -> Result:
-    """Samples `[runs, points]` as a `Result`, for its intervals and slopes against `x`."""
-    samples = np.asarray(samples)
-    seeds, known = np.arange(len(samples)), {"regret": True} if must_agree else {}
-    return Result._from_arrays(
-        {"regret": samples}, seeds=seeds, save_at=x, by_task=False, exact=known
-    )
+def as_result(samples: ArrayLike, x: ArrayLike, *, must_agree: bool = False) -> Result:
+    """Wrap samples `[runs, points]`, or exact `[points]`, for intervals and slopes against `x`.
+
+    With `must_agree`, runs that agree do not do so by chance.
+    """
+    arrays, known = {"regret": np.atleast_2d(samples)}, {"regret": True} if must_agree else {}
+    seeds = np.arange(len(arrays["regret"]))
+    return Result._from_arrays(arrays, seeds=seeds, save_at=x, by_task=False, exact=known)
 
 
-def mean(samples: Any, *, must_agree: bool = False) -> Estimate:
-    """The mean of `[runs, points]`. With `must_agree`, runs that agree do not do so by chance."""
-    return as_result(samples, np.arange(np.shape(samples)[-1]), must_agree=must_agree).mean()
-
-
-def exact(values: Any) -> Estimate:
-    """`[points]` that involve no randomness."""
-    return mean(np.asarray(values)[None])
+def replay_all(learner: Learner, make_env: Callable[..., Environment], *rows: ArrayLike) -> Replay:
+    """Replay `make_env` on each row of the arrays, in one compilation, into NumPy `[runs, ...]`."""
+    batched = jax.vmap(lambda *row: jaxll.replay(learner, make_env(*row)))
+    return jax.device_get(batched(*map(np.asarray, rows)))
 
 
 def log_spaced(first: int, last: int, count: int) -> np.ndarray:
     return np.unique(np.geomspace(first, last, count).round().astype(int))
 
 
-def with_slope(caption: str, slope: Estimate) -> str:
-    return f"{caption}, slope " + f"{float(slope.value):z.2f}".replace("-", "\N{MINUS SIGN}")
-
-
-def number_text(number: Estimate | float) -> str:
-    value = float(np.asarray(number))
-    # A narrower interval than this is rounding error, and not randomness.
-    if isinstance(number, Estimate) and 1e-5 * abs(value) < number.high - number.low < np.inf:
-        return interval_text(value, float(number.low), float(number.high))
-    return f"{value:.0f}" if abs(value) >= 100 else f"{value:z.3g}"
+def signed(value: float, form: str) -> str:
+    return f"{value:z{form}}".replace("-", "\N{MINUS SIGN}")

@@ -1,6 +1,5 @@
-"""Pictures, tables and text from a figure's data."""
+"""Running the figures, and writing their pictures, tables and numbers."""
 
-import dataclasses
 import gc
 import importlib
 import math
@@ -8,17 +7,16 @@ import textwrap
 import threading
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import matplotlib.figure
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from jaxll import plot
-from jaxll._reproduce import TITLES, experiment
-from jaxll._reproduce.figure import Figure, Panel, number_text
-from jaxll._results.tables import deliver
+from jaxll import Estimate, plot
+from jaxll._reproduce import TITLES, adaptive, comparison, lifelong, single_task
+from jaxll._reproduce.figure import Figure, Panel
+from jaxll._results.tables import deliver, interval_text
 from jaxll._results.text import csv_table
 from jaxll._study.schedule.workers import work_through
 from jaxll.plot._style import for_paper, save_figure
@@ -27,12 +25,20 @@ from jaxll.plot._style import for_paper, save_figure
 _AT_ONCE = 4
 _CHARACTERS_PER_INCH = 20
 _LINE, _EDGE, _TITLE, _X_AXIS = 0.118, 0.15, 0.25, 0.52  # inches
+_COLUMNS = ["panel", "series", "kind", "x_label", "x", "y_label", "value", "low", "high"]
+
+
+def measure(name: str, *, quick: bool) -> Figure:
+    """Run a figure's experiment."""
+    functions = vars(adaptive) | vars(comparison) | vars(lifelong) | vars(single_task)
+    figure = Figure()
+    functions[name.replace("-", "_")](figure, quick)
+    return figure
 
 
 def write_all(names: Sequence[str], folder: Path, *, quick: bool) -> None:
     """Run figures side by side, since one alone leaves cores idle while it compiles."""
     # Two threads that import the same package can each see it half loaded.
-    experiments = {name: experiment(name) for name in names}
     importlib.import_module("scipy.stats")
     # Tracing makes much garbage, and each collection would walk through all that was imported.
     gc.freeze()
@@ -40,7 +46,7 @@ def write_all(names: Sequence[str], folder: Path, *, quick: bool) -> None:
 
     def attempt(name: str) -> Figure | None:
         try:
-            return experiments[name](quick)
+            return measure(name, quick=quick)
         except Exception as error:
             failures.append(error)
             return None
@@ -49,7 +55,6 @@ def write_all(names: Sequence[str], folder: Path, *, quick: bool) -> None:
         if figure is not None:
             with drawing:
                 write(name, figure, folder, quick=quick)
-                print(f"{summary(name, figure)}\n", flush=True)
 
     # One figure's failure does not cost the others.
     work_through(names, attempt, keep, threads=_AT_ONCE, tick=lambda: None)
@@ -58,20 +63,36 @@ def write_all(names: Sequence[str], folder: Path, *, quick: bool) -> None:
 
 
 def write(name: str, figure: Figure, folder: Path, *, quick: bool) -> None:
-    table = pd.concat([panel.table() for panel in figure.panels])
-    deliver(csv_table(table), folder / f"{name}.csv")
+    deliver(csv_table(pd.concat(map(_table, figure.panels))), folder / f"{name}.csv")
     if figure.markdown is not None:
         deliver(figure.markdown, folder / f"{name}.md")
-    save_figure(picture(TITLES[name], figure, dpi=110 if quick else 200), folder / f"{name}.png")
-
-
-def summary(name: str, figure: Figure) -> str:
+    save_figure(_picture(TITLES[name], figure, dpi=110 if quick else 200), folder / f"{name}.png")
     width = max(map(len, figure.numbers))
     rows = [f"  {what:{width}}  {number_text(one)}" for what, one in figure.numbers.items()]
-    return "\n".join([f"{name}: {TITLES[name]}", *rows])
+    print(f"{name}: {TITLES[name]}", *rows, "", sep="\n", flush=True)
 
 
-def picture(title: str, figure: Figure, *, dpi: int) -> matplotlib.figure.Figure:
+def number_text(number: Estimate | float) -> str:
+    """Write every interval in brackets, as a result's table does if any of them is lopsided."""
+    value = float(np.asarray(number))
+    # A narrower interval than this is rounding error, and not randomness.
+    if isinstance(number, Estimate) and 1e-5 * abs(value) < number.high - number.low < np.inf:
+        return interval_text(value, float(number.low), float(number.high), brackets=True)
+    return f"{value:.0f}" if abs(value) >= 100 else f"{value:z.3g}"
+
+
+def _table(panel: Panel) -> pd.DataFrame:
+    rows = [
+        {"series": name, "kind": "measured", "value": one.value}
+        | ({"low": one.low, "high": one.high} if one.num_seeds > 1 else {})
+        for name, one in panel.curves.items()
+    ]
+    rows += [{"series": name, "kind": "theory", "value": y} for name, y in panel.bounds.items()]
+    axes = {"panel": panel.title, "x_label": panel.x_label, "x": panel.x, "y_label": panel.y_label}
+    return pd.concat(pd.DataFrame(axes | row) for row in rows).reindex(columns=_COLUMNS)
+
+
+def _picture(title: str, figure: Figure, *, dpi: int) -> matplotlib.figure.Figure:
     """The margins are set by hand, since a layout engine draws everything twice."""
     count, (across, up) = len(figure.panels), figure.panel_size
     width = count * (figure.margin + across) + _EDGE
@@ -97,30 +118,22 @@ def picture(title: str, figure: Figure, *, dpi: int) -> matplotlib.figure.Figure
 
 
 def _draw(panel: Panel, ax: Axes) -> int:
-    """Returns the lines of text above the axes, where a legend hides no curve."""
+    """Draw a panel, and count the lines of text above its axes, where a legend hides no curve."""
     if panel.draw is not None:
         panel.draw(ax)
         return panel.header_lines
-    x = np.asarray(panel.x)
-    along_x: dict[str, Any] = {"axes": {}, "save_at": x, "by_task": False}
-    curves = {name: dataclasses.replace(one, **along_x) for name, one in panel.curves.items()}
-    if not panel.log_y:
-        ax.update_datalim([(x[0], 0)])
-    plot.regret(curves, bounds=panel.bounds, log_x=panel.log_x, log_y=panel.log_y, ax=ax)
+    if "y" not in panel.log:
+        ax.update_datalim([(panel.x[0], 0)])
+    log_x, log_y = "x" in panel.log, "y" in panel.log
+    plot.regret(panel.curves, bounds=panel.bounds, log_x=log_x, log_y=log_y, ax=ax)
     ax.set(xlabel=panel.x_label, ylabel=panel.y_label)
     ax.minorticks_off()
-    if panel.decorate is not None:
-        panel.decorate(ax)
-    captions = [*curves, *panel.bounds]
+    for x, label in panel.marks.items():
+        ax.axvline(x, color="0.75", linewidth=0.6, zorder=0)
+        ax.text(x, 0.02, f" {label}", size=7, transform=ax.get_xaxis_transform())
+    captions = [*panel.curves, *panel.bounds]
     longest = max(map(len, captions))
     columns = 4 if longest <= 8 else 3 if longest <= 12 else 2 if len(captions) > 3 else 1
-    spacing: dict[str, Any] = {"borderpad": 0, "labelspacing": 0.25, "columnspacing": 1}
-    ax.legend(
-        loc="lower left",
-        bbox_to_anchor=(0, 1),
-        ncols=columns,
-        fontsize=6.5,
-        frameon=False,
-        **spacing,
-    )
+    style = {"fontsize": 6.5, "borderpad": 0, "labelspacing": 0.25, "columnspacing": 1}
+    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, frameon=False, **style)
     return math.ceil(len(captions) / columns)

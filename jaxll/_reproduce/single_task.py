@@ -1,217 +1,118 @@
 """Theorem 1 and Corollary 1: Decreasing Hedge on one task."""
 
 import functools
-from typing import Any
 
 import numpy as np
 
 from jaxll import bounds, envs, learners
-from jaxll._reproduce.figure import (
-    Figure,
-    Panel,
-    as_result,
-    log_spaced,
-    mean,
-    run,
-    with_slope,
-)
-from jaxll._reproduce.replays import replay_all
-from jaxll._results.result import Result
+from jaxll._reproduce.figure import Figure, as_result, log_spaced, replay_all, run
 
-_PSEUDO = "pseudo_regret"
+_HEDGE = learners.DecreasingHedge()
 
 
-def plateau_vs_gap(quick: bool) -> Figure:
+def plateau_vs_gap(figure: Figure, quick: bool) -> None:
     gaps, seeds = ([0.05, 0.1, 0.2, 0.4], 64) if quick else ([0.0125, 0.025, 0.05, 0.1, 0.2], 256)
     horizon = round(25 / gaps[0] ** 2)
-    flat = functools.partial(envs.sca, num_experts=8, pattern="flat")
-    rounds = log_spaced(1, horizon, 40)
-    options: dict[str, Any] = {"seeds": seeds, "num_rounds": horizon, "save_at": rounds}
-    result = run(learners.DecreasingHedge(), flat, sweep={"env.gap": gaps}, **options)
-    regret, slope = result.mean(_PSEUDO), result.slope(_PSEUDO, against="gap")
-    bound = [bounds.sca_single_task(num_rounds=horizon, num_experts=8, tau=1, gap=g) for g in gaps]
-    over_time = Panel(
-        title="Regret levels off",
-        x=rounds,
-        x_label="round",
-        y_label="pseudo-regret",
-        curves={f"Δ = {gap:g}": regret.select(gap=gap) for gap in gaps},
-        log_x=True,
-    )
-    plateau = Panel(
-        title="The plateau",
-        x=gaps,
-        x_label="gap Δ",
-        y_label="final pseudo-regret",
-        curves={with_slope("Decreasing Hedge", slope): regret.final},
-        bounds={"Corollary 1": np.array(bound)},
-        log_x=True,
-        log_y=True,
-    )
-    return Figure(
-        setting=f"8 Bernoulli experts, one better by Δ; {horizon:,} rounds, {seeds} seeds.",
-        panels=[over_time, plateau],
-        numbers={"slope in the gap (theory -1)": slope},
-    )
+    figure.setting = f"8 Bernoulli experts, one better by Δ; {horizon:,} rounds, {seeds} seeds."
+    flat = {f"Δ = {gap:g}": envs.sca(num_experts=8, pattern="flat", gap=gap) for gap in gaps}
+    result = run(_HEDGE, flat, seeds=seeds, num_rounds=horizon, save_at=log_spaced(1, horizon, 40))
+    panel = figure.panel("Regret levels off", result.save_at, "round", "pseudo-regret", log="x")
+    panel.add_each(result.mean("pseudo_regret"))
+
+    panel = figure.panel("The plateau", gaps, "gap Δ", "final pseudo-regret", log="xy")
+    slope = panel.fit("Decreasing Hedge", result.pseudo_regret[..., -1].T)
+    bound = bounds.sca_single_task(num_rounds=horizon, num_experts=8, tau=1, gap=gaps)
+    panel.bounds["Corollary 1"] = bound
+    figure.numbers["slope in the gap (theory -1)"] = slope
 
 
-def plateau_vs_experts(quick: bool) -> Figure:
+def plateau_vs_experts(figure: Figure, quick: bool) -> None:
     counts, runs = ([2, 8, 32], 64) if quick else ([2, 4, 8, 16, 32, 64, 128, 256, 512], 256)
     gap, horizon, batch = 0.2, 1000, 32
+    figure.setting = f"Bernoulli experts, one better by {gap}; {horizon:,} rounds, {runs} runs."
 
     # Each M compiles afresh, which `replay` does several times faster than `run`.
     def pseudo_regrets(count: int, seed: int) -> np.ndarray:
         means = 0.5 - gap * (np.arange(count) == 0)
         losses = np.random.default_rng(seed).random((batch, horizon, count), np.float32) < means
-        played = replay_all(learners.DecreasingHedge(), envs.Table, losses.astype(np.float32))
+        played = replay_all(_HEDGE, envs.Table, losses.astype(np.float32))
         return gap * played.weights[..., 1:].sum((1, 2), dtype=float)
 
-    seeds = range(runs // batch)
-    samples = [np.hstack([pseudo_regrets(m, seed) for seed in seeds]) for m in counts]
-    result = as_result(np.column_stack(samples), counts)
-    regret, slope = result.mean(), result.slope(log_y=False)
-    logs = np.log(counts)
-    size: dict[str, Any] = {"num_rounds": horizon, "tau": 1, "gap": gap}
-    panel = Panel(
-        title="The plateau",
-        x=logs,
-        x_label="ln M",
-        y_label="final pseudo-regret",
-        curves={with_slope("Decreasing Hedge", slope): regret},
-        bounds={
-            "Corollary 1": np.array(
-                [bounds.sca_single_task(num_experts=m, **size) for m in counts]
-            ),
-            "least-squares line": regret.value.mean() + slope.value * (logs - logs.mean()),
-        },
-    )
-    return Figure(
-        setting=f"Bernoulli experts, one better by {gap}; {horizon:,} rounds, {runs} runs.",
-        panels=[panel],
-        numbers={
-            "regret for each unit of ln M": slope,
-            **{
-                f"plateau at M = {m}": result.select(save_at=m).mean().final
-                for m in (2, counts[-1])
-            },
-        },
-    )
+    seeds, logs = range(runs // batch), np.log(counts)
+    samples = np.column_stack([np.hstack([pseudo_regrets(m, s) for s in seeds]) for m in counts])
+    result = as_result(samples, counts)
+    panel = figure.panel("The plateau", logs, "ln M", "final pseudo-regret")
+    slope = panel.fit("Decreasing Hedge", samples, result.slope(log_y=False))
+    bound = bounds.sca_single_task(num_rounds=horizon, num_experts=counts, tau=1, gap=gap)
+    line = samples.mean() + slope.value * (logs - logs.mean())
+    panel.bounds = {"Corollary 1": bound, "least-squares line": line}
+    figure.numbers["regret for each unit of ln M"] = slope
+    for count in (2, counts[-1]):
+        figure.numbers[f"plateau at M = {count}"] = result.select(save_at=count).mean().final
 
 
-def regret_vs_tau(quick: bool) -> Figure:
+def regret_vs_tau(figure: Figure, quick: bool) -> None:
     taus, draws = (log_spaced(64, 2048, 6), 48) if quick else (log_spaced(64, 8192, 8), 256)
-    size: dict[str, Any] = {"num_experts": 8, "num_rounds": int(taus[-1]) + 2000}
+    size = {"num_experts": 8, "num_rounds": (horizon := taus[-1] + 2000)}
+    figure.setting = f"8 experts, {horizon:,} rounds; {draws} draws of coins for each τ*."
 
     def final_regrets(instances: list[envs.Stochastic]) -> np.ndarray:
-        tables = [instance.means for instance in instances]
-        return replay_all(learners.DecreasingHedge(), envs.Table, tables).regret[:, -1]
-
-    def panel(title: str, gap: float, result: Result) -> Panel:
-        bound = np.array([bounds.sca_single_task(tau=tau, gap=gap, **size) for tau in taus])
-        return Panel(
-            title=f"{title} before τ*, Δ = {gap}",
-            x=taus,
-            x_label="τ*",
-            y_label="regret",
-            curves={with_slope("Decreasing Hedge", result.slope()): result.mean()},
-            bounds={"Corollary 1": bound},
-            log_x=True,
-            log_y=True,
-        )
+        return replay_all(_HEDGE, envs.Table, [one.means for one in instances]).regret[:, -1]
 
     # An instance fixes its coins, so the samples are instances and not seeds.
     coins = functools.partial(envs.sca, pattern="coins", gap=0.4, **size)
-    samples = [final_regrets([coins(tau=tau, key=key) for key in range(draws)]) for tau in taus]
-    hard = as_result(np.column_stack(samples), taus)
-    tents = [envs.sca(tau=tau, gap=0.1, amplitude=0.3, **size) for tau in taus]
-    decoy = as_result(final_regrets(tents)[None], taus)
-    return Figure(
-        setting=f"8 experts, {size['num_rounds']:,} rounds; {draws} draws of coins for each τ*.",
-        panels=[panel("Fair coins", 0.4, hard), panel("Noiseless decoys", 0.1, decoy)],
-        numbers={
-            "coins: slope in tau (theory 0.5)": hard.slope(),
-            "decoys: slope in tau": decoy.slope(),
-        },
-    )
+    tossed = [final_regrets([coins(tau=tau, key=key) for key in range(draws)]) for tau in taus]
+    tents = final_regrets([envs.sca(tau=tau, gap=0.1, amplitude=0.3, **size) for tau in taus])
+    for title, gap, samples, what in (
+        ("Fair coins", 0.4, np.column_stack(tossed), "coins: slope in tau (theory 0.5)"),
+        ("Noiseless decoys", 0.1, tents, "decoys: slope in tau"),
+    ):
+        panel = figure.panel(f"{title} before τ*, Δ = {gap}", taus, "τ*", "regret", log="xy")
+        panel.bounds["Corollary 1"] = bounds.sca_single_task(tau=taus, gap=gap, **size)
+        figure.numbers[what] = panel.fit("Decreasing Hedge", samples)
 
 
-def _extended(env: envs.Perturbed, num_rounds: int) -> envs.Perturbed:
-    """With its last round repeated, so that instances of every tau share one compilation."""
-    inner: Any = env.env
-    means = np.pad(inner.means, ((0, num_rounds - len(inner.means)), (0, 0)), mode="edge")
-    return envs.Perturbed(envs.Stochastic(means, noise=inner.noise), env.perturbation)
-
-
-def masked_drift(quick: bool) -> Figure:
+def masked_drift(figure: Figure, quick: bool) -> None:
     taus = log_spaced(10**3, 10**5, 5) if quick else log_spaced(10**3, 10**6, 4)
-    sizes: list[dict[str, Any]] = [{"tau": int(tau), "gap": 0.2, "epsilon": 0.04} for tau in taus]
-    instances = {
-        str(size["tau"]): _extended(envs.masked_drift(noise="none", **size), 2 * taus[-1])
-        for size in sizes
-    }
-    result = run(learners.DecreasingHedge(), instances, seeds=1, save_at=2 * taus)
-    true, seen = (
-        as_result(np.diagonal(regret[:, 0])[None], taus)
-        for regret in (result.regret, result.perturbed_regret)
-    )
-    corrected = [bounds.sca_single_task(num_rounds=2 * s["tau"], num_experts=2, **s) for s in sizes]
-    printed = [bounds.sca_single_task_as_printed(num_experts=2, **size) for size in sizes]
-    limits = {"corrected bound": np.array(corrected), "bound as printed": np.array(printed)}
-    slope, shown = true.slope(), taus.tolist().index(10**5)
-    panel = Panel(
-        title="Masked drift",
-        x=taus,
-        x_label="τ*",
-        y_label="regret after 2τ* rounds",
-        curves={with_slope("true losses", slope): true.mean(), "perturbed losses": seen.mean()},
-        bounds=limits,
-        log_x=True,
-        log_y=True,
-    )
-    return Figure(
-        setting="Decreasing Hedge on two noiseless experts, with Δ = 0.2 and ε = 0.04.",
-        panels=[panel],
-        panel_size=(3.4, 2.3),
-        numbers={
-            "slope in tau (as printed 0.5, corrected 1)": slope,
-            "regret at tau = 100000": true.regret[0, shown],
-            "the same on the perturbed losses": seen.regret[0, shown],
-            **{caption: bound[shown] for caption, bound in limits.items()},
-        },
-    )
+    figure.setting = "Decreasing Hedge on two noiseless experts, with Δ = 0.2 and ε = 0.04."
+    figure.panel_size = (3.4, 2.3)
+
+    def extended(tau: int) -> envs.Perturbed:
+        """Repeat the last round, so that instances of every tau share one compilation."""
+        env = envs.masked_drift(tau=tau, gap=0.2, epsilon=0.04, noise="none")
+        assert isinstance(env.env, envs.Stochastic)
+        means = np.pad(env.env.means, ((0, 2 * (taus[-1] - tau)), (0, 0)), mode="edge")
+        return envs.Perturbed(envs.Stochastic(means, noise="none"), env.perturbation)
+
+    result = run(_HEDGE, {str(tau): extended(tau) for tau in taus}, seeds=1, save_at=2 * taus)
+    true, seen = (np.diagonal(one[:, 0]) for one in (result.regret, result.perturbed_regret))
+    size = {"num_experts": 2, "tau": taus, "gap": 0.2, "epsilon": 0.04}
+    limits = {"corrected bound": bounds.sca_single_task(num_rounds=2 * taus, **size)}
+    limits["bound as printed"] = bounds.sca_single_task_as_printed(**size)
+    panel = figure.panel("Masked drift", taus, "τ*", "regret after 2τ* rounds", log="xy")
+    figure.numbers["slope in tau (as printed 0.5, corrected 1)"] = panel.fit("true losses", true)
+    panel.add("perturbed losses", seen)
+    panel.bounds |= limits
+    shown = {"regret at tau = 100000": true, "the same on the perturbed losses": seen, **limits}
+    figure.numbers |= {what: values[taus == 10**5].item() for what, values in shown.items()}
 
 
-def regret_vs_epsilon(quick: bool) -> Figure:
+def regret_vs_epsilon(figure: Figure, quick: bool) -> None:
     tau, seeds, gap = (10_000, 16, 0.2) if quick else (20_000, 128, 0.2)
+    figure.setting = f"Two Bernoulli experts, Δ = {gap}; {2 * tau:,} rounds, {seeds} seeds."
     epsilons = np.linspace(0.008, 0.048, 6)
     steady = envs.Stochastic(np.tile([0.5 - gap / 2, 0.5 + gap / 2], (2 * tau, 1)))
     instances = {f"masked {e}": envs.masked_drift(tau=tau, gap=gap, epsilon=e) for e in epsilons}
     instances |= {f"steady {e}": envs.Perturbed(steady, np.array([e, -e])) for e in epsilons}
-    result = run(learners.DecreasingHedge(), instances, seeds=seeds, save_at=[2 * tau])
-    masked, unmasked = (part.T for part in np.split(result.pseudo_regret[..., -1], 2))
+    result = run(_HEDGE, instances, seeds=seeds, save_at=[2 * tau])
+    masked, unmasked = np.hsplit(result.pseudo_regret[..., -1].T, 2)
     slope = as_result(masked / tau, epsilons).slope(log_x=False, log_y=False)
-
-    def panel(title: str, regrets: np.ndarray, own_tau: int) -> Panel:
-        size: dict[str, Any] = {"num_rounds": 2 * tau, "num_experts": 2, "tau": own_tau, "gap": gap}
-        limit = np.array([bounds.sca_single_task(epsilon=e, **size) for e in epsilons])
-        return Panel(
-            title=title,
-            x=epsilons,
-            x_label="perturbation ε",
-            y_label="pseudo-regret on the true losses",
-            curves={"Decreasing Hedge": mean(regrets)},
-            bounds={"corrected bound": limit},
-        )
-
-    return Figure(
-        setting=f"Two Bernoulli experts, Δ = {gap}; {2 * tau:,} rounds, {seeds} seeds.",
-        panels=[
-            panel(f"Masked drift, τ* = {tau:,}", masked, tau),
-            panel("The gap in every round, τ* = 1", unmasked, 1),
-        ],
-        numbers={
-            "regret for each unit of epsilon tau (at most 2)": slope,
-            f"regret at epsilon = 0.048, tau = {tau}": mean(masked).final,
-            "the same with tau = 1": mean(unmasked).final,
-        },
-    )
+    figure.numbers["regret for each unit of epsilon tau (at most 2)"] = slope
+    size = {"num_rounds": 2 * tau, "num_experts": 2, "gap": gap, "epsilon": epsilons}
+    cases = ("Masked drift", tau, masked), ("The gap in every round", 1, unmasked)
+    for title, first, samples in cases:
+        axes = "perturbation ε", "pseudo-regret on the true losses"
+        panel = figure.panel(f"{title}, τ* = {first:,}", epsilons, *axes)
+        panel.bounds["corrected bound"] = bounds.sca_single_task(tau=first, **size)
+        last = panel.add("Decreasing Hedge", samples)
+        figure.numbers[f"regret at epsilon = 0.048, tau = {first}"] = last

@@ -9,8 +9,8 @@ from scipy import stats
 
 from jaxll import Result
 from jaxll._cli import main
-from jaxll._reproduce import TITLES, comparison, experiment, lifelong, output
-from jaxll._reproduce.figure import exact, mean, number_text
+from jaxll._reproduce import TITLES, adaptive, comparison, lifelong, output, single_task
+from jaxll._reproduce.figure import as_result
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +26,9 @@ def test_the_list_is_instant_and_complete():
     *lines, has_jax = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
     assert has_jax == "False"
     assert [line.split()[0] for line in lines] == list(TITLES)
-    assert all(callable(experiment(name)) for name in TITLES)
+    modules = adaptive, comparison, lifelong, single_task
+    for name in TITLES:
+        assert sum(hasattr(module, name.replace("-", "_")) for module in modules) == 1
 
 
 def test_each_figure_is_written_with_its_data(folder, capsys):
@@ -64,7 +66,7 @@ def test_a_misspelt_name_is_refused_before_anything_runs(folder, capsys):
 
 
 def test_a_failure_is_reported_and_spares_the_other_figures(folder, capsys, monkeypatch):
-    def fail(quick):
+    def fail(figure, quick):
         raise MemoryError
 
     monkeypatch.setattr(lifelong, "lock_on", fail)
@@ -79,21 +81,22 @@ def test_the_league_pairs_by_seed_and_corrects_for_every_cell(folder, monkeypatc
     made = []
 
     def run(learners, envs, *, seeds):
-        rng = np.random.default_rng(len(made))
+        rng = np.random.default_rng(0)
         half = rng.normal(size=(len(learners), len(envs), seeds // 2, 1))
         noise = np.concatenate([half, -half], axis=2)  # without skew, the test is Student's
         shared = 100 * rng.normal(size=noise.shape[1:])
         made.append(noise + shared + np.reshape([0, -5, 5, 1, 0, 0], (-1, 1, 1, 1)))
         regret = np.concatenate([np.zeros_like(noise), made[-1]], axis=-1)
+        axes = ("learner", tuple(learners)), ("env", tuple(envs))
         return Result._from_arrays(
-            {"regret": regret}, seeds=np.arange(seeds), save_at=[1, 2], by_task=True
+            {"regret": regret}, seeds=np.arange(seeds), save_at=[1, 2], by_task=True, axes=axes
         )
 
     monkeypatch.setattr(comparison, "run", run)
     for name in ("digits", "weather"):
         monkeypatch.setattr(comparison.datasets, name, object)
-    figure = comparison.league(quick=False)
-    regret = np.concatenate(made, axis=1)[..., 0]
+    figure = output.measure("league", quick=False)
+    regret = made[0][..., 0]
     assert regret.shape[:2] == (6, 24)
     p_values = stats.ttest_rel(regret[3], regret[0], axis=-1).pvalue
     assert figure.numbers["every_round: settings worse"] == (p_values < 0.05 / 120).sum()
@@ -108,7 +111,9 @@ def test_the_league_pairs_by_seed_and_corrects_for_every_cell(folder, monkeypatc
     assert (folder / "league.md").read_text(encoding="utf-8").count("| decoy, n = 200") == 2
 
 
-def test_only_random_numbers_get_an_interval():
-    assert number_text(mean([[1.0], [2.0], [3.0]]).final) == "2.0 ± 2.5"
-    assert number_text(mean([[3.0], [3.0000001]]).final) == "3"
-    assert number_text(exact([6565.7]).final) == "6566"
+@pytest.mark.parametrize(
+    ("samples", "text"),
+    [([[1.0], [2.0], [3.0]], "2.0 [-0.5, 4.5]"), ([[3.0], [3.0000001]], "3"), ([6565.7], "6566")],
+)
+def test_only_random_numbers_get_an_interval_and_it_is_always_in_brackets(samples, text):
+    assert output.number_text(as_result(samples, [1]).mean().final) == text

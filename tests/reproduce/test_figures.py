@@ -6,15 +6,16 @@ import math
 import numpy as np
 import pytest
 
-from jaxll._reproduce import experiment
-from jaxll._reproduce.replays import easy_and_hard
+from jaxll._reproduce.adaptive import easy_and_hard
+from jaxll._reproduce.figure import Figure
+from jaxll._reproduce.output import measure
 
 RATIO = "largest regret / bound in any run"
 
 
 @functools.cache
 def figure(name):
-    return experiment(name)(True)
+    return measure(name, quick=True)
 
 
 def curve(panel, start=""):
@@ -175,14 +176,9 @@ def test_one_run_above_its_own_bound_shows_in_the_ratio():
     regret = np.ones((2, 4, 3))
     spiked = regret.copy()
     spiked[1, 2, 0] = 6
-    made = easy_and_hard(
-        setting="",
-        titles=("", ""),
-        x=np.arange(3),
-        regrets={"a": regret, "b": spiked},
-        bounds={"of a": 2.0, "of b": 4.0, "of neither": 0.1},
-        baselines={"c": 100 * regret},
-    )
+    made, limits = Figure(), {"of a": 2.0, "of b": 4.0, "of neither": 0.1}
+    regrets, baselines = {"a": regret, "b": spiked}, {"c": 100 * regret}
+    easy_and_hard(made, ("", ""), regrets, limits, baselines, x=("", np.arange(3)))
     assert made.numbers[RATIO] == 1.5
 
 
