@@ -3,13 +3,13 @@
 import dataclasses
 import functools
 import math
-from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import lax
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jaxll._core.checks import as_count, as_number
 from jaxll._core.learner import Learner, as_learner
@@ -20,8 +20,7 @@ from jaxll.envs._adversary import space_from_counts
 from jaxll.envs._instances import check_size
 from jaxll.envs._table import Table
 
-if TYPE_CHECKING:
-    import optax
+_Optimizer = optax.GradientTransformation | None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -51,7 +50,7 @@ def find_worst_case(
     num_steps: int = 300,
     num_restarts: int = 16,
     rate: float = 0.1,
-    optimizer: "optax.GradientTransformation | None" = None,
+    optimizer: optax.GradientTransformation | None = None,
 ) -> WorstCase:
     """Search for losses in [0, 1] on which a differentiable learner has large regret.
 
@@ -106,11 +105,9 @@ def find_worst_case(
 
 @functools.partial(jax.jit, static_argnums=(3, 4))
 def _climb(
-    frozen_learner: Any, starts: Array, rate: Array, num_steps: int, optimizer: Any
+    frozen_learner: Learner, starts: Array, rate: Array, num_steps: int, optimizer: _Optimizer
 ) -> tuple[Array, Array]:
-    """Each restart's worst table and its history."""
-    import optax
-
+    """Return each restart's worst table and its history."""
     learner = thaw(frozen_learner)
     # A kink in the regret can give NaN in one entry, which must not spoil the rest.
     ascent = optax.chain(optax.zero_nans(), optimizer or optax.adam(rate))
@@ -119,7 +116,7 @@ def _climb(
         end = np.array([len(losses)])
         return -simulate(learner, Table(losses), key=0, save_at=end).regret[0, -1]
 
-    def one_step(carry: Any, _: None) -> tuple[Any, Array]:
+    def one_step(carry: PyTree, _: None) -> tuple[PyTree, Array]:
         losses, state, worst, peak = carry
         value, gradient = jax.value_and_grad(negated_regret)(losses)
         is_worse = -value > peak

@@ -1,4 +1,4 @@
-"""What training on some tasks is worth on fresh ones."""
+"""Measure what training on some tasks is worth on fresh ones."""
 
 import functools
 from collections.abc import Mapping
@@ -11,14 +11,14 @@ import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 from numpy.typing import ArrayLike
 
-from jaxll._core.checks import as_count, as_integers
+from jaxll._core.checks import as_integers
 from jaxll._core.environment import Environment, as_environment
 from jaxll._core.learner import Learner
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.streams import as_key
 from jaxll._core.sums import select
 from jaxll._engine.simulate import simulate
-from jaxll._game.plan import as_seed_ids
+from jaxll._game.plan import as_seed_ids, plan_for
 from jaxll._results.result import Result
 from jaxll.learners._experts.wrapping import Wrapper
 
@@ -33,16 +33,15 @@ class _TrainedOn(Wrapper):
     """Learns from the first `limit` tasks, and starts every later one from where they left it."""
 
     limit: np.ndarray
-    # The learner is told one horizon in training and in testing, so that its state fits both.
-    num_rounds: int = eqx.field(static=True)
-    num_tasks: int = eqx.field(static=True)
+    # The rounds and tasks that it is told in training and in testing, so that its state fits both.
+    horizon: tuple[int, int] = eqx.field(static=True)
 
-    def __init__(self, learner: Learner, *, limit: int, num_rounds: int, num_tasks: int) -> None:
+    def __init__(self, learner: Learner, limit: int, horizon: tuple[int, int]) -> None:
         super().__init__(learner)
-        self.limit, self.num_rounds, self.num_tasks = np.array(limit), num_rounds, num_tasks
+        self.limit, self.horizon = np.array(limit), horizon
 
     def _told(self, problem: Problem) -> Problem:
-        return problem.replace(num_rounds=self.num_rounds, num_tasks=self.num_tasks)
+        return problem.replace(num_rounds=self.horizon[0], num_tasks=self.horizon[1])
 
     def check(self, problem: Problem) -> None:
         self.learner.check(self._told(problem))
@@ -77,7 +76,7 @@ def transfer_risk(
     num_rounds: int | None = None,
     num_test_tasks: int | None = None,
 ) -> Result:
-    """The excess risk on fresh tasks, against the number of tasks trained on.
+    """Measure the excess risk on fresh tasks, against the number of tasks trained on.
 
     For each count k, the learner plays the first k tasks of `train`. It then plays each task of
     `test` from that same state, so it learns within a test task but carries nothing between them.
@@ -106,7 +105,12 @@ def transfer_risk(
     >>> result.save_at.tolist(), result.mean("excess_risk").value.round(2).tolist()
     ([0, 1, 2, 4], [0.14, 0.13, 0.12, 0.11])
     """
-    _check_alike(as_environment("train", train), as_environment("test", test))
+    train, test = as_environment("train", train), as_environment("test", test)
+    for name in ("space", "loss_range"):
+        if (one := getattr(train, name)) != (other := getattr(test, name)):
+            raise ValueError(f"train has the {name} {one}, but test has {other}")
+    if num_test_tasks is None and test.num_tasks is None:
+        raise ValueError("num_test_tasks is needed, since test has no number of tasks")
     counts = _as_counts(training_tasks, train)
     lengths = _lengths("test", test, num_rounds, num_test_tasks)
     if train.num_tasks == 1:  # a run of one task would not end it
@@ -121,14 +125,13 @@ def transfer_risk(
     play_test = functools.partial(play, env=test, key=keys[1], num_tasks=len(lengths))
 
     def curve(learner: Learner) -> tuple[np.ndarray, bool]:
-        """The risks `[seeds, counts]`, and whether no draw reaches them."""
+        """Return the risks `[seeds, counts]`, and whether no draw reaches them."""
         totals = []
         for count in counts:
-            limited = _TrainedOn(
-                learner, limit=count, num_rounds=int(longest), num_tasks=int(counts[-1]) + 1
-            )
+            limited = _TrainedOn(learner, count, (int(longest), int(counts[-1]) + 1))
             trained = play_train(limited, record=["final_state"])
-            totals.append(_final_regret(play_test(limited, state=trained.final_state)))
+            tested = play_test(limited, state=trained.final_state).metrics
+            totals.append(tested.get("pseudo_regret", tested["regret"])[:, -1])
         # Only a run from the start knows whether it is random.
         is_exact = trained._is_exact("regret") and play_test(limited)._is_exact("regret")
         return np.array(totals, float).T / lengths.sum(), bool(is_exact)
@@ -148,16 +151,6 @@ def transfer_risk(
     )
 
 
-def _final_regret(result: Result) -> Array:
-    return (result.regret if result.pseudo_regret is None else result.pseudo_regret)[:, -1]
-
-
-def _check_alike(train: Environment, test: Environment) -> None:
-    for name in ("space", "loss_range"):
-        if (one := getattr(train, name)) != (other := getattr(test, name)):
-            raise ValueError(f"train has the {name} {one}, but test has {other}")
-
-
 def _as_counts(training_tasks: ArrayLike | None, train: Environment) -> np.ndarray:
     if training_tasks is None:
         if train.num_tasks is None:
@@ -172,17 +165,10 @@ def _as_counts(training_tasks: ArrayLike | None, train: Environment) -> np.ndarr
 def _lengths(
     name: str, env: Environment, num_rounds: int | None, num_tasks: int | None
 ) -> np.ndarray:
-    """The rounds in each task that a run of `env` plays."""
-    rounds = env.num_rounds if num_rounds is None else num_rounds
-    tasks = env.num_tasks if num_tasks is None else num_tasks
-    for argument, count in (("num_rounds", rounds), ("num_test_tasks", tasks)):
-        if count is None:
-            raise ValueError(f"{argument} is needed, since {name} has no such number of its own")
-    rounds, tasks = as_count("num_rounds", rounds), as_count("num_test_tasks", tasks)
+    """Return the rounds in each task that a run of `env` plays."""
     try:
-        env.check_horizon(num_rounds=rounds, num_tasks=tasks)
+        plan = plan_for(env, num_rounds, num_tasks)
     except ValueError as error:
-        raise ValueError(f"{name} is too short: {error}") from None
-    if env.task_lengths is None:
-        return np.broadcast_to(rounds, tasks)
-    return np.minimum(np.asarray(env.task_lengths)[:tasks], rounds)
+        raise ValueError(f"in {name}: {error}") from None
+    own = plan.num_rounds if env.task_lengths is None else env.task_lengths[: plan.num_tasks]
+    return np.broadcast_to(np.minimum(own, plan.num_rounds), plan.num_tasks)

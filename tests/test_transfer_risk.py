@@ -64,9 +64,9 @@ SHORT = envs.factor_n(num_tasks=3, num_rounds=5)
     ("test", "options", "message"),
     [
         (envs.LinearTasks(), {}, "train has the space"),
-        (SHORT, {"training_tasks": [0, 4]}, "train is too short: .* has only 3"),
+        (SHORT, {"training_tasks": [0, 4]}, "in train: .* has only 3"),
         (SHORT, {"training_tasks": [2, 2]}, "must increase"),
-        (envs.factor_n(), {}, "num_rounds is needed, since test"),
+        (envs.factor_n(), {}, "in test: num_rounds is needed"),
     ],
 )
 def test_refusals(test, options, message):

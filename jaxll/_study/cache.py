@@ -29,9 +29,8 @@ def use_compilation_cache(folder: Path | str | None) -> None:
     else:
         try:
             home = Path(os.environ.get("XDG_CACHE_HOME", ""))
-            programs = _private_folder(
-                (home if home.is_absolute() else Path.home() / ".cache") / "jaxll"
-            )
+            home = home if home.is_absolute() else Path.home() / ".cache"
+            programs = _private_folder(home / "jaxll")
         except (OSError, RuntimeError):
             return  # no home that can be written to, which only costs time
     jax.config.update("jax_compilation_cache_dir", str(programs))
@@ -63,14 +62,9 @@ def _private_folder(parent: Path) -> Path:
     parent.mkdir(0o700, parents=True, exist_ok=True)
     (folder := parent / f"programs-{user}").mkdir(0o700, exist_ok=True)
     status = folder.lstat()
-    if (
-        folder.is_symlink()
-        or status.st_uid != user
-        or (os.name == "posix" and status.st_mode & 0o077)
-    ):
-        raise PermissionError(
-            f"the cache {folder} is open to other users; delete it, or choose another"
-        )
+    is_open = os.name == "posix" and status.st_mode & 0o077
+    if is_open or folder.is_symlink() or status.st_uid != user:
+        raise PermissionError(f"the cache {folder} is open to other users; choose another")
     return folder
 
 

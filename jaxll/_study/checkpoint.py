@@ -41,7 +41,7 @@ class Folder:
             raise ValueError(f"checkpoint must name a folder, but {path} is a file")
         file = self.path / "study.npz"
         self.earlier = EarlierReleases(self.path, STUDY.read(file) if file.exists() else None)
-        self.study, self.study_arrays = self.earlier.latest
+        self.study = self.earlier.latest[0]
         for entry in sorted({"identity", "served"} - self.study.keys() if self.study else ()):
             raise ValueError(f"{file} is damaged: it has no {entry!r}")
         self.blocks = [
@@ -63,7 +63,8 @@ class Folder:
                 positions[name].append(position)
         for block in blocks:
             _, arrays = _read_block(block.path)
-            if not arrays or not (wanted := (rows := store.rows_of(arrays["seeds"])) >= 0).any():
+            rows = store.rows_of(arrays.get("seeds", store.seeds[:0]))
+            if not (wanted := rows >= 0).any():
                 continue
             named = {name: arrays[f"metric.{n}"] for n, name in enumerate(block.header["metrics"])}
             store.block_sizes.add(block.header["block_size"])
@@ -106,10 +107,8 @@ def _cut(arrays: Arrays, stored: Config, asked: Header, points: np.ndarray) -> A
 class Checkpoint(Folder):
     """A folder that a study resumes from, and keeps its new blocks in."""
 
-    def __init__(
-        self, path: PathLike, asked: Identities, seeds: np.ndarray, same_code: bool
-    ) -> None:
-        """Make this the folder's latest study, which `load` gives. `seeds` are all shards'."""
+    def __init__(self, path: PathLike, asked: Identities, ids: np.ndarray, same_code: bool) -> None:
+        """Make this the folder's latest study, which `load` gives. `ids` are all shards' seeds."""
         super().__init__(path)
         self._identities, grid, layout = asked, asked.grid, asked.grid.layout
         stored = {name: identity for block in self.blocks for name, identity in block.cells}
@@ -118,25 +117,21 @@ class Checkpoint(Folder):
         places, served, notes = list(grid.axes.places()), [], []
         for cell in grid.cells:
             earlier = [name for at in cell.positions for name in before.get(places[at], ())]
-            ids, reason = matcher.serving(cell, earlier, same_code=same_code)
-            served.append(ids)
+            names, reason = matcher.serving(cell, earlier, same_code)
+            served.append(names)
             notes += [f"{grid.axes.text(cell.positions[0])} anew: {reason}"] if reason else []
         if (more := len(notes) - _MOST_WARNINGS) > 0:
             notes[_MOST_WARNINGS:] = [f"{more} more changed cells anew"]
         for note in notes:
             warnings.warn(f"the checkpoint {self.path} runs {note}", stacklevel=4)
 
-        self.study = {"identity": asked.info, "served": grid.spread(served)}
-        self.study |= {
-            "axes": [*grid.axes.items()],
-            "by_task": layout.by_task,
-            "names": layout.names,
-        }
+        labels = {"axes": [*grid.axes.items()], "by_task": layout.by_task, "names": layout.names}
+        self.study = {"identity": asked.info, "served": grid.spread(served), **labels}
         # One row stands for cells that all agree, and a count for the seeds 0, 1, 2, ...
         is_shared = (layout.save_at == layout.save_at[0]).all()
-        is_count = seeds[-1] == len(seeds) - 1 and (seeds[1:] > seeds[:-1]).all()
+        is_count = ids[-1] == len(ids) - 1 and (ids[1:] > ids[:-1]).all()
         save_at = layout.save_at[0] if is_shared else layout.save_at
-        arrays = {"save_at": save_at, "seeds": len(seeds) if is_count else seeds}
+        arrays = {"save_at": save_at, "seeds": len(ids) if is_count else ids}
         self.path.mkdir(parents=True, exist_ok=True)
         # A finished folder may be read-only. An unfinished one then fails at its first block.
         if os.access(self.path, os.W_OK):

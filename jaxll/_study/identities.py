@@ -57,9 +57,7 @@ class Identities:
         plan = self._plan_config(cell.plan, isinstance(cell.env.space, JointSimplex))
         config = {"learner": learner.config, "env": env.config, **self.shared, **plan}
         config |= {"record": self.grid.description["record"], "metrics": metrics.config}
-        start = jax.tree.leaves(
-            (cell.clock and [*map(int, cell.clock)], cell.state_seeds, cell.state)
-        )
+        start = *map(int, cell.clock or ()), cell.state_seeds, *jax.tree.leaves(cell.state)
         config["state"] = cell.clock and digest(*map(to_numpy, start))
         if all(side.is_built_in for side in cell.sides):
             code = BUILT_IN
@@ -207,7 +205,7 @@ class Matcher:
         self._index = ConfigIndex({name: one.config for name, one in others.items()})
 
     def serving(
-        self, cell: Cell, before: Sequence[str], *, same_code: bool
+        self, cell: Cell, before: list[str], same_code: bool
     ) -> tuple[list[str], str | None]:
         """List the cell's own id, then those of other stored cells whose numbers hold for it.
 
@@ -220,10 +218,8 @@ class Matcher:
         # A folder may hold several versions of the code. The user vouches for the one that had
         # these labels last, or else for the only one there is.
         is_alone = len(versions) == self._config_counts[repr(own.config)] == 1
-        vouched = versions if is_alone and found[0] not in self._stored else before
-        found += [
-            n for n in versions if (same_code and n in vouched) or not self._difference(n, cell)
-        ]
+        vouched = (versions if is_alone and found[0] not in self._stored else before) * same_code
+        found += [name for name in versions if name in vouched or not self._difference(name, cell)]
         earlier = [name for name in (*before, *versions) if name in self._stored]
         is_anew = earlier and not any(name in self._stored for name in found)
         return found, self._difference(earlier[0], cell) if is_anew else None

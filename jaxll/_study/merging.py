@@ -1,15 +1,16 @@
 """Join results: of other seeds, other learners, other environments or other swept values."""
 
 import functools
-import importlib
+import itertools
 import os
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import equinox as eqx
 import numpy as np
 
+from jaxll import envs, learners, metrics
 from jaxll._archive.files import PathLike
 from jaxll._archive.migrations import Header
 from jaxll._core.describe import describe, digest, distinct, updated
@@ -30,11 +31,13 @@ _OF_ONE_PART = ("shard", "precision", "unfinished", "witness", "programs")
 class _Part:
     """A result, under the name that messages give it."""
 
-    def __init__(self, name: str, result: Result, built_ins: Mapping[str, type]) -> None:
+    def __init__(self, number: int, given: Result | PathLike) -> None:
+        result = given if isinstance(given, Result) else load(given)
+        name = f"parts[{number}]" if given is result else str(given)
         if not (info := result.info).keys() >= {"experiment", "key", "dtype"}:
             raise ValueError(f"{name} does not record its experiment; only `run` does that")
         self.name, self.result, self.axes = name, result, result.axes
-        self.info: Header = updated(with_cells(info), built_ins)
+        self.info: Header = updated(with_cells(info), _built_ins())
         self.experiment: Header = self.info["experiment"]
         self.seeds = np.asarray(result.seeds)
         self.cells = dict(zip(self.axes.places(), identities_in(self.info, self.axes), strict=True))
@@ -66,9 +69,7 @@ def merge(parts: Iterable[Result | PathLike], *, same_code: bool = False) -> Res
         raise ValueError("there is nothing to merge")
     claims: dict[Hashable, tuple[_Part, Identity]] = {}
     groups: dict[Hashable, list[_Part]] = defaultdict(list)
-    for number, one in enumerate(given):
-        name, result = (f"parts[{number}]", one) if isinstance(one, Result) else (one, load(one))
-        part = _Part(str(name), result, _built_ins())
+    for part in itertools.starmap(_Part, enumerate(given)):
         groups[frozenset(part.cells)].append(part)
         # Each part is compared only with the first that made each claim, so the time is linear.
         for topic, scope, claim in _claims(part):
@@ -106,9 +107,8 @@ def _claims(part: _Part) -> Iterator[tuple[str, Any, Identity]]:
     shared |= {"by_task": part.result.by_task, "number of points in save_at": part.save_at.shape[1]}
     yield from (_argument(*pair) for pair in shared.items())
     yield _argument("state", experiment.get("state"), frozenset(axes.items()))
-    yield _argument(
-        "shard", info.get("shard") and info["shard"] | {"index": 0}, frozenset(part.cells)
-    )
+    shard = info.get("shard")
+    yield _argument("shard", shard and shard | {"index": 0}, frozenset(part.cells))
 
     # The kinds of axis along which each may vary. An environment may have a horizon of its own.
     given = experiment.get("given", ())
@@ -136,9 +136,7 @@ def _claims(part: _Part) -> Iterator[tuple[str, Any, Identity]]:
 @functools.cache
 def _built_ins() -> dict[str, type]:
     """Map names to built-in classes, which know the fields that they have gained since."""
-    packages = tuple(
-        importlib.import_module(f"jaxll.{n}").__name__ for n in ("learners", "envs", "metrics")
-    )
+    packages = learners.__name__, envs.__name__, metrics.__name__
     classes: list[type] = [eqx.Module]
     for kind in classes:
         classes += kind.__subclasses__()
@@ -172,15 +170,11 @@ def _united(parts: Sequence[_Part]) -> Result:
     save_at = np.tile(first.save_at[0], (axes.size, 1))
     exact: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(axes.size, bool))
     for part in parts:
-        result, own, rows = (
-            part.result,
-            [position[at] for at in part.cells],
-            store.rows_of(part.seeds),
-        )
+        result, own = part.result, [position[place] for place in part.cells]
+        rows, is_partial = store.rows_of(part.seeds), "unfinished" in part.info
         named = result.metrics | final_states.to_arrays(result.final_state)
         arrays = {n: np.reshape(a, (len(own), *a.shape[len(axes) :])) for n, a in named.items()}
         for index, at in enumerate(own):
-            is_partial = "unfinished" in part.info
             done = ~np.isnan(arrays["regret"][index, :, -1]) if is_partial else slice(None)
             store.put([at], rows[done], indexed(arrays, index, done))
         save_at[own] = part.save_at

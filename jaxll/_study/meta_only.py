@@ -1,8 +1,8 @@
-"""The meta level alone, where the law of what it is fed is known exactly."""
+"""Run the meta level alone, where the law of what it is fed is known exactly."""
 
+import functools
 import json
 from collections.abc import Mapping
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -47,19 +47,14 @@ class _TaskMinima(Environment):
         return Simplex(self.risks.shape[1])
 
     def step(self, state: None, round: Round, play: Array) -> tuple[None, Outcome]:
-        task = round.index
-        if self.is_population:
-            task = round.fork(0).integer(len(self.risks))
+        task = round.fork(0).integer(len(self.risks)) if self.is_population else round.index
         row, shape = jnp.asarray(self.row)[task], self.space.loss_shape
         uniform = round.uniform(shape) if self.is_noisy else jnp.full(shape, 0.5)
-        steps = jax.vmap(_count_at_most)(jnp.asarray(self.cumulative)[row], uniform)
+        count_at_most = jax.vmap(functools.partial(jnp.searchsorted, side="right"))
+        steps = count_at_most(jnp.asarray(self.cumulative)[row], uniform)
         total = jnp.asarray(self.first)[row] + steps
         loss = jnp.asarray(self.constant)[task] + total / self.task_length
         return None, Outcome(loss=loss, mean=jnp.asarray(self.risks)[task])
-
-
-def _count_at_most(cumulative: Array, uniform: Array) -> Array:
-    return jnp.searchsorted(cumulative, uniform, side="right")
 
 
 def _task_minima(env: Environment, num_rounds: int) -> _TaskMinima:
@@ -101,7 +96,9 @@ def _binomial_law(env: Environment) -> Law:
     return law
 
 
-def _meta_learner(learner: Learner) -> Learner:
+def _meta_learner(learner: Learner | Mapping[str, Learner]) -> Learner | dict[str, object]:
+    if isinstance(learner, Mapping):
+        return {name: _meta_learner(one) for name, one in learner.items()}
     spaces = as_learner("learner", learner).spaces
     if Simplex in spaces and JointSimplex not in spaces:
         return learner
@@ -123,7 +120,7 @@ def run_meta_only(
     num_tasks: int | None = None,
     save_at: ArrayLike | None = None,
 ) -> Result:
-    """Meta regret under ERM feedback, without running a round or a within-task learner.
+    """Compute the meta regret under ERM feedback, without a round or a within-task learner.
 
     The meta level sees only each representation's smallest task sum, whose law is
 
@@ -155,36 +152,22 @@ def run_meta_only(
     1180
     """
     _binomial_law(env)
-    metas: Any = (
-        {name: _meta_learner(one) for name, one in learner.items()}
-        if isinstance(learner, Mapping)
-        else _meta_learner(learner)
-    )
+    metas = _meta_learner(learner)
     plan = make_plan(algorithm5(), env, num_rounds=num_rounds, num_tasks=num_tasks, save_at=save_at)
-    result = run(
-        metas,
-        _task_minima(env, plan.num_rounds),
-        key=key,
-        seeds=seeds,
-        num_rounds=plan.num_tasks,
-        save_at=np.array(plan.save_at),
-        record=("weights",),
-    )
+    # A task of the user's is one round of the stand-in.
+    options = {"num_rounds": plan.num_tasks, "save_at": plan.save_at, "record": "weights"}
+    result = run(metas, _task_minima(env, plan.num_rounds), key=key, seeds=seeds, **options)  # type: ignore[arg-type]
     # The record should name what the user asked for, not the stand-in that was run.
     asked = {"num_rounds": plan.num_rounds, "num_tasks": plan.num_tasks, "record": ["meta_weights"]}
     experiment = result.info["experiment"] | asked | {"env": describe(env), "meta_only": True}
-    sources = {
-        "meta_regret": ("regret", plan.num_rounds),
-        "meta_pseudo_regret": ("pseudo_regret", plan.num_rounds),
-        "meta_weights": ("weights", 1),
-    }
+    factors = {"regret": plan.num_rounds, "pseudo_regret": plan.num_rounds, "weights": 1}
     return Result._from_arrays(
-        {name: factor * result.metrics[source] for name, (source, factor) in sources.items()},
+        {f"meta_{name}": factor * result.metrics[name] for name, factor in factors.items()},
         seeds=result.seeds,
         save_at=result.save_at,
         by_task=True,
         names=result.names,
         axes=result._axes,
         info=json.dumps(result.info | {"experiment": experiment}),
-        exact={name: result._is_exact(source) for name, (source, _) in sources.items()},
+        exact={f"meta_{name}": result._is_exact(name) for name in factors},
     )

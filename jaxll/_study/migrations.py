@@ -103,9 +103,7 @@ class EarlierReleases:
         self.latest, self._first = latest or first, first[0].get("identity")
         self._recipes = _recipes(self._first["experiment"]) if self._first else []
         # A new study takes the place of that of 0.2.0, so it must pass this on.
-        self.to_keep = (
-            {"earlier": latest[0]["earlier"]} if latest and "earlier" in latest[0] else {}
-        )
+        self.to_keep = {name: entry for name, entry in self.latest[0].items() if name == "earlier"}
         earlier = self.to_keep.get("earlier", {"shared": _NOTHING_SHARED, "unknown": ()})
         self._shared, self._unknown = earlier["shared"], set(earlier["unknown"])
 
@@ -136,19 +134,26 @@ class EarlierReleases:
         configs = {name: updated(stored[name].config, asked.classes) for name in names}
         index, now, found = ConfigIndex(configs), asked.grid.description, []
         for recipe, (own, *_) in zip(_recipes(now), asked.by_position, strict=True):
-            # Horizons that differed between environments were their own, and only listed.
-            listed = [
-                n for n in HORIZONS if n not in now["given"] and own[n] in horizons_in(before, n)
-            ]
             for name in index.like(recipe):
                 built = configs[name] | {root: own[root] for root in ROOTS}
-                built |= {unit: own[unit] for unit in listed if built[unit] is None}
+                # Horizons that differed between environments were their own, and only listed.
+                listed = (n for n in HORIZONS if built[n] is None and n not in now["given"])
+                built |= {unit: own[unit] for unit in listed if own[unit] in before[unit]}
                 if all(built[unit] == own[unit] for unit in HORIZONS) and all(
                     _builds_alike(root, recipe[root], own[root], before, now) for root in ROOTS
                 ):
-                    built["save_at"] = _first_saves(before, built, asked.grid.layout.by_task)
+                    built["save_at"] = self._saves(built, asked.grid.layout.by_task)[0]
                     found.append(self._named(name, _first_identity(self._first, built)))
         return dict(found)
+
+    def _saves(self, recipe: Config, by_task: bool) -> tuple[object, Sequence[int]]:
+        """Find a cell's `save_at`, described and as points. 0.1.0 listed one for each horizon."""
+        horizon = recipe["num_tasks" if by_task else "num_rounds"] or 0
+        for described in horizons_in(self._first["experiment"], "save_at"):
+            points = saves_in(described, horizon)
+            if recipe["save_at"] is not None or horizon in points[-1:]:
+                return described, points
+        return None, ()
 
     def completed(
         self, finished: Mapping[Path, np.ndarray], seeds: np.ndarray, block: Header
@@ -159,20 +164,14 @@ class EarlierReleases:
         """
         header, arrays = self.latest
         if header["version"] == 1:
-            by_task, experiment = "meta_regret" in block["metrics"], self._first["experiment"]
-            unit = "num_tasks" if by_task else "num_rounds"
-            rows = [
-                saves_in(_first_saves(experiment, r, by_task), r[unit] or 0) for r in self._recipes
-            ]
+            header = header | {"by_task": "meta_regret" in block["metrics"], "names": None}
+            rows = [self._saves(recipe, header["by_task"])[1] for recipe in self._recipes]
             if not all(rows):
                 raise ValueError(
                     f"jaxll 0.1.0 did not store the save_at of {self._folder}; run the study on "
                     "this checkpoint once, which keeps its blocks"
                 )
-            header, arrays = (
-                header | {"by_task": by_task, "names": None},
-                {"save_at": np.array(rows)},
-            )
+            arrays = {"save_at": np.array(rows)}
         elif header["version"] == 2:
             shape = (*Axes.from_json(header["axes"]).shape, arrays["save_at"].shape[-1])
             arrays = {"save_at": np.broadcast_to(arrays["save_at"], shape).reshape(-1, shape[-1])}
@@ -192,12 +191,13 @@ def with_cells(info: Header) -> Header:
     """
     if "cells" in info:
         return info
-    experiment = info["experiment"]
-    cells = [_first_identity(info, recipe) for recipe in _recipes(experiment)]
+    experiment, recipes = info["experiment"], _recipes(info["experiment"])
     if "programs" in info:
-        codes = zip(cells, _fingerprints(info), strict=True)
-        cells = [Identity(cell.config, {}, code) for cell, code in codes]
-    cells = [cell._replace(config=cell.config | dict.fromkeys(ROOTS)) for cell in cells]
+        known = [({}, code) for code in _fingerprints(info)]
+    else:
+        known = [_first_identity(info, recipe)[1:] for recipe in recipes]
+    configs = (_DEFAULTS | _shared(info) | recipe | dict.fromkeys(ROOTS) for recipe in recipes)
+    cells = [Identity(own, *rest) for own, rest in zip(configs, known, strict=True)]
     record = record_of(Axes.from_json(experiment["axes"]), cells)
     return info | {"experiment": _without_code(experiment), "cells": record}
 
@@ -256,14 +256,6 @@ def _builds_alike(root: str, recipe: Config, built: Config, before: Header, now:
     is_ours = makers <= {None, "_finish", *learners.__all__, *envs.__all__}
     is_in_order = not any(first_difference(*pair) for pair in zip(old, new, strict=False))
     return (is_ours or is_in_order) and not all(first_difference(one, built) for one in old)
-
-
-def _first_saves(experiment: Header, recipe: Config, by_task: bool) -> Any:
-    """Find a cell's described `save_at`. Where horizons differed, 0.1.0 listed one for each."""
-    if recipe["save_at"] is not None:
-        return recipe["save_at"]
-    horizon = recipe["num_tasks" if by_task else "num_rounds"] or 0
-    return next((s for s in experiment["save_at"] if horizon in saves_in(s, horizon)[-1:]), None)
 
 
 def _recipes(experiment: Header) -> list[Config]:

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Callable, Mapping
 
 import numpy as np
-from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from jaxll._core.checks import as_number
@@ -38,7 +37,7 @@ def until_precise(
         raise ValueError(f"with precision, seeds is the most to use and must be at least {PILOT}")
     count, total = 0, PILOT
     while total > count:
-        result = None  # frees the last stage's arrays as the next replaces them
+        result = None  # lets the next stage free this one's arrays
         count, needed = total, _seeds_for(result := extended(total), targets, confidence)
         total = min(next_count(count, needed), most)
     if needed > count:
@@ -65,19 +64,14 @@ def _seeds_for(result: Result, targets: dict[str, float], confidence: float) -> 
             where = cell_text(samples.axes | {"seed": result.seeds.tolist()}, first)
             raise ValueError(f"{name} is {last[first]} at {where}, so its mean has no precision")
         is_exact = samples.is_exact[..., 0][has_it]
-        options = {"half_width": half_width, "confidence": confidence}
-        needed = max(needed, seeds_needed(last[has_it], is_exact=is_exact, **options))
+        needed = max(needed, seeds_needed(last[has_it], half_width, confidence, is_exact))
     return needed
 
 
 def seeds_needed(
-    samples: Float[np.ndarray, "*rows seeds"],
-    *,
-    half_width: float,
-    confidence: float,
-    is_exact: ArrayLike = False,
+    samples: np.ndarray, half_width: float, confidence: float, is_exact: ArrayLike = False
 ) -> float:
-    """Estimate the seeds that make every row's interval short enough; inf if one has none.
+    """Estimate the seeds that each row of `[..., seeds]` needs; inf if one has no interval.
 
     Stopping as soon as the interval is narrow enough favours samples whose variance came out
     low, and so loses coverage. The rule here, which is this project's, raises the variance by

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import json
 import math
 import platform
 import secrets
@@ -143,9 +142,7 @@ def run(
     call = secrets.randbits(48) if processes == 1 else hosts.total(secrets.randbits(48))
     identities = Identities(grid, key, call)
     if processes > 1:
-        hosts.check_agreement(
-            json.dumps([identities.info, targets, confidence, most]).encode(), ids
-        )
+        hosts.check_agreement([identities.info, targets, confidence, most], ids)
         progress &= jax.process_index() == 0
     study, arrays = Study(identities, hardware, block_size, max_memory, progress), Arrays()
 
@@ -153,13 +150,12 @@ def run(
         """Return the result of the first `count` seeds, running those that `arrays` lacks."""
         asked = as_seed_ids(count) if is_limit else ids[:count].copy()
         new = asked[arrays["regret"].shape[1] :] if arrays else asked
-        with (
-            hosts.watching() if processes > 1 else contextlib.nullcontext(study.tick) as study.tick
-        ):
+        with hosts.watching() if processes > 1 else contextlib.nullcontext() as tick:
             if checkpoint is not None:
                 of_all_shards = asked if shard is None else every_id
                 study.checkpoint = Checkpoint(checkpoint, identities, of_all_shards, same_code)
-            more = study.compute(hosts.own_part(new) if processes > 1 else new, seeds_kept=count)
+            own = hosts.own_part(new) if processes > 1 else new
+            more = study.compute(own, seeds_kept=count, tick=tick)
         for name in sorted(more):  # one at a time, so that only one is in memory twice
             array = hosts.gather(more.pop(name), len(new)) if processes > 1 else more.pop(name)
             arrays[name] = np.concatenate([arrays[name], array], 1) if name in arrays else array

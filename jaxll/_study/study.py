@@ -4,7 +4,6 @@ import dataclasses
 import heapq
 import threading
 import time
-from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -18,7 +17,7 @@ from jaxll._study.grid.cells import blaming
 from jaxll._study.identities import Identities
 from jaxll._study.schedule.hardware import Hardware
 from jaxll._study.schedule.jobs import Block, Job, make_jobs
-from jaxll._study.schedule.workers import progress_bar, work_through
+from jaxll._study.schedule.workers import Tick, progress_bar, work_through
 from jaxll._study.table import Shapes, Store, check_memory, indexed
 
 _USABLE = 0.9  # of a device's free memory, which may lie in pieces
@@ -32,8 +31,6 @@ class Study:
     max_memory: float
     progress: bool
     checkpoint: Checkpoint | None = None
-    # Is called now and then during long work. It raises if another process has failed.
-    tick: Callable[[], object] = lambda: None
     # The account of the work done so far.
     block_sizes: set[int] = dataclasses.field(default_factory=set)
     backends: set[str] = dataclasses.field(default_factory=set)
@@ -41,7 +38,7 @@ class Study:
     seconds: float = 0.0
     updates: int = 0
 
-    def compute(self, seeds: np.ndarray, *, seeds_kept: int) -> Arrays:
+    def compute(self, seeds: np.ndarray, *, seeds_kept: int, tick: Tick) -> Arrays:
         """Return arrays `[positions, seeds, saves, ...]`; those of `seeds_kept` must fit."""
         grid, hardware = self.identities.grid, self.hardware
         store = Store(grid.axes.size, seeds)
@@ -56,11 +53,12 @@ class Study:
         while blocks := [block for job in jobs for block in job.blocks(store.done)]:
             jobs = list(dict.fromkeys(block.job for block in blocks))
             try:
-                room, limit = self._prepare(jobs, store, seeds_kept)
+                room, limit = self._prepare(jobs, store, seeds_kept, tick)
                 sizes = {job: job.working_bytes for job in jobs}
                 largest = heapq.nlargest(threads, (sizes[block.job] for block in blocks))
                 if sum(largest) <= room:
-                    self._run(blocks, store, threads)
+                    self._run(blocks, store, threads, tick)
+                    self.backends |= {job.backend.account(job.lane) for job in jobs}
                     break
                 excess = {job: size * len(largest) / max(room, 1) for job, size in sizes.items()}
                 fitting = int(room // largest[0])
@@ -91,27 +89,27 @@ class Study:
             self.updates += len(store.seeds) * cell.updates
         return store.arrays
 
-    def _prepare(self, jobs: list[Job], store: Store, seeds_kept: int) -> tuple[float, str]:
-        """Compile the jobs, and make room for their results.
+    def _prepare(self, jobs: list[Job], store: Store, seeds: int, tick: Tick) -> tuple[float, str]:
+        """Compile the jobs, and make room for the results of this many seeds.
 
         Returns the bytes that are left for blocks on each device, and that limit in words.
         """
-        start, hardware, shapes = time.perf_counter(), self.hardware, Shapes()
+        start, hardware, threads = time.perf_counter(), self.hardware, self.hardware.threads
+        shapes = Shapes()
         placed: dict[int, jax.Array] = {}
         for job in jobs:
             with jax.set_mesh(None):  # the caller's mesh would clash with the run's own devices
                 job.lower(self.identities.key, placed, self.identities.traces)
             # This names the part that is too large. For the default metrics, the next check does.
-            kept = seeds_kept * len(job.units) * bool(job.units[0].inputs.metrics)
+            kept = seeds * len(job.units) * bool(job.units[0].inputs.metrics)
             footprint, lanes = job.lane.shapes.footprint, self.block_size or 1
             footprint.check(self.max_memory, "max_memory is", seeds=kept, lanes=lanes)
             shapes = store.widest([shapes, job.shapes])
             each = sum(like.size * like.dtype.itemsize for like in shapes.values())
-            check_memory(results := each * len(store.done) * seeds_kept, self.max_memory)
-        programs = [job.program for job in jobs if not job.program.is_compiled]
+            check_memory(results := each * len(store.done) * seeds, self.max_memory)
+        programs = [job.program for job in jobs if job.program.working_bytes is None]
         # Exiting while XLA compiles can crash, and compiling takes only seconds.
-        options = {"threads": hardware.threads, "tick": self.tick, "grace": 60}
-        work_through(programs, lambda program: program.compile(), **options)
+        work_through(programs, lambda one: one.compile(), threads=threads, tick=tick, grace=60)
         store.widen(shapes)
         self.compile_seconds += time.perf_counter() - start
         free = _USABLE * hardware.free_bytes()
@@ -120,7 +118,7 @@ class Study:
             return left, f"its results leave {left / 1e9:.3g} GB of max_memory, which you may raise"
         return free, f"{free / 1e9:.3g} GB are free"
 
-    def _run(self, blocks: list[Block], store: Store, threads: int) -> None:
+    def _run(self, blocks: list[Block], store: Store, threads: int, tick: Tick) -> None:
         start, is_over = time.perf_counter(), threading.Event()
         finished: list[Block] = []
 
@@ -144,11 +142,8 @@ class Study:
 
         with progress_bar(sum(block.updates for block in blocks), wanted=self.progress) as advance:
             try:
-                work_through(blocks, compute, keep, threads=threads, tick=self.tick)
+                work_through(blocks, compute, keep, threads=threads, tick=tick)
             finally:
                 is_over.set()  # a block that an interrupt left behind stops when it next reports
                 self.updates += sum(block.updates for block in finished)
-                self.backends |= {
-                    job.backend.account(job.lane) for job in {b.job for b in finished}
-                }
                 self.seconds += time.perf_counter() - start

@@ -187,7 +187,7 @@ def _all_finished(own: int) -> bool:
 
 @contextlib.contextmanager
 def watching() -> Iterator[Callable[[], object]]:
-    """Yields a function to call while working. All processes leave together, or all raise."""
+    """Yield a function to call while working. All processes leave together, or all raise."""
     try:
         yield lambda: _all_finished(_RUNNING)
     except (ProcessLost, _PeerFailed):
@@ -200,8 +200,9 @@ def watching() -> Iterator[Callable[[], object]]:
         pass
 
 
-def check_agreement(*parts: bytes | np.ndarray) -> None:
-    own = np.frombuffer(digest(*parts).encode(), np.uint8)
+def check_agreement(study: object, seeds: np.ndarray) -> None:
+    """Refuse unless all processes have these seeds, and this description of the study."""
+    own = np.frombuffer(digest(json.dumps(study).encode(), seeds).encode(), np.uint8)
     everyone = _exchange(own)
     if (differs := (everyone != everyone[0]).any(-1)).any():
         raise ValueError(

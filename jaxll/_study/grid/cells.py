@@ -62,7 +62,7 @@ class Cell(NamedTuple):
     positions: list[int]
     place: str  # its labels, in words
     # If it goes on from an earlier run: the rounds and tasks completed, and the learner's states.
-    clock: PyTree = None
+    clock: tuple[np.int32, ...] | None = None
     state_seeds: np.ndarray | None = None  # increasing
     state: PyTree = None  # [state_seeds, ...]
 
@@ -116,11 +116,12 @@ class Grid:
 
     @functools.cached_property
     def layout(self) -> Layout:
-        plan, names = self.cells[0].plan, {cell.env.names for cell in self.cells}
+        plan, names = self.cells[0].plan, self.cells[0].env.names
+        names = names if all(cell.env.names == names for cell in self.cells) else None
         save_at = np.broadcast_to(plan.save_at, (self.axes.size, len(plan.save_at)))
         if any(cell.plan.save_at != plan.save_at for cell in self.cells):
             save_at = np.array(self.spread([cell.plan.save_at for cell in self.cells]))
-        return Layout(self.axes, save_at, plan.by_task, names.pop() if len(names) == 1 else None)
+        return Layout(self.axes, save_at, plan.by_task, names)
 
 
 class _Variants:
@@ -155,9 +156,8 @@ class _Variants:
             )
         if is_traced(value := recipe() if sweeps.is_factory(recipe) else recipe):
             raise ValueError("run works on the host; under jit, vmap or grad use jaxll.simulate")
-        side = Side(
-            (as_learner if root == "learner" else as_environment)(root, value), self._hashes
-        )
+        checked = as_learner if root == "learner" else as_environment
+        side = Side(checked(root, value), self._hashes)
         if value is not recipe:
             self.from_factories.append(side.config)
         return side

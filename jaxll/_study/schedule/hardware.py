@@ -1,22 +1,15 @@
 """The devices of a run."""
 
-import dataclasses
-import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
-import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import PyTree
 
 from jaxll._backends.kernels import usable_cores
 
-_LANES = "lanes"
 
-
-@dataclasses.dataclass(frozen=True)
-class Hardware:
+class Hardware(NamedTuple):
     devices: tuple[jax.Device, ...]
 
     @classmethod
@@ -39,7 +32,7 @@ class Hardware:
     def platform(self) -> str:
         return self.devices[0].platform
 
-    @functools.cached_property
+    @property
     def threads(self) -> int:
         """Blocks in flight. On an accelerator the second runs while the first is copied out."""
         return -(-usable_cores() // len(self.devices)) if self.platform == "cpu" else 2
@@ -53,28 +46,3 @@ class Hardware:
         """Return the room on the fullest device; infinite for a CPU, which reports none."""
         usages = (device.memory_stats() or {} for device in self.devices)
         return min(u.get("bytes_limit", math.inf) - u.get("bytes_in_use", 0) for u in usages)
-
-    @property
-    def _mesh(self) -> Mesh:
-        return Mesh(np.array(self.devices), (_LANES,))
-
-    def _place(self, tree: PyTree, spec: PartitionSpec) -> PyTree:
-        many = len(self.devices) > 1
-        return jax.device_put(tree, NamedSharding(self._mesh, spec) if many else self.devices[0])
-
-    def replicate(self, tree: PyTree) -> PyTree:
-        return self._place(tree, PartitionSpec())
-
-    def split(self, tree: PyTree) -> PyTree:
-        """Share the first axis out among the devices."""
-        return self._place(tree, PartitionSpec(_LANES))
-
-    def on_each(self, function: Callable[..., PyTree]) -> Callable[..., PyTree]:
-        """Run `function(whole, split)` on each device, with its share of `split`'s first axis."""
-        if len(self.devices) == 1:
-            return function
-        whole, split = PartitionSpec(), PartitionSpec(_LANES)
-        # Loop carries start equal on all devices and then differ, which check_vma forbids.
-        return jax.shard_map(
-            function, mesh=self._mesh, in_specs=(whole, split), out_specs=split, check_vma=False
-        )

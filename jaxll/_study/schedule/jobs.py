@@ -5,7 +5,7 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ from jaxll._game.faults import Fault
 from jaxll._study import final_states
 from jaxll._study.grid.cells import Cell, blaming
 from jaxll._study.schedule.hardware import Hardware
-from jaxll._study.schedule.programs import Report, Traces, block_program
+from jaxll._study.schedule.programs import Report, Traces, XlaBlock, block_program
 from jaxll._study.schedule.sharing import Unit, make_units
 from jaxll._study.table import Shapes, shapes_of
 
@@ -73,20 +73,18 @@ class Job:
 
     def lower(self, key: Array, placed: dict[int, Array], traces: Traces) -> None:
         """Trace here, under the caller's contexts. `placed` holds each array's device copy."""
-        sources, first = self.units[:1] if self.swept else self.units, self.units[0]
-        shared = [
-            SharedArgs(unit.inputs, key, first.members, first.cells[0].clock) for unit in sources
-        ]
+        units, cell = self.units[:1] if self.swept else self.units, self.units[0].cells[0]
+        shared = [SharedArgs(unit.inputs, key, unit.members, cell.clock) for unit in units]
         own = self._per_lane(range(1), np.zeros(1, np.uint32))
-        self.lane = traces.lane(self.backend.loops, first.plan, shared[0], own)
+        self.lane = traces.lane(self.backend.loops, units[0].plan, shared[0], own)
         self.program = block_program(self.hardware, self.backend, self.lane)  # type: ignore[arg-type]
         # `placed` names arrays by their ids, so the originals must stay alive.
         self._shared = self._originals = shared
-        if not self.backend.is_native(self.lane):
+        if isinstance(self.program, XlaBlock):
             leaves = {id(leaf): leaf for leaf in jax.tree.leaves(shared) if id(leaf) not in placed}
-            placed |= self.hardware.replicate(leaves)
+            placed |= jax.device_put(leaves, self.program.whole)
             self._shared = jax.tree.map(lambda leaf: placed[id(leaf)], shared)
-        self.program.lower(self._shared[0], own)
+            self.program.lower(self._shared[0], own)
 
     @property
     def shapes(self) -> Shapes:
@@ -97,20 +95,16 @@ class Job:
 
     @property
     def working_bytes(self) -> int:
-        return self.program.working_bytes
+        return self.program.working_bytes or 0
 
     def smaller(self, excess: float, *, keep_width: bool) -> "Job":
         """Return it with fewer tasks side by side, or else fewer lanes, if it needs and can be."""
-        backend: Any = self.backend
-        if excess > 1 and backend.loops.tasks > 1:
-            tasks = max(1, int(backend.loops.tasks / max(2, excess)))
-            backend = dataclasses.replace(
-                backend, loops=dataclasses.replace(backend.loops, tasks=tasks)
-            )
+        backend, factor = self.backend, max(2, excess)
+        if excess > 1 and (tasks := backend.loops.tasks) > 1:
+            loops = dataclasses.replace(backend.loops, tasks=max(1, int(tasks / factor)))  # type: ignore[type-var]
+            backend = dataclasses.replace(backend, loops=loops)  # type: ignore[type-var]
         elif excess > 1 and not keep_width:
-            backend = dataclasses.replace(
-                backend, seeds=max(1, int(backend.seeds / max(2, excess)))
-            )
+            backend = dataclasses.replace(backend, seeds=max(1, int(backend.seeds / factor)))  # type: ignore[type-var]
         return self if backend == self.backend else dataclasses.replace(self, backend=backend)
 
     def run(self, units: range, seeds: np.ndarray, report: Report) -> Arrays:
@@ -136,11 +130,8 @@ class Job:
         which, row = np.divmod(lane, len(seeds))
         leaves = [jax.tree.leaves(self.units[unit].inputs) for unit in units if self.swept]
         swept = {n: np.stack([own[n] for own in leaves])[which] for n in self.swept}
-        state = None
-        if self.units[0].cells[0].clock:
-            states = (cell.states(seeds) for cell in self.cells(units))
-            state = jax.tree.map(lambda *own: jnp.stack(own)[which, row], *states)
-            state = self.hardware.split(state)
+        states = (self.units[unit].cells[0].states(seeds) for unit in units)
+        state = jax.tree.map(lambda *own: jnp.stack(own)[which, row], *states)
         return PerSeedArgs(seeds[row], swept, state)  # type: ignore[arg-type]
 
 

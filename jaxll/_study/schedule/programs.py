@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import jax
 import numpy as np
-from jaxtyping import PyTree
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxll._backends import kernels
 from jaxll._backends.interface import Backend
@@ -17,11 +17,12 @@ from jaxll._backends.lane import Lane, PerSeedArgs, SharedArgs, trace_lane
 from jaxll._backends.native.kernel import as_buffer
 from jaxll._backends.primitive import as_results
 from jaxll._core.leaves import signature
+from jaxll._core.states import is_key
 from jaxll._game.loops import Loops
 from jaxll._game.plan import Plan
 from jaxll._game.schedules import Played
 from jaxll._study.schedule.hardware import Hardware
-from jaxll._study.schedule.workers import GRACE_SECONDS, sleep_until_ready
+from jaxll._study.schedule.workers import GRACE_SECONDS
 
 Report = Callable[[float], None]
 """Is told the part of a block that is done. It may raise, to stop the block."""
@@ -37,11 +38,11 @@ class Traces:
     def __init__(self) -> None:
         self._lanes: dict[object, Lane] = {}
 
-    def lane(self, loops: Loops, plan: Plan, common: SharedArgs, own: PerSeedArgs) -> Lane:
+    def lane(self, loops: Loops, plan: Plan, shared: SharedArgs, own: PerSeedArgs) -> Lane:
         leaves, structure = jax.tree.flatten(own)
         each = structure, *((leaf.shape[1:], leaf.dtype) for leaf in leaves)
-        if (kind := (loops, plan, signature(common), each)) not in self._lanes:
-            self._lanes[kind] = trace_lane(loops, plan, common, own)
+        if (kind := (loops, plan, signature(shared), each)) not in self._lanes:
+            self._lanes[kind] = trace_lane(loops, plan, shared, own)
         return self._lanes[kind]
 
 
@@ -49,28 +50,21 @@ class NativeBlock:
     """One thread for each of the CPU's devices shares out a block's seeds."""
 
     def __init__(self, hardware: Hardware, backend: Backend, lane: Lane) -> None:
-        self._threads, self._backend, self._lane = len(hardware.devices), backend, lane
-        self.is_compiled = False
-
-    def lower(self, common: SharedArgs, own: PerSeedArgs) -> None:
-        self._kernel = kernels.lowered_for(self._lane, self._lane.own, self._backend.seeds).kernel
+        self._threads, self._lane, self._seeds = len(hardware.devices), lane, backend.seeds
+        self._kernel = kernels.lowered_for(lane, lane.own, backend.seeds).kernel
+        self.working_bytes: int | None = None  # until it is compiled
 
     def compile(self) -> None:
-        self.is_compiled = self._kernel.entry is not None
-
-    @property
-    def working_bytes(self) -> int:
+        assert self._kernel.entry is not None  # reading it compiles
         results = sum(like.size * like.dtype.itemsize for like in self._lane.jaxpr.out_avals)
-        return self._kernel.scratch_bytes + self._backend.seeds * results
+        self.working_bytes = self._kernel.scratch_bytes + self._seeds * results
 
-    def run(self, common: SharedArgs, own: PerSeedArgs, rows: int, report: Report) -> Played:
+    def run(self, shared: SharedArgs, own: PerSeedArgs, rows: int, report: Report) -> Played:
         """Return the results of the first `rows` seeds."""
         lane, kernel = self._lane, self._kernel
-        leaves = jax.tree.leaves((common, jax.tree.map(lambda leaf: leaf[:rows], own)))
-        inputs, outputs = (
-            list(map(as_buffer, leaves, lane.jaxpr.in_avals)),
-            kernel.blank_outputs(rows),
-        )
+        leaves = jax.tree.leaves(shared) + [leaf[:rows] for leaf in jax.tree.leaves(own)]
+        inputs = list(map(as_buffer, leaves, lane.jaxpr.in_avals))
+        outputs = kernel.blank_outputs(rows)
         sources = [np.arange(rows, dtype=np.int32)] * len(lane.own)
         kernels.launch(kernel, inputs, outputs, sources, threads=self._threads, report=report)
         return lane.played(as_results(lane, outputs))
@@ -80,40 +74,42 @@ class XlaBlock:
     """Each device runs one block of the back end, in a call that cannot be stopped."""
 
     def __init__(self, hardware: Hardware, backend: Backend, lane: Lane) -> None:
-        self._hardware, self._run = hardware, functools.partial(backend.run, lane)
-        self._lowered: jax.stages.Lowered | None = None
-        self._compiled: jax.stages.Compiled | None = None
-        self._seconds = math.inf
+        run, devices = functools.partial(backend.run, lane), hardware.devices
+        # Where to put the arguments that all lanes share, and those that are split among devices.
+        self.whole = self._split = devices[0]
+        if len(devices) > 1:
+            mesh, specs = (
+                Mesh(np.array(devices), ("lanes",)),
+                (PartitionSpec(), PartitionSpec("lanes")),
+            )
+            self.whole, self._split = (NamedSharding(mesh, spec) for spec in specs)
+            # Loop carries start equal on all devices and then differ, which check_vma forbids.
+            run = jax.shard_map(run, mesh=mesh, in_specs=specs, out_specs=specs[1], check_vma=False)
+        self._run, self._is_cpu, self._seconds = run, hardware.platform == "cpu", math.inf
+        self.working_bytes: int | None = None  # on each device
 
-    def lower(self, common: SharedArgs, own: PerSeedArgs) -> None:
-        if self._lowered is None:
-            hardware, shared = self._hardware, jax.tree.leaves(common)
-            lowered = jax.jit(hardware.on_each(self._run)).lower(shared, hardware.split(own))
-            text = lowered.as_text() if hardware.platform == "cpu" else ""
+    def lower(self, shared: SharedArgs, own: PerSeedArgs) -> None:
+        if self.working_bytes is None:
+            own = jax.device_put(own, self._split)
+            self._lowered = jax.jit(self._run).lower(jax.tree.leaves(shared), own)
+            text = self._lowered.as_text() if self._is_cpu else ""
             self._waits_on_pool = "@lapack_" in text or "stablehlo.fft" in text
-            self._lowered = lowered
 
-    def compile(self) -> jax.stages.Compiled:
-        assert self._lowered is not None
-        self._compiled = self._compiled or self._lowered.compile()
-        return self._compiled
+    def compile(self) -> None:
+        self._compiled = self._lowered.compile()
+        usage = self._compiled.memory_analysis()
+        self.working_bytes = usage.temp_size_in_bytes + usage.output_size_in_bytes if usage else 0
 
-    @property
-    def is_compiled(self) -> bool:
-        return self._compiled is not None
-
-    @functools.cached_property
-    def working_bytes(self) -> int:
-        """On each device."""
-        usage = self.compile().memory_analysis()
-        return usage.temp_size_in_bytes + usage.output_size_in_bytes if usage else 0
-
-    def run(self, common: SharedArgs, own: PerSeedArgs, rows: int, report: Report) -> PyTree:
+    def run(self, shared: SharedArgs, own: PerSeedArgs, rows: int, report: Report) -> Played:
+        own = own._replace(state=jax.device_put(own.state, self._split))
         with _THREAD_POOL if self._waits_on_pool else contextlib.nullcontext():
             start = time.monotonic()
-            played = self.compile()(jax.tree.leaves(common), own)
-            if self._seconds > GRACE_SECONDS:
-                sleep_until_ready(played)
+            played = self._compiled(jax.tree.leaves(shared), own)
+            # A daemon thread that waits inside JAX aborts an interpreter that exits. So unless the
+            # last block was shorter than an interrupt's grace, wait in Python.
+            for array in jax.tree.leaves(played) if self._seconds > GRACE_SECONDS else ():
+                while not is_key(array) and not array.is_ready():
+                    time.sleep(min((time.monotonic() - start) / 20, 0.004))
             jax.block_until_ready(played)
             self._seconds = time.monotonic() - start
         return played

@@ -4,7 +4,6 @@ The run is mapped over the index of a member, on which only the weights that are
 """
 
 import dataclasses
-import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -40,21 +39,6 @@ class Unit(NamedTuple):
         return {0: np.arange(len(self.cells), dtype=np.int32)} if len(self.cells) > 1 else None
 
 
-class _Family(eqx.Module):
-    """Meta levels that differ only in their numbers, stacked so that one copy is compiled."""
-
-    levels: MetaLevel
-    size: int = eqx.field(static=True)
-
-    def map(self, function: Callable[..., PyTree], *stacked: PyTree) -> PyTree:
-        numbers, constants = eqx.partition(self.levels, eqx.is_array)
-
-        def one(numbers: PyTree, *rows: PyTree) -> PyTree:
-            return function(eqx.combine(numbers, constants), *rows)
-
-        return jax.vmap(one, axis_size=self.size)(numbers, *stacked)
-
-
 class _Metas(NamedTuple):
     states: list[PyTree]
     weights: Float[Array, "members G"]  # those that await their losses
@@ -64,22 +48,20 @@ class _Families(eqx.Module):
     """A meta level that runs every member, and plays the weights of one."""
 
     member: Int32[Array | np.ndarray, ""]
-    families: tuple[_Family, ...]
-
-    @property
-    def meta_losses(self) -> tuple[str, ...]:
-        return tuple(sorted({family.levels.meta_loss for family in self.families}))
+    # Meta levels that differ only in their numbers are stacked, so that one copy is compiled.
+    families: tuple[MetaLevel, ...]
+    sizes: tuple[int, ...] = eqx.field(static=True)
 
     @property
     def is_fixed_within_tasks(self) -> bool:
-        return all(family.levels.is_fixed_within_tasks for family in self.families)
+        return all(family.is_fixed_within_tasks for family in self.families)
 
     def _map(self, function: Callable[..., PyTree], *parts: Sequence[PyTree]) -> list[PyTree]:
-        rows = zip(self.families, *parts, strict=True)
-        return [family.map(function, *stacked) for family, *stacked in rows]
+        rows = zip(self.sizes, self.families, *parts, strict=True)
+        return [eqx.filter_vmap(function, axis_size=size)(*stacked) for size, *stacked in rows]
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> _Metas:
-        shape = sum(family.size for family in self.families), problem.space.loss_shape[0]
+        shape = sum(self.sizes), problem.space.loss_shape[0]
         return _Metas(self._map(lambda level: level.init(problem, key)), jnp.zeros(shape))
 
     def play(self, metas: _Metas, round: Round) -> tuple[_Metas, Array]:
@@ -88,11 +70,8 @@ class _Families(eqx.Module):
         return _Metas([state for state, _ in played], weights), weights[self.member]
 
     def after_round(self, metas: _Metas, _: Array, loss: Computed, round: Round) -> _Metas:
-        edges = itertools.accumulate((family.size for family in self.families), initial=0)
-        rows = [metas.weights[start:stop] for start, stop in itertools.pairwise(edges)]
-        states = self._map(
-            lambda level, *own: level.after_round(*own, loss, round), metas.states, rows
-        )
+        own = metas.states, jnp.split(metas.weights, np.cumsum(self.sizes)[:-1])
+        states = self._map(lambda level, *row: level.after_round(*row, loss, round), *own)
         return _Metas(states, jnp.zeros_like(metas.weights))
 
     def after_task(self, metas: _Metas, task_losses: dict[str, Computed]) -> _Metas:
@@ -105,7 +84,8 @@ class _Shared(TwoLevel):
     within: Learner
 
     def _levels(self) -> tuple[_Families, WithinLevel]:
-        return self.meta, WithinLevel(self.within, self.meta.meta_losses)
+        meta_losses = sorted({family.meta_loss for family in self.meta.families})
+        return self.meta, WithinLevel(self.within, tuple(meta_losses))
 
 
 def make_units(cells: Sequence[Cell]) -> list[Unit]:
@@ -129,17 +109,15 @@ def _sharing_key(cell: Cell) -> Hashable:
 
 def _share(cells: list[Any]) -> Unit:
     """Make one run of them. Its cells come in the order of its results."""
-    alike: dict[Hashable, list[tuple[Cell, MetaLevel]]] = defaultdict(list)
+    alike: dict[Hashable, list[tuple[MetaLevel, Cell]]] = defaultdict(list)
     for cell in cells:
         level = freeze(cell.learner._levels()[0])
-        alike[signature(level)].append((cell, level))
-    families = tuple(
-        _Family(jax.tree.map(_stack, *(level for _, level in members)), len(members))
-        for members in alike.values()
-    )
-    learner = _Shared(_Families(np.zeros((), np.int32), families), freeze(cells[0].learner.within))
+        alike[signature(level)].append((level, cell))
+    families = tuple(jax.tree.map(_stack, *(level for level, _ in f)) for f in alike.values())
+    meta = _Families(np.zeros((), np.int32), families, tuple(map(len, alike.values())))
+    learner = _Shared(meta, freeze(cells[0].learner.within))
     plan = dataclasses.replace(cells[0].plan, staged=all(cell.plan.staged for cell in cells))
-    ordered = [cell for members in alike.values() for cell, _ in members]
+    ordered = [cell for family in alike.values() for _, cell in family]
     return Unit(cells[0].frozen._replace(learner=learner), plan, ordered)
 
 

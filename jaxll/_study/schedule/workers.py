@@ -14,12 +14,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import jax
-from jaxtyping import PyTree
-
-from jaxll._core.states import is_key
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
+Tick = Callable[[], object] | None
+"""Is called now and then during long work. It may raise, as when another process has failed."""
+
 _NAME = "jaxll"
 _TICK_SECONDS = 0.2
 _EXIT_SECONDS = 5
@@ -38,7 +38,7 @@ def work_through(
     keep: Callable[[Item, Value], None] = lambda item, value: None,
     *,
     threads: int,
-    tick: Callable[[], object],
+    tick: Tick = None,
     grace: float = GRACE_SECONDS,
 ) -> None:
     """Call `keep(item, compute(item))` for each item, while this thread calls `tick` now and then.
@@ -80,7 +80,8 @@ def work_through(
                 endings.get(timeout=_TICK_SECONDS)
                 running -= 1
             except queue.Empty:
-                tick()
+                if tick:
+                    tick()
                 patience -= bool(errors)
         if errors:
             raise errors[min(errors)]
@@ -103,14 +104,6 @@ def _let_blocks_end() -> None:
             thread.join(max(0, deadline - time.monotonic()))
 
 
-def sleep_until_ready(arrays: PyTree) -> None:
-    """Wait in Python: a daemon thread that waits inside JAX aborts an interpreter that exits."""
-    start = time.monotonic()
-    for array in jax.tree.leaves(arrays):
-        while not is_key(array) and not array.is_ready():
-            time.sleep(min((time.monotonic() - start) / 20, 0.004))
-
-
 @contextlib.contextmanager
 def progress_bar(total: int, *, wanted: bool) -> Iterator[Callable[[int, float], None]]:
     """Yield a function to tell how much of a block is done. The bar needs a terminal."""
@@ -121,13 +114,11 @@ def progress_bar(total: int, *, wanted: bool) -> Iterator[Callable[[int, float],
 
     done: dict[int, int] = {}
     lock = threading.Lock()
-    with typer.progressbar(
-        length=total, label="Running", file=sys.stderr, update_min_steps=0
-    ) as bar:
 
-        def advance(block: int, amount: float) -> None:
-            with lock:
-                bar.update(int(amount) - done.get(block, 0))
-                done[block] = int(amount)
+    def advance(block: int, amount: float) -> None:
+        with lock:
+            bar.update(int(amount) - done.get(block, 0))
+            done[block] = int(amount)
 
+    with typer.progressbar(length=total, label="Running", file=sys.stderr) as bar:
         yield advance
