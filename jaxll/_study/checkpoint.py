@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxll._archive.files import PathLike, read_archive
+from jaxll._archive.files import PathLike
 from jaxll._archive.migrations import Arrays, Header
 from jaxll._core.describe import digest, distinct, first_difference
 from jaxll._core.sameness import Identity
@@ -77,11 +77,7 @@ class Folder:
 def _read_block(path: Path, *, header_only: bool = False) -> tuple[Header, Arrays]:
     """Return a block's contents; nothing, with a warning, if the file is damaged."""
     try:
-        if header_only:
-            header, _ = read_archive(path, kind=BLOCK.kind, version=BLOCK.version, header_only=True)
-            if header["version"] == BLOCK.version:  # an older one needs its arrays to migrate
-                return header, {}
-        return BLOCK.read(path)
+        return BLOCK.read(path, header_only=header_only)
     except ValueError as error:
         warnings.warn(f"{error}; its seeds will run again", stacklevel=2)
         return {}, {}

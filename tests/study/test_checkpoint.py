@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import jaxll
-from jaxll._archive.files import write_archive
 from jaxll._study.schedule import hardware, jobs
 from jaxll.learners import Hedge
+from tests.archive.raw import write_archive
 from tests.study.common import FIXTURES, blocks_in, small_run, wait_for_blocks
 
 

@@ -2,11 +2,16 @@ import subprocess
 import sys
 
 PROGRAM = """
-import numpy as np, jaxll
-env = jaxll.envs.RandomLinear(np.full(32, 0.05), width=0.1)
-learner = jaxll.learners.FullMatrixAdaGrad()
-regret = jaxll.run(learner, env, key=0, seeds=512, block_size=32, num_rounds=10).regret
-assert np.isfinite(regret).all()
+import jax.numpy as jnp, numpy as np, jaxll
+
+class Rotating(jaxll.Learner):
+    def init(self, problem, key): return jnp.eye(32)
+    def play(self, basis, round): return basis, basis[:, 0] ** 2 / (basis[:, 0] ** 2).sum()
+    def update(self, basis, feedback): return jnp.linalg.qr(basis + feedback.loss)[0]
+
+env = jaxll.envs.Bernoulli(np.full(32, 0.5))
+result = jaxll.run(Rotating(), env, key=0, seeds=512, block_size=32, num_rounds=10)
+assert "through XLA" in result.info["backend"] and np.isfinite(result.regret).all()
 """
 
 

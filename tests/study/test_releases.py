@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import jaxll
-from jaxll._archive.files import read_archive, write_archive
 from jaxll._core.describe import describe
 from jaxll._study.identities import dicts_in
 from jaxll._study.migrations import _corrected
 from jaxll.envs import Bernoulli, Table
 from jaxll.learners import AdaHedge, FollowTheLeader, Hedge, Lifelong
+from tests.archive.raw import read_archive, write_archive
 from tests.study.common import FIXTURES
 from tests.study.releases import OPTIONS, STATES, STUDIES, with_gap
 
