@@ -12,7 +12,7 @@ import pytest
 from jax import lax
 
 import jaxll
-from benchmarks.learners import built_in, first_problem
+from benchmarks.learners import built_in
 from jaxll import envs, learners
 from jaxll._backends import kernels
 from jaxll._backends.lane import PerSeedArgs, SharedArgs

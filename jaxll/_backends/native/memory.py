@@ -49,6 +49,9 @@ class Memory(Arithmetic):
         else:
             name = self.line(f"load {like.type}, ptr {address}, align {self._alignment(like)}")
         value = like._replace(name=name)
+        if like.width == 1 and like.dtype.kind in "iu":
+            # LLVM would spend up to a second on how a loop's counter runs through Threefry's sums.
+            value = self.value(f"freeze {value}", value)
         if 1 < value.width < at.width:
             value = self.pick(value, np.minimum(range(at.width), value.width - 1))
         return self.convert(value, buffer.dtype)
