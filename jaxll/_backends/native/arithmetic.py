@@ -12,7 +12,7 @@ from jax import lax
 
 from jaxll._backends.native import functions
 from jaxll._backends.native.builder import Builder, Value, constant, llvm_type, vector_of
-from jaxll._backends.native.ops import BOOL, Op
+from jaxll._backends.native.ops import BOOL, INDEX, Op
 from jaxll._backends.program import Node
 
 # For floats, signed integers, and unsigned ones or masks. `contract` allows fused multiply-adds.
@@ -70,6 +70,10 @@ def latency_of(op: Op) -> int:
 
 
 class Arithmetic(Builder):
+    def __init__(self) -> None:
+        super().__init__()
+        self._negated: dict[Value, Value] = {}
+
     def apply(
         self,
         name: str,
@@ -122,7 +126,10 @@ class Arithmetic(Builder):
             case "clamp":
                 return self.apply("min", self.apply("max", a, operands[1]), b)
             case "neg":
-                return self.apply("sub", 0, a) if family else self.value(f"fneg {a}", a)
+                if family:
+                    return self.apply("sub", 0, a)
+                self._negated[result := self.value(f"fneg {a}", a)] = a
+                return result
             case "not":
                 return self.apply("xor", a, -1)
             case "abs":
@@ -200,6 +207,11 @@ class Arithmetic(Builder):
 
     def _select(self, which: Value, cases: list[Value]) -> Value:
         result = cases[0]
+        is_signed = which.dtype == BOOL and self._negated.get(cases[-1]) == result
+        if is_signed and result.dtype == np.float32:  # a blend would take a multiplier's port
+            sign = self.apply("and", which._replace(dtype=INDEX), -(2**31))
+            bits = self.apply("xor", self._cast("bitcast", result, INDEX), sign)
+            return self._cast("bitcast", bits, result.dtype)
         for place, case in enumerate(cases[1:], 1):
             test = which if which.dtype == BOOL else self.apply("ge", which, place)
             result = self.value(f"select {self.bits(test)}, {case}, {result}", case)

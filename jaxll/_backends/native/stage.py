@@ -13,7 +13,7 @@ from jaxll._backends.native.arithmetic import latency_of
 from jaxll._backends.native.fuse import dependences
 from jaxll._backends.native.ops import SHORT, If, Item, Loop, Op, Repeat, walk
 
-_STAGE_CYCLES, _SHORT_ROW = 40, 128
+_STAGE_CYCLES, _SHORT_ROW = 27, 128
 
 
 def cut_into_stages(items: list[Item], depth: int = 0) -> list[Item]:
