@@ -78,7 +78,8 @@ def run(
                 stack.enter_context(output.reserved(out, names[:1]))
                 output.check_free(out, names, overwrite=overwrite)
         given = {"seeds": seeds, "checkpoint": checkpoint, "shard": shard, "backend": backend}
-        arguments = experiment.build() | {key: one for key, one in given.items() if one is not None}
+        arguments = experiment.build()
+        arguments.update((key, value) for key, value in given.items() if value is not None)
         if record:
             arguments["record"] = [*arguments.get("record", []), *typed_record(record)]
         source: dict[str, object] = {"name": experiment.path.name, "text": experiment.text}

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 Labels = tuple[tuple[str, ...], ...]
 """Along each axis."""
 _EXPERTS = "experts"
+_BY_EXPERT = ("loss", "awake", "hint")
 # The last axis's labels of each copied argument, by the copy's id, so that it stays a plain array.
 _KEPT: dict[int, tuple[str, "pd.Index"]] = {}
 
@@ -35,12 +36,10 @@ def check_aligned(arguments: Mapping[str, object], *, axes: Iterable[int] = (0,)
     Axis 0 holds rows, and -1 experts. Nothing is reordered, since after a `reset_index` the
     positions are right and the labels wrong.
     """
+    indexes = {name: indexes_of(value) for name, value in arguments.items()}
     for axis in axes:
-        indexes = {name: indexes_of(value) for name, value in arguments.items()}
-        labelled = [
-            (name, own[axis]) for name, own in indexes.items() if -len(own) <= axis < len(own)
-        ]
-        for (first, one), (second, other) in itertools.combinations(labelled, 2):
+        along = {name: own[axis] for name, own in indexes.items() if -len(own) <= axis < len(own)}
+        for (first, one), (second, other) in itertools.combinations(along.items(), 2):
             if len(one) == len(other) and _disagree(one, other, may_lag=axis == 0):
                 place = next(n for n in range(len(one)) if str(one[n]) != str(other[n]))
                 raise ValueError(
@@ -66,7 +65,7 @@ def _disagree(one: "pd.Index", other: "pd.Index", *, may_lag: bool) -> bool:
 
 
 def keep_labels(name: str, given: object, copy: np.ndarray) -> None:
-    """Remember them for `check_order`, since a learner meets its experts only in a run."""
+    """Remember the labels for `check_order`, since a learner meets its experts only in a run."""
     indexes = indexes_of(given)
     if kept := (name, indexes[-1]) if indexes else _KEPT.get(id(given)):
         _KEPT[id(copy)] = kept
@@ -113,59 +112,53 @@ class Names:
     def experts(self) -> Labels | None:
         return dict(self.known).get(_EXPERTS)
 
-    def by_expert(self, name: str, value: PyTree, shape: tuple[int, ...]) -> tuple[Self, PyTree]:
-        """Put `value` in the experts' order. The first value that has labels sets that order."""
-        if not (axes := _labels(value)) or (not self.experts and np.shape(value) != shape):
-            return self, value
-        for labels, wanted in zip(axes, self.experts or axes, strict=False):
-            for label in (label for label, count in Counter(labels).items() if count > 1):
-                raise ValueError(f"{name} has the label {label!r} more than once")
-            if odd := sorted({*labels} ^ {*wanted}):
-                problem = "lacks" if odd[0] in wanted else "has the unknown label"
-                raise ValueError(
-                    f"{name} {problem} {odd[0]!r}; labels are matched to those that came first, "
-                    "so give the same ones, or an array to match by position"
-                )
-        return self.by_feature(_EXPERTS, value)
-
-    def by_feature(self, name: str, value: PyTree) -> tuple[Self, PyTree]:
-        """Likewise for side information. Labels that change, as dates do, go by position."""
-        if isinstance(value, Mapping):
-            names, parts = self, {}
-            for key, part in value.items():
-                names, parts[key] = names.by_feature(f"{name}[{key!r}]", part)
-            return names, parts if any(parts[key] is not value[key] for key in parts) else value
-        if not (axes := _labels(value)):
-            return self, value
-        known, array = dict(self.known), np.asarray(value)
-        for axis, (labels, wanted) in enumerate(
-            zip(axes, known.setdefault(name, axes), strict=False)
-        ):
-            places = {label: place for place, label in enumerate(labels)}
-            if len(places) == len(labels) == len(wanted) and places.keys() == {*wanted}:
-                array = array.take([places[label] for label in wanted], axis)
-        return type(self)(tuple(known.items())), array
-
     def match(
         self, given: Mapping[str, PyTree], shape: tuple[int, ...], learner: PyTree
     ) -> tuple[Self, dict[str, PyTree]]:
         """Order each argument of a round whose losses have this `shape`, and drop those of None."""
-        names = self
-        ordered: dict[str, PyTree] = {}
-        for name, value in given.items():
-            if value is None:
-                continue
-            if isinstance(value, np.ndarray):
-                ordered[name] = value
-            elif name in ("loss", "awake", "hint") or (
-                name == "shown" and np.shape(value) == shape
-            ):
-                names, ordered[name] = names.by_expert(name, value, shape)
-            else:
-                names, ordered[name] = names.by_feature(name, value)
-        if names.known and names.experts and not self.experts:
-            check_order(learner, names.experts[0])
-        return names, ordered
+        ordered = {name: value for name, value in given.items() if value is not None}
+        if all(isinstance(value, np.ndarray) for value in ordered.values()):
+            return self, ordered
+        known = dict(self.known)
+        for name, value in ordered.items():
+            if not (name in _BY_EXPERT or (name == "shown" and np.shape(value) == shape)):
+                ordered[name] = _in_order(known, name, value)
+            elif (axes := _labels(value)) and (_EXPERTS in known or np.shape(value) == shape):
+                _check_same_labels(name, axes, known.get(_EXPERTS, axes))
+                ordered[name] = _in_order(known, _EXPERTS, value)
+        if _EXPERTS in known and not self.experts:
+            check_order(learner, known[_EXPERTS][0])
+        return type(self)(tuple(known.items())) if known else self, ordered
+
+
+def _check_same_labels(name: str, axes: Labels, first: Labels) -> None:
+    for labels, wanted in zip(axes, first, strict=False):
+        if repeated := [label for label, count in Counter(labels).items() if count > 1]:
+            raise ValueError(f"{name} has the label {repeated[0]!r} more than once")
+        if odd := sorted({*labels} ^ {*wanted}):
+            problem = "lacks" if odd[0] in wanted else "has the unknown label"
+            raise ValueError(
+                f"{name} {problem} {odd[0]!r}; labels are matched to those that came first, "
+                "so give the same ones, or an array to match by position"
+            )
+
+
+def _in_order(known: dict[str, Labels], name: str, value: PyTree) -> PyTree:
+    """Put `value` in the order of `known[name]`, which the first value with labels sets.
+
+    Labels that change, as dates do, go by position.
+    """
+    if isinstance(value, Mapping):
+        parts = {key: _in_order(known, f"{name}[{key!r}]", part) for key, part in value.items()}
+        return value if all(parts[key] is value[key] for key in parts) else parts
+    if not (axes := _labels(value)):
+        return value
+    array, first = np.asarray(value), known.setdefault(name, axes)
+    for axis, (labels, wanted) in enumerate(zip(axes, first, strict=False)):
+        places = {label: place for place, label in enumerate(labels)}
+        if len(places) == len(labels) == len(wanted) and places.keys() == {*wanted}:
+            array = array.take([places[label] for label in wanted], axis)
+    return array
 
 
 def _labels(value: object) -> Labels:

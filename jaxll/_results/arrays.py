@@ -16,15 +16,7 @@ from numpy.typing import ArrayLike
 
 from jaxll._core.final_state import FinalState
 from jaxll._results.facts import Facts, Tagged
-from jaxll._results.labels import (
-    Axes,
-    Axis,
-    common_row,
-    find_axis,
-    find_labels,
-    label_array,
-    plain_label,
-)
+from jaxll._results.labels import Axes, common_row, find_axis, find_labels, label_array, plain_label
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -56,7 +48,7 @@ class LabelledArrays(eqx.Module):
     by_task: bool = eqx.field(static=True)
     names: tuple[str, ...] | None = eqx.field(static=True, default=None)
     _save_at: tuple[Any, ...] = eqx.field(static=True)
-    _axes: tuple[Axis, ...] = eqx.field(static=True, default=())
+    _axes: tuple[tuple[str, tuple[Any, ...]], ...] = eqx.field(static=True, default=())
     _tagged: Tagged
 
     regret = _BuiltIn()
@@ -84,7 +76,7 @@ class LabelledArrays(eqx.Module):
         save_at: ArrayLike,
         by_task: bool,
         names: tuple[str, ...] | None = None,
-        axes: Axes | Iterable[Axis] = (),
+        axes: Axes | Iterable[tuple[str, Iterable[object]]] = (),
         info: str = "{}",
         final_state: PyTree = None,
         exact: Mapping[str, ArrayLike] | None = None,
@@ -165,10 +157,11 @@ class LabelledArrays(eqx.Module):
         for name in [name for name in reversed(axes) if name in wanted]:
             whole, (axes, where) = axes[name], axes.narrowed(name, wanted[name])
             arrays, state, exact = _indexed((arrays, state, exact), where)
-            seeds, save_at = (a[where] if len(where) < a.ndim else a for a in (seeds, save_at))
+            seeds = seeds[where] if len(where) < seeds.ndim else seeds  # as after `vmap`
+            save_at = save_at[where] if save_at.ndim > 1 else save_at
             if name not in axes and "experiment" in info:  # so that `merge` mixes no cells
                 info.setdefault("selected", {})[name] = whole[where[-1]]
-        cells = np.s_[:,] * len(axes)
+        cells = (slice(None),) * len(axes)
         if "seeds" in wanted:
             kept = _kept("seeds", np.asarray(seeds), wanted["seeds"])
             (arrays, state), seeds = _indexed((arrays, state), (*cells, kept)), seeds[..., kept]

@@ -60,7 +60,7 @@ class Tagged:
             self._facts = _slot(tags[0].item())[0] if len(tags) == 1 else Facts()
         return self._facts
 
-    def flatten(self) -> tuple[tuple[object], None]:
+    def flatten(self) -> tuple[tuple[Array | np.ndarray], None]:
         if self._facts is not None:
             _slot(self._facts.tag)[0] = self._facts
         return (self._tags,), None

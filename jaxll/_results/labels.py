@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxll._results.text import joined
 
-Axis = tuple[str, tuple[Any, ...]]
+Labels = Mapping[str, tuple[Any, ...]] | Iterable[tuple[str, tuple[Any, ...]]]
 Place = frozenset[tuple[str, Hashable]]
 """A cell's label on each axis. It does not depend on the order of the axes or of their labels."""
 Renaming = Mapping[Any, str] | None
@@ -20,11 +20,7 @@ _NAMED = ("learner", "env", "pair", "expert", "representation", "part")
 class Axes(dict[str, tuple[Any, ...]]):
     """The labels along each axis, by its name. A cell's *position* is its flat index."""
 
-    def __init__(
-        self,
-        labels: Mapping[str, tuple[Any, ...]] | Iterable[Axis] = (),
-        ranks: Mapping[Hashable, int] | None = None,
-    ) -> None:
+    def __init__(self, labels: Labels = (), ranks: Mapping[Hashable, int] | None = None) -> None:
         super().__init__(labels)
         # Where each learner stood before any selection, so that it keeps its colour.
         self.ranks = ranks or {label: n for n, label in enumerate(self.get("learner", ()))}
@@ -56,8 +52,8 @@ class Axes(dict[str, tuple[Any, ...]]):
         kept, ranks = tuple(self[name][at] for at in np.atleast_1d(index)), self.ranks
         if name == "learner":
             ranks = {label: ranks[label] for label in kept if label in ranks}
-        axes, where = Axes({**self, name: kept}, ranks), np.s_[:,] * list(self).index(name)
-        return axes.without(name) if isinstance(index, int) else axes, (*where, index)
+        axes, before = Axes({**self, name: kept}, ranks), (slice(None),) * list(self).index(name)
+        return axes.without(name) if isinstance(index, int) else axes, (*before, index)
 
     def without(self, *names: str) -> "Axes":
         return Axes({name: self[name] for name in self if name not in names}, self.ranks)
@@ -118,7 +114,7 @@ def plain_label(label: object) -> Any:
         return tuple(label.tolist())  # every result's `save_at` comes through here
     if hasattr(label, "tolist"):
         label = label.tolist()
-    if isinstance(label, list | tuple | range):
+    if isinstance(label, list | tuple):
         return tuple(plain_label(item) for item in label)
     is_scalar = label is None or isinstance(label, str | int | float)
     return label if is_scalar else " ".join(repr(label).split())
@@ -188,10 +184,11 @@ def find_labels(axis: str, labels: Sequence[Any], wanted: object) -> int | np.nd
         low = -math.inf if wanted.start is None else snapped(plain_label(wanted.start))
         high = math.inf if wanted.stop is None else snapped(plain_label(wanted.stop))
         found = [position for position, label in enumerate(labels) if low <= label <= high]
-    elif isinstance(wanted := plain_label(wanted), tuple) and wanted not in positions:
-        found = [*map(find, wanted)]
     else:
-        return find(wanted)
+        wanted = plain_label(list(wanted) if isinstance(wanted, range) else wanted)
+        if not isinstance(wanted, tuple) or wanted in positions:
+            return find(wanted)
+        found = [*map(find, wanted)]
     if not found:
         raise ValueError(f"nothing of {axis} is selected; its labels are: {listed(labels)}")
     if len(set(found)) < len(found):

@@ -18,6 +18,7 @@ from jaxll._results.labels import Axes, cell_text, common_row, find_axis, is_num
 # Rounding, in units of the last place: what storing a number costs, and what a run can gather.
 # The regrets of two forms of one rule differed by up to 193 after 100,000 rounds.
 _STORED, _GATHERED = 4, 512
+_ARRAYS = ("values", "regret", "save_at", "is_exact")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,12 +39,12 @@ class Samples:
 
     def map(self, index: Callable[[np.ndarray], np.ndarray], **changes: Any) -> Self:
         """Index all the arrays alike."""
-        names = ("values", "regret", "save_at", "is_exact")
-        return dataclasses.replace(self, **{n: index(getattr(self, n)) for n in names}, **changes)
+        changes |= {name: index(getattr(self, name)) for name in _ARRAYS}
+        return dataclasses.replace(self, **changes)
 
     def at(self, axis: str, position: int) -> Self:
         """Keep one label of an axis, and drop the axis."""
-        where = (*np.s_[:,] * list(self.axes).index(axis), position)
+        where = (slice(None),) * list(self.axes).index(axis) + (position,)
         return self.map(lambda array: array[where], axes=self.axes.without(axis))
 
     @property
@@ -203,14 +204,15 @@ def samples_of(
 
     values, save_at = laid_out(array, 0), laid_out(result.save_at[..., None, :])[..., 0, :]
     regret = values if result.regret is None else laid_out(np.asarray(result.regret))
-    is_exact = laid_out(result._is_exact(field)[..., None, None])[..., 0, :1].all(-2)
+    is_exact = laid_out(result._is_exact(field)[..., None, None])[..., 0, :1]
     if over and values.shape[-3] < 2:
         raise ValueError(f"an interval over {over} needs at least two of its values")
     if over and np.ptp(save_at, axis=-2).any():
         raise ValueError(f"the values of {over} differ in their save_at, so they have no mean")
     cells = Axes((axes.without(over) if over else axes) | inner, axes.ranks)
-    options = field, result.by_task, over, as_confidence(confidence)
-    return Samples(values, regret, save_at[..., 0, :], is_exact, cells, *options)
+    save_at, is_exact = save_at[..., 0, :], np.asarray(is_exact.all(-2))  # over the instances
+    level = as_confidence(confidence)
+    return Samples(values, regret, save_at, is_exact, cells, field, result.by_task, over, level)
 
 
 def quantiles_of(values: Numbers, levels: ArrayLike, *, axis: int | tuple[int, ...]) -> Numbers:

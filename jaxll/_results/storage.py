@@ -1,7 +1,8 @@
 """Results on disk. docs/formats.md gives the layout."""
 
 import json
-from typing import TypeVar
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,8 +12,17 @@ from jaxll._core.final_state import FinalState, migrate_from_0_2
 from jaxll._results.arrays import BUILT_IN, LabelledArrays
 from jaxll._results.labels import Axes, plain_label
 
-_ADDED_IN_2: Header = {"metrics": [], "final_state": []}
 Stored = TypeVar("Stored", bound=LabelledArrays)
+
+
+def _numbered(prefix: str, arrays: Mapping[str, Any]) -> Arrays:
+    """Number arrays whose names go in the header, so that a name can be any text."""
+    return {f"{prefix}.{number}": array for number, array in enumerate(arrays.values())}
+
+
+def _add_no_metrics(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
+    """Version 1 had only built-in metrics, and no final state."""
+    return header | {"metrics": [], "final_state": []}, arrays
 
 
 def _name_state_arrays(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
@@ -21,13 +31,10 @@ def _name_state_arrays(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
     state = {path: arrays.pop(f"state.{number}") for number, path in enumerate(paths)}
     if any(path.endswith(".rounds") for path in paths):
         state = migrate_from_0_2(state)
-    numbered = {f"state.{number}": array for number, array in enumerate(state.values())}
-    return header | {"final_state": [*state]}, arrays | numbered
+    return header | {"final_state": [*state]}, arrays | _numbered("state", state)
 
 
-FORMAT = Format(
-    "result", steps=(lambda header, arrays: (header | _ADDED_IN_2, arrays), _name_state_arrays)
-)
+FORMAT = Format("result", steps=(_add_no_metrics, _name_state_arrays))
 
 
 def write(result: LabelledArrays, path: PathLike) -> None:
@@ -45,17 +52,13 @@ def write(result: LabelledArrays, path: PathLike) -> None:
         header["learner_ranks"] = list(ranks.items())
     arrays = {name: array for name, array in metrics.items() if name in BUILT_IN}
     arrays |= {"seeds": result.seeds, "save_at": np.array(result._save_at)}
-    # Numbered entries let a name be any text.
-    for number, name in enumerate(name for name in metrics if name not in BUILT_IN):
-        header.setdefault("metrics", []).append(name)
-        arrays[f"metric.{number}"] = metrics[name]
+    others = {name: array for name, array in metrics.items() if name not in BUILT_IN}
     state = result.final_state
-    if state := state.to_arrays() if isinstance(state, FinalState) else state:
-        header["final_state"] = [*state]
-        arrays |= {f"state.{number}": array for number, array in enumerate(state.values())}
+    state = state.to_arrays() if isinstance(state, FinalState) else state or {}
     # Later versions only add entries, which an earlier release must refuse rather than pass over.
-    if header.keys() & _ADDED_IN_2:
-        FORMAT.write(path, _ADDED_IN_2 | header, arrays)
+    if others or state:
+        header |= {"metrics": [*others], "final_state": [*state]}
+        FORMAT.write(path, header, arrays | _numbered("metric", others) | _numbered("state", state))
     else:
         write_archive(path, kind=FORMAT.kind, version=1, header=header, arrays=arrays)
 

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 
 from jaxll._engine.replay import Replay
 from jaxll._results.estimate import Estimate
+from jaxll._results.labels import Axes as LabelledAxes
 from jaxll._results.labels import Captions, Renaming, find_axis, is_number
 from jaxll._results.result import Result
 from jaxll._results.samples import quantiles_of, samples_of
@@ -79,7 +80,7 @@ def regret(
         for name, part in parts.items():
             shade = part_of(spreads[name], own) if name in spreads else None
             _draw_bands(panel, part, shade, captions, name)
-        if points := [np.ravel(part.save_at) for part in parts.values()]:
+        if points := [np.asarray(part.save_at).ravel() for part in parts.values()]:
             draw_bounds(panel, np.unique(np.concatenate(points)), bounds, own)
     time = "task" if mean.by_task else "round"
     x_label = captions.get(time, time + " of the first in each pair" * (not mean._are_saves_paired))
@@ -112,7 +113,7 @@ def split(
     arrays: dict[str, Any] = {
         key: np.stack([getattr(mean, key).ravel() for mean in means]) for key in means[0]._arrays()
     }
-    whole = dataclasses.replace(means[0], axes=type(axes)({"part": tuple(parts)}), **arrays)
+    whole = dataclasses.replace(means[0], axes=LabelledAxes({"part": tuple(parts)}), **arrays)
     return regret(whole, labels=labels, bounds=bounds, log_x=log_x, log_y=log_y, ax=ax)
 
 
@@ -167,7 +168,7 @@ def sweep(
 def _draw_bands(
     ax: Axes, mean: Estimate, spread: Estimate | None, captions: Captions, name: Hashable
 ) -> None:
-    points, gaps = np.broadcast_to(mean.save_at, mean.value.shape), []
+    points, gaps = np.broadcast_to(np.asarray(mean.save_at), mean.value.shape), []
     for cell, caption, subject in series_of(mean, captions, name):
         x, value, low, high = (array[cell] for array in (points, mean.value, mean.low, mean.high))
         style = style_of(ax, subject, markers=len(x) <= 12)

@@ -42,12 +42,13 @@ class Panels:
             raise ValueError(f"{count} panels are past the limit of {MAX_PANELS}; select() fewer")
         check_count(sum(estimate.axes.without(*names).size for estimate in estimates))
         self._labels = [dict(zip(names, one, strict=True)) for one in itertools.product(*facets)]
-        self._columns, self._is_new = 1 if col is None else len(facets[-1]), ax is None and names
+        self._columns = 1 if col is None else len(facets[-1])
+        self._is_new_grid = ax is None and bool(names)
         if len(names) == 1 and self._columns > _WRAP_AFTER:
             self._columns = math.ceil(count / math.ceil(count / _WRAP_AFTER))
-        if self._is_new:
+        if self._is_new_grid:
             ax = _new_grid(count, self._columns, share="row" if len(names) == 2 else "all")
-        self._axes: list[Axes] = list(np.ravel(_style.axes_or_new(ax)))
+        self._axes: list[Axes] = [_style.axes_or_new(None)] if ax is None else list(np.ravel(ax))
         if len(self._axes) != count:
             raise ValueError(f"there are {count} panels, but ax holds {len(self._axes)}")
 
@@ -64,11 +65,11 @@ class Panels:
                 ax.set_title(title, fontsize=_style.small_font(ax) + 1)
             for side in "x" * log_x + "y" * log_y:
                 _style.set_log_scale(ax, side)
-            if index + self._columns >= len(self._axes) or not self._is_new:
+            if index + self._columns >= len(self._axes) or not self._is_new_grid:
                 ax.set_xlabel(x_label)
-            if index % self._columns == 0 or not self._is_new:
+            if index % self._columns == 0 or not self._is_new_grid:
                 ax.set_ylabel(y_label)
-        _style.add_legend(*self._axes, figure=ax.figure.figure if self._is_new else None)
+        _style.add_legend(*self._axes, figure=ax.figure.figure if self._is_new_grid else None)
         return self._axes[0].figure if labels else ax
 
 

@@ -118,7 +118,7 @@ def style_of(ax: Axes, subject: Subject, *, markers: bool) -> dict[str, Any]:
     style = {"color": COLOURS[colour], "linestyle": DASHES[pattern % len(DASHES)], "linewidth": 1.3}
     if markers or any((pattern - other) % len(DASHES) == 0 for other in taken):
         style |= {"marker": MARKERS[pattern % len(MARKERS)], "markersize": 3}
-        style["markevery"] = None if markers else 0.15
+        style |= {} if markers else {"markevery": 0.15}
     return style | {"gid": f"{_SERIES}:{colour}:{pattern}:{len(drawn)}"}
 
 
@@ -135,9 +135,9 @@ def gap_in(value: np.ndarray, low: ArrayLike = 0.0, high: ArrayLike = 0.0) -> st
     return "one-sided interval" if (np.isinf(low) | np.isinf(high)).any() else ""
 
 
-def closed(value: np.ndarray, *ends: np.ndarray) -> list[np.ndarray]:
+def closed(value: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Move each infinite end of an interval to the value, so that its other half is drawn."""
-    return [np.where(np.isinf(end), value, end) for end in ends]
+    return np.where(np.isinf(low), value, low), np.where(np.isinf(high), value, high)
 
 
 def note_gaps(ax: Axes, gaps: Iterable[tuple[str, str]]) -> None:
