@@ -1,1 +1,0 @@
-from jaxll._results.text import Math as Math
