@@ -46,7 +46,7 @@ def reproduce(
         from jaxll._reproduce.output import write_all
 
         write_all(chosen, folder, quick=quick)
-    print(f"± is a 95% confidence interval. Wrote {len(files)} files to {folder}.")
+    print(f"Brackets hold 95% confidence intervals. Wrote {len(files)} files to {folder}.")
 
 
 def _compile_faster() -> None:

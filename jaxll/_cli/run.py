@@ -36,7 +36,7 @@ def run(
         bool, Option("--distributed", help="Join the other processes of a SLURM or Open MPI job.")
     ] = False,
     coordinator: Annotated[
-        str | None, Option(metavar="HOST:PORT", help="Join processes; the first listens here.")
+        str | None, Option(metavar="HOST:PORT", help="Join others; process 0 listens here.")
     ] = None,
     num_processes: Annotated[int | None, Option(min=1, help="With --coordinator.")] = None,
     process_id: Annotated[int | None, Option(min=0, help="This one's, from 0.")] = None,

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from jaxll._archive.files import PathLike, write_archive
+from jaxll._archive.files import PathLike
 from jaxll._archive.migrations import Arrays, Format, Header
 from jaxll._core.final_state import FinalState, migrate_from_0_2
 from jaxll._results.arrays import BUILT_IN, LabelledArrays
@@ -60,7 +60,7 @@ def write(result: LabelledArrays, path: PathLike) -> None:
         header |= {"metrics": [*others], "final_state": [*state]}
         FORMAT.write(path, header, arrays | _numbered("metric", others) | _numbered("state", state))
     else:
-        write_archive(path, kind=FORMAT.kind, version=1, header=header, arrays=arrays)
+        Format(FORMAT.kind).write(path, header, arrays)  # version 1
 
 
 def read(cls: type[Stored], path: PathLike) -> Stored:

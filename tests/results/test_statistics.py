@@ -385,6 +385,7 @@ def test_a_field_with_its_own_axis():
         (lambda r: r.quantile(50), r"q is 50.0"),
         (lambda r: r.differences(correction="holm"), "correction must be"),
         (lambda r: r.differences(baseline="nobody"), "no label 'nobody'"),
+        (lambda r: r.differences(baseline=["$x$"]), "must be one label"),
         (lambda r: r.select(learner=["$x$"]).differences(), "at least two labels"),
     ],
 )

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxll
-from jaxll._archive.files import read_archive, write_archive
+from tests.archive.raw import read_archive, write_archive
 from tests.results.examples import from_regret, own_metrics, study
 
 # Written by release 0.1.0. Never write it again: every later release must open it as it is.

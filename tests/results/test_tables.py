@@ -1,5 +1,6 @@
 import csv
 import io
+import pickle
 import re
 import shutil
 import subprocess
@@ -184,6 +185,26 @@ def test_latex_prints_what_was_typed():
     latex = TextTable(["regret"], rows, 0, "").latex()
     assert r"$-\infty$" in latex
     assert r"$1.00 \times 10^{30} \pm 1.00 \times 10^{29}$" in latex
+
+
+def test_labels_align_left_and_numbers_right():
+    table = TextTable(["who", "n"], [["a long name", "1"], ["b", "12345"]], 1, "Note.")
+    assert table.plain().splitlines() == [
+        "who              n",
+        "a long name      1",
+        "b            12345",
+        "Note.",
+    ]
+    assert table.markdown().splitlines()[:3] == [
+        "| who         |     n |",
+        "|:------------|------:|",
+        "| a long name |     1 |",
+    ]
+
+
+def test_a_pickled_pair_can_still_be_renamed():
+    paired = pickle.loads(pickle.dumps(race([[0], [1], [2]]).differences()))
+    assert cells(paired.to_markdown(labels={"a": "first"}))[1][0] == "first - b"
 
 
 def test_rounding_follows_the_interval():
