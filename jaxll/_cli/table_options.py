@@ -1,71 +1,141 @@
-"""The options with which a command reads a user's table."""
+"""The options of the commands that read a user's table. Each is a field, with its help."""
 
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar, get_args
 
 import typer
 
+from jaxll._cli.run import Overwrite, Record, SameCode
 
-def _option(text: str, *names: str, **more: Any) -> Any:
-    return typer.Option(*names, help=text, **more)
-
-
-File = Annotated[Path, typer.Argument(help="A CSV, TSV, xlsx, Parquet, npy or npz file.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-Target = Annotated[str | None, _option("The column to predict; the others are then forecasts.")]
-Series = Annotated[str | None, _option("The column that tells several series apart.")]
-Loss = Annotated[str | None, _option("square (the default), absolute, percentage or pinball.")]
-Quantile = Annotated[float | None, _option("For the pinball loss; 0.5 by default.")]
-LossRange = Annotated[
-    tuple[float, float] | None,
-    _option("By default 0 1; forecasts need none.", metavar="LOW HIGH"),
-]
-Rescale = Annotated[bool, _option("Map the losses onto 0 to 1.", "--rescale")]
-Clip = Annotated[bool, _option("Clip the losses to the loss range.", "--clip")]
-Blanks = Annotated[str, _option("What an empty or NA cell means.", metavar="error|asleep")]
-Na = Annotated[
-    list[str] | None,
-    _option("A cell that is a blank, as in --na=-999; repeat for more.", "--na", metavar="TEXT"),
-]
-Experts = Annotated[
-    list[str] | None, _option("Use only this column; repeat for more.", "--experts", metavar="NAME")
-]
-Index = Annotated[
-    list[str] | None, _option("A column that labels the rows; repeat for more.", metavar="NAME")
-]
-KeepOrder = Annotated[bool, _option("Play the rows as they stand, not by date.", "--keep-order")]
-Columns = Annotated[
-    list[str] | None,
-    _option(
-        "A long table's column, as in task=site or expert=model.", "--columns", metavar="ROLE=NAME"
-    ),
-]
-Sheet = Annotated[str | None, _option("The sheet of a workbook, or array of an npz.")]
-Header = Annotated[int | None, _option("The header's line, or 0 for none.")]
-Decimal = Annotated[str | None, _option("The decimal mark, . or ,")]
-Encoding = Annotated[str | None, _option("As in cp1251 or shift_jis.")]
-
-
+_CSV = (".csv", ".txt", "")
+_SUFFIXES = {"save_weights": _CSV, "save_forecast": _CSV, "save_plot": (".png", ".pdf", ".svg")}
 _READING = ("blanks", "experts", "index", "keep_order", "sheet", "header", "decimal", "encoding")
 _FOR_FORECASTS = (
     *("series", "loss", "quantile", "gradient", "delay", "block"),
     *("state", "save_forecast", "save_plot"),
 )
+_LEARNER = (
+    "A name from `jaxll list`, with any parameters, as in 'hedge(rate=0.5)'. "
+    "By default ada-hedge, or adaptive-lifelong for a table of tasks."
+)
+_COLUMNS = "A long table's column, as in task=site or expert=model."
+
+Several = list[str] | None
+Ends = tuple[float, float] | None
 
 
-def reading(*, target: str | None, **given: Any) -> dict[str, Any]:
-    """Pick the reader's arguments from a command's, and refuse those that would have no effect."""
-    pairs = [pair.partition("=") for pair in given["columns"] or ()]
-    if not all(name for _, _, name in pairs):
-        raise ValueError("--columns takes ROLE=NAME, as in --columns task=site")
-    common = {name: given[name] for name in _READING} | {
-        "na": given["na"] or (),
-        "columns": {role.strip().lower(): name for role, _, name in pairs},
-    }
-    if target is not None:
-        return common | {"target": target, "series": given.get("series")}
-    for name in _FOR_FORECASTS:
-        if given.get(name) is not None and given[name] is not False:
-            raise ValueError(f"--{name.replace('_', '-')} is for forecasts, so it needs --target")
-    ranges = {name: given[name] for name in ("rescale", "clip")}
-    return common | ranges | {"loss_range": given["loss_range"] or (0, 1)}
+@dataclasses.dataclass(kw_only=True)
+class TableOptions:
+    file: Annotated[Path, typer.Argument(help="A CSV, TSV, xlsx, Parquet, npy or npz file.")]
+    json: Annotated[bool, "Print one JSON object."] = False
+    target: Annotated[str | None, "The column to predict; the others are then forecasts."] = None
+    loss: Annotated[str | None, "square (the default), absolute, percentage or pinball."] = None
+    quantile: Annotated[float | None, "For the pinball loss; 0.5 by default."] = None
+    loss_range: Annotated[Ends, "By default 0 1; forecasts need none.", "LOW HIGH"] = None
+    rescale: Annotated[bool, "Map the losses onto 0 to 1."] = False
+    clip: Annotated[bool, "Clip the losses to the loss range."] = False
+    blanks: Annotated[str, "What an empty or NA cell means.", "error|asleep"] = "error"
+    na: Annotated[Several, "A cell that is blank, as in --na=-999; repeat for more.", "TEXT"] = None
+    experts: Annotated[Several, "Use only this column; repeat for more.", "NAME"] = None
+    index: Annotated[Several, "A column that labels the rows; repeat for more.", "NAME"] = None
+    keep_order: Annotated[bool, "Play the rows as they stand, not by date."] = False
+    columns: Annotated[Several, _COLUMNS, "ROLE=NAME"] = None
+    sheet: Annotated[str | None, "The sheet of a workbook, or array of an npz."] = None
+    header: Annotated[int | None, "The header's line, or 0 for none."] = None
+    decimal: Annotated[str | None, "The decimal mark, . or ,"] = None
+    encoding: Annotated[str | None, "As in cp1251 or shift_jis."] = None
+
+    def reading(self) -> dict[str, Any]:
+        """Pick the reader's arguments, and refuse the options that would have no effect."""
+        pairs = [pair.partition("=") for pair in self.columns or ()]
+        if not all(name for _, _, name in pairs):
+            raise ValueError("--columns takes ROLE=NAME, as in --columns task=site")
+        common = {name: getattr(self, name) for name in _READING} | {"na": self.na or ()}
+        common["columns"] = {role.strip().lower(): name for role, _, name in pairs}
+        if self.target is not None:
+            return common | {"target": self.target}
+        for name in _FOR_FORECASTS:
+            if (given := getattr(self, name, None)) is not None and given is not False:
+                raise ValueError(f"{_flag(name)} is for forecasts, so it needs --target")
+        ranges = {"rescale": self.rescale, "clip": self.clip}
+        return common | ranges | {"loss_range": self.loss_range or (0, 1)}
+
+    def scoring(self) -> dict[str, Any]:
+        """Pick the arguments that say how forecasts are scored."""
+        names = ("quantile", "loss_range", "rescale", "clip")
+        return {"loss": self.loss or "square"} | {name: getattr(self, name) for name in names}
+
+
+@dataclasses.dataclass(kw_only=True)
+class ReplayOptions(TableOptions):
+    learner: Annotated[Several, _LEARNER] = None
+    key: Annotated[int, "For bandit draws and learners that draw at random."] = 0
+    record: Record = None
+    series: Annotated[str | None, "The column that tells several series apart."] = None
+    gradient: Annotated[bool, "Use the gradient trick, to compete with mixed forecasts."] = False
+    delay: Annotated[int | None, "Steps before a block whose targets are not yet known; 0."] = None
+    block: Annotated[int | None, "Steps that are forecast at once, such as 24 hours; 1."] = None
+    state: Annotated[Path | None, "Go on from this file, or start it, and add the new rows."] = None
+    same_code: SameCode = False
+    save_weights: Annotated[Path | None, "Write the weights played to this CSV."] = None
+    save_forecast: Annotated[Path | None, "Write the combined forecast to this CSV."] = None
+    save_plot: Annotated[Path | None, "Draw the weights and losses to this png or pdf."] = None
+    overwrite: Overwrite = False
+
+    def check(self) -> None:
+        """Refuse, before any work, options that clash and a path that would lose a file."""
+        from jaxll._archive.files import is_taken
+
+        if len(self.learner or ()) > 1:
+            raise ValueError("replay takes one --learner; run it once for each")
+        if self.save_plot and self.series is not None:
+            raise ValueError(
+                "--save-plot draws one series; drop it, or keep one series in the file"
+            )
+        if self.state and (self.series is not None or self.keep_order):
+            raise ValueError("--state holds one series in order, so drop --series and --keep-order")
+        if self.same_code and self.state is None:
+            raise ValueError("--same-code is about a saved state, so it needs --state")
+        if self.record and self.target is not None:
+            raise ValueError("--record is for a table of losses; drop it, or --target")
+        taken = [self.file.resolve()]
+        for name in (name for name in ("state", *_SUFFIXES) if getattr(self, name)):
+            path, suffixes = getattr(self, name), _SUFFIXES.get(name)
+            if path.resolve() in taken or (path.exists() and path.samefile(self.file)):
+                raise ValueError(f"{path} is the input or another output; choose another name")
+            if suffixes and path.suffix.lower() not in suffixes:
+                raise ValueError(f"{path} has the wrong suffix; end it in {suffixes[0]}")
+            if not path.parent.is_dir():
+                raise ValueError(f"{path}: the folder {path.parent} does not exist")
+            if name != "state" and is_taken(path) and not self.overwrite:
+                raise ValueError(f"{path} exists; choose another name, or pass --overwrite")
+            taken.append(path.resolve())
+
+
+Options = TypeVar("Options", bound=TableOptions)
+
+
+def with_options(command: Callable[[Options], None]) -> Callable[..., None]:
+    """Show typer the fields of a command's one argument as its parameters."""
+    kind = command.__annotations__["options"]
+    fields = map(_for_typer, inspect.signature(kind).parameters.values())
+    run = functools.wraps(command)(lambda **given: command(kind(**given)))
+    own_first = sorted(fields, key=lambda field: field.name not in kind.__annotations__)
+    run.__signature__ = inspect.Signature(own_first)  # type: ignore[attr-defined]
+    return run
+
+
+def _for_typer(field: inspect.Parameter) -> inspect.Parameter:
+    kind, text, *metavar = get_args(field.annotation)
+    if not isinstance(text, str):
+        return field
+    option = typer.Option(_flag(field.name), help=text, metavar="".join(metavar) or None)
+    return field.replace(annotation=Annotated[kind, option])
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

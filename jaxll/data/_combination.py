@@ -1,7 +1,6 @@
 """A combined forecast, and how it compares with what else one could have done."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,8 +8,8 @@ import pandas as pd
 from jaxll.data._forecasts import Forecasts
 from jaxll.data._hindsight import best_convex
 from jaxll.data._paired import paired_test
-from jaxll.data._scoring import Loss, filled
-from jaxll.data._timing import has_cutoffs
+from jaxll.data._scoring import Loss, Rules, filled
+from jaxll.data._timing import Timing
 
 BENCHMARKS = ("combined", "uniform", "best expert", "best convex")
 
@@ -80,12 +79,12 @@ class Combination:
             }
         table = pd.DataFrame.from_dict(rows, orient="index")
         table.attrs = attrs | {"delay": self.delay, "block": self.block}
-        by_cutoff = "cutoffs, " * has_cutoffs(self._table._times)
+        by_cutoff = "cutoffs, " * self._table._has_cutoffs
         return table.rename_axis(columns=f"{by_cutoff}delay={self.delay}, block={self.block}")
 
     @property
     def _timing(self) -> str:
-        by_cutoff = "cutoffs, " * has_cutoffs(self._table._times)
+        by_cutoff = "cutoffs, " * self._table._has_cutoffs
         return f"{by_cutoff}delay {self.delay}, block {self.block}"
 
     def _span(self) -> int:
@@ -106,7 +105,7 @@ class Combination:
             return pd.DatetimeIndex(times.moments.astype("M8[us]"), name="date")
         return pd.RangeIndex(1, len(self.forecast) + 1) if labels is None else labels
 
-    def _round_losses(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    def _round_losses(self) -> tuple[dict[str, np.ndarray], dict[str, object]]:
         """Return each summary row's loss in each round, and what was best in hindsight."""
         table, loss = self._table, self._loss
         known = ~np.isnan(table.target)
@@ -122,3 +121,39 @@ class Combination:
             rounds[f"{name} (expert)" if name in BENCHMARKS else name] = own
         weights = dict(zip(table.names, convex.tolist(), strict=True))
         return rounds, {"best_expert": table.names[best], "convex_weights": weights}
+
+
+def score(
+    table: Forecasts, weights: np.ndarray, rules: Rules, timing: Timing, notes: tuple[str, ...]
+) -> Combination:
+    """Score one series' weights. `notes` are those on its range."""
+    loss, names = rules.loss, table.names
+    awake = np.nan_to_num(table.forecasts) if rules.sleeping else table.forecasts
+    forecast = np.einsum("tm,tm->t", weights, awake)
+    # The combined forecast is scored as one more expert, the first.
+    losses = loss(loss.errors(np.concatenate([forecast[None], table.forecasts.T]), table.target))
+    own, is_unknown = losses[0].copy(), np.isnan(losses)
+    losses[is_unknown], counts = 0, len(own) - is_unknown.sum(axis=1)
+    with np.errstate(invalid="ignore"):  # there is no mean of no rounds
+        mean_loss, *means = (losses.sum(axis=1) / counts).tolist()
+    # In place, each expert's losses become the regret against it, on the rows that it was awake.
+    np.subtract(own, losses, out=losses, where=~is_unknown).cumsum(axis=1, out=losses)
+    notes = rules.rescaling_notes() + notes
+    if count := len(own) - counts[0]:
+        notes = (f"rows with no target, which are forecast and teach nothing: {count:,}", *notes)
+    return Combination(
+        forecast=forecast,
+        weights=weights,
+        names=names,
+        losses=own,
+        mean_loss=mean_loss,
+        expert_mean_losses=dict(zip(names, means, strict=True)),
+        awake_rounds=dict(zip(names, counts[1:].tolist(), strict=True)),
+        regret=losses[1:].max(axis=0),
+        labels=table.labels,
+        delay=timing.delay,
+        block=timing.block,
+        notes=(*table.notes, timing.note(table), *notes),
+        _table=table,
+        _loss=loss,
+    )

@@ -1,15 +1,22 @@
 """Combine forecasts online under a named loss: `replay`, on a table of forecasts."""
 
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxll._core.learner import Learner
-from jaxll.data._backtest import backtest
+from jaxll.data._combination import Combination, score
 from jaxll.data._forecasts import Forecasts
-from jaxll.data._method import Method
-from jaxll.data._scoring import Loss
+from jaxll.data._method import Method, padded_length, rounded_up
+from jaxll.data._scoring import Rules
+from jaxll.data._timing import Timing
+
+_BATCH_CELLS = 2**21
+_MOST_SERIES = 1024
 
 
 def combine(
@@ -69,9 +76,42 @@ def combine(
         )
     if np.isnan(forecasts.target).all():
         raise ValueError(f"{forecasts._place(0, -1)}: no row has a target to learn from")
-    named = Loss.named(loss, quantile)
-    method = Method.checked(learner, named, gradient, loss_range, rescale, clip, key)
-    combined = backtest(method, forecasts, method.timing(delay, block))
+    rules = Rules.checked(loss, quantile, gradient, loss_range, rescale, clip)
+    method, series = Method.checked(learner, rules, key).fitted(forecasts), forecasts._by_series()
+    timing = method.timing(delay, block)
+    with ThreadPoolExecutor(1) as scorer:  # it scores each batch while the next is played
+        scored = [
+            scorer.submit(dict, _played(*batch, timing)) for batch in _batches(method, series)
+        ]
+    combined = {name: one for batch in scored for name, one in batch.result().items()}
+    return combined[None] if forecasts.series is None else {name: combined[name] for name in series}
+
+
+def _batches(
+    method: Method, series: Mapping[Hashable, Forecasts]
+) -> Iterator[tuple[Method, dict[Hashable, Forecasts], int]]:
+    """Group the series that one compiled program can play, and give that program's width."""
+    num_experts, alike = len(next(iter(series.values())).names), defaultdict(list)
+    reads_horizon = method.reads_horizon(num_experts)
+    for name, table in series.items():
+        horizon = max(1, int((~np.isnan(table.target)).sum())) if reads_horizon else None
+        alike[padded_length(len(table.target)), horizon].append((name, table))
+    for (length, horizon), members in alike.items():
+        room = min(_MOST_SERIES, max(1, _BATCH_CELLS // (length * num_experts)))
+        width = min(room, rounded_up(len(members)))
+        for start in range(0, len(members), width):
+            yield method._replace(horizon=horizon), dict(members[start : start + width]), width
+
+
+def _played(
+    method: Method, batch: dict[Hashable, Forecasts], width: int, timing: Timing
+) -> Iterator[tuple[Hashable, Combination]]:
+    """Play a batch now, and return a generator that scores it."""
+    events, asked_at = {}, {}
+    for name, table in batch.items():
+        events[name], asked_at[name] = timing.events(table, method.asks_each_row)
+    played = zip(batch.items(), [*method.play_each(events, width)], strict=True)
     return (
-        combined[None] if forecasts.series is None else {n: combined[n] for n in forecasts.series}
+        (name, score(table, weights[asked_at[name]], method.rules, timing, notes))
+        for (name, table), (weights, notes) in played
     )

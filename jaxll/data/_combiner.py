@@ -12,22 +12,25 @@ from jaxll._archive.files import PathLike
 from jaxll._archive.migrations import Header
 from jaxll._core.checks import as_count
 from jaxll._core.learner import Learner
-from jaxll._core.sameness import identify
-from jaxll._core.streams import as_key
-from jaxll._engine.live_code import check_learner_is
+from jaxll._core.sameness import Identity, difference, identify
+from jaxll._core.streams import BATCH, as_key
+from jaxll._engine.live_code import LearnerCode, check_learner_is
 from jaxll._engine.live_state import resuming
-from jaxll.data._backtest import score
-from jaxll.data._batches import Batch
-from jaxll.data._combination import Combination
+from jaxll._game.stepper import Stepper
+from jaxll.data._combination import Combination, score
 from jaxll.data._combiner_file import FORMAT, pack, unpack
-from jaxll.data._forecasts import wide_sheet
-from jaxll.data._history import History
-from jaxll.data._method import Method
-from jaxll.data._runner import Runner
-from jaxll.data._scoring import Loss
+from jaxll.data._forecast_env import space_for
+from jaxll.data._forecasts import Forecasts, wide_sheet
+from jaxll.data._history import History, NewRows
+from jaxll.data._method import Method, Progress
+from jaxll.data._scoring import Rules
 from jaxll.data._tables.sheet import Sheet, listed
-from jaxll.data._tables.wide import Wide
 from jaxll.data._timing import Schedule, Timing, count_below
+
+# A day's work starts from a snapshot of the learner, which only saves time: the rows alone give the
+# same. It stays this many events behind, and moves in steps of as many, so that a day can be
+# forecast again after it was learned. Sums settle in batches, which a step therefore does not cut.
+_LAG = 3 * BATCH
 
 
 class Combiner:
@@ -62,15 +65,15 @@ class Combiner:
         index: str | Sequence[str] | None = None,
         key: PRNGKeyArray | int = 0,
     ) -> None:
-        named = Loss.named(loss, quantile)
-        method = Method.checked(learner, named, gradient, loss_range, rescale, clip, key)
-        self._runner, self._history = Runner(learner, method), History()
+        rules = Rules.checked(loss, quantile, gradient, loss_range, rescale, clip)
+        self._learner, self._method = learner, Method.checked(learner, rules, key)
+        self._history, self._snapshot = History(), Progress()
         self._settings: Header = {
             "target": str(target),
             "loss": loss,
-            "quantile": named.quantile,
+            "quantile": rules.loss.quantile,
             "gradient": bool(gradient),
-            "loss_range": loss_range and [*method.rules.loss_range],
+            "loss_range": None if loss_range is None else [*rules.loss_range],
             "rescale": bool(rescale),
             "clip": bool(clip),
             "experts": None if experts is None else listed(experts),
@@ -99,16 +102,15 @@ class Combiner:
         """
         name, history = self._settings["target"], self._history
         sheet = wide_sheet(frame, target=name)
-        target = sheet.find(name) if sheet.matching(name) or not sheet.has_header else None
-        new = self._read(sheet, target)
+        new = self._read(sheet, with_target=bool(sheet.matching(name)) or not sheet.has_header)
         table, limits, widths = history.asking(new)
-        if timing := self._runner.method.own_timing:  # a `Delayed` follows the clock too
-            whole = history.extended(dataclasses.replace(new, target=new.target * np.nan))
-            own = timing.limits(len(whole.target), whole.table(with_times=True)._times)
-            limits = np.minimum(limits, own[whole.positions(new)])
+        if timing := self._method.own_timing:  # a `Delayed` follows the clock too
+            blank = dataclasses.replace(new.wide, target=new.wide.target * np.nan)
+            whole = history.extended(new._replace(wide=blank)).table(with_times=True)
+            limits = np.minimum(limits, timing.limits(whole)[new.at])
         count = len(history.target)
         known = count_below(history.order, np.append(np.arange(count), limits))
-        weights = self._runner.recent_weights(table, Schedule.of(history.order, known), widths)
+        weights, _ = self._weights(table, Schedule.of(history.order, known), widths, self._snapshot)
         return (weights * np.nan_to_num(table.forecasts[count:])).sum(axis=1)
 
     def update(self, frame: object) -> None:
@@ -120,32 +122,39 @@ class Combiner:
         Args:
             frame: a DataFrame or a file, with its rows in the order of time.
         """
-        history = self._extended(wide_sheet(frame, target=self._settings["target"]))[1]
-        schedule = Timing().schedule(history.order, len(history.target), None)
-        self._runner, self._history = self._runner.advanced(history.table(), schedule), history
+        history = self._extended(self._read(wide_sheet(frame, target=self._settings["target"])))
+        table = history.table()
+        schedule = Schedule.of(history.order, Timing().known(history.order, table))
+        method, start = self._start(table, self._snapshot)
+        # The events after the last target may yet change.
+        settled = int(np.flatnonzero(schedule.learns).max(initial=0)) // _LAG * _LAG - _LAG
+        if settled > start.events:
+            start = method.advanced(schedule.events(table, start.events, settled), start)
+        method.play(schedule.events(table, start.events), start)  # which raises on a bad row
+        self._history, self._snapshot = history, start
 
     def backtest(self, *, delay: int = 0, block: int = 1) -> Combination:
         """`combine` on every row so far, for its weights, its `summary` and plots."""
-        history, method = self._history, self._runner.method
-        if not (count := len(history.target)):
+        if not self.names:
             raise ValueError("this Combiner has seen no rows yet; call update first")
-        table, timing = history.table(with_times=True), method.timing(delay, block)
-        schedule = timing.schedule(history.order, count, table._times)
-        weights, notes = self._runner.all_weights(table, schedule, history.widths)
-        rows = Batch.of(table, [None], [slice(None)], (1, count))
-        return score(method.fitted(table.forecasts), rows, weights[None], timing, [notes])[None]
+        table, order = self._history.table(with_times=True), self._history.order
+        method, timing = self._method.fitted(table), self._method.timing(delay, block)
+        schedule = Schedule.of(order, timing.known(order, table), method.asks_each_row)
+        weights, notes = self._weights(table, schedule, self._history.widths, Progress())
+        return score(table, weights, method.rules, timing, notes)
 
+    @jax.enable_x64(True)
     def save(self, path: PathLike) -> None:
         """Write the state to exactly `path`, atomically, as npz."""
-        header, arrays = pack(self._history, self._runner.snapshot)
+        header, arrays = pack(self._history, self._snapshot)
         if self.names:
-            with jax.enable_x64(True):
-                header |= self._runner.code(self._history.table()).header()
+            header |= self._code(self._history.table()).header()
         else:
-            header["identity"] = identify({"learner": self._runner.learner}, tuple)._asdict()
+            header["identity"] = identify({"learner": self._learner}, tuple)._asdict()
         FORMAT.write(path, header | {"settings": self._settings}, arrays)
 
     @classmethod
+    @jax.enable_x64(True)
     def load(cls, path: PathLike, learner: Learner, *, same_code: bool = False) -> Self:
         """Go on from `save`. A file holds no code, so give the same learner; another is refused.
 
@@ -159,39 +168,81 @@ class Combiner:
             check_learner_is(path, header, learner)
             settings = header["settings"]
             combiner = cls(learner, **settings | {"key": _key_from_json(settings["key"])})
-            combiner._history, snapshot = unpack(header, arrays)
-            combiner._runner = dataclasses.replace(combiner._runner, snapshot=snapshot)
+            combiner._history, combiner._snapshot = unpack(header, arrays)
             if combiner.names:  # or else nothing has come of the code yet
-                with jax.enable_x64(True):
-                    code = combiner._runner.code(combiner._history.table())
-                    code.check(path, header, same_code=same_code)
+                combiner._code(combiner._history.table()).check(path, header, same_code=same_code)
         return combiner
 
     def __repr__(self) -> str:
-        name = type(self._runner.learner).__name__
+        name = type(self._learner).__name__
         return f"Combiner({name}, experts={len(self.names)}, rounds={self.rounds})"
 
     def _resume(self, path: PathLike, *, same_code: bool) -> None:
         """Take over a saved state, which must have been learning in the same way."""
-        saved = self.load(path, self._runner.learner, same_code=same_code)
+        saved = self.load(path, self._learner, same_code=same_code)
         for name in sorted(self._settings.keys() - {"experts", "index"}):
             before, now = saved._settings[name], self._settings[name]
             if before != now:
                 raise ValueError(
                     f"{path} was saved with {name}={before!r}, and cannot go on with {now!r}"
                 )
-        self._history, self._runner = saved._history, saved._runner
+        self._history, self._snapshot = saved._history, saved._snapshot
 
-    def _read(self, sheet: Sheet, target: int | None, *, asleep: bool = True) -> Wide:
-        experts, index = self._settings["experts"], self._settings["index"]
-        return self._history.read(sheet, target, experts=experts, index=index, asleep=asleep)
+    def _read(self, sheet: Sheet, *, with_target: bool = True, asleep: bool = True) -> NewRows:
+        settings = self._settings
+        target = sheet.find(settings["target"]) if with_target else None
+        return self._history.read(sheet, target, settings["experts"], settings["index"], asleep)
 
-    def _extended(self, sheet: Sheet, *, asleep: bool = True) -> tuple[Wide, History]:
-        new = self._read(sheet, sheet.find(self._settings["target"]), asleep=asleep)
+    def _extended(self, new: NewRows) -> History:
         history = self._history.extended(new)
-        if self._settings["experts"] is None and self._history.names:
+        if self._settings["experts"] is None and self.names:
             history.refuse_codes(new)
-        return new, history
+        return history
+
+    def _weights(
+        self, table: Forecasts, schedule: Schedule, widths: np.ndarray, snapshot: Progress
+    ) -> tuple[np.ndarray, tuple[str, ...]]:
+        """Return the last rows' weights, each among its first `widths` experts, and the notes."""
+        weights = np.zeros((len(widths), len(table.names)))
+        for width in np.unique(widths):
+            forecasts, names = table.forecasts[:, :width], table.names[:width]
+            joined = dataclasses.replace(table, forecasts=forecasts, names=names)
+            asked = schedule.asked_at[-len(widths) :][widths == width]
+            method, start = self._start(
+                joined, snapshot if snapshot.events <= asked.min() else Progress()
+            )
+            # Later rows may have none of the first experts.
+            stop = asked.max() + 1 if names != table.names else None
+            played, notes = method.play(schedule.events(joined, start.events, stop), start)
+            weights[widths == width, :width] = played[asked - start.events]
+        return weights, notes
+
+    @jax.enable_x64(True)
+    def _start(self, table: Forecasts, snapshot: Progress) -> tuple[Method, Progress]:
+        """Fit the method, and take the snapshot only if this learner made it on these experts."""
+        if self._method.reads_horizon(len(table.names)):
+            raise ValueError(
+                f"this {type(self._learner).__name__} is tuned to the number of rounds, which a "
+                "Combiner cannot know; give it a rate, or use a learner such as MLPoly"
+            )
+        method, identity = self._method.fitted(table), self._code(table).header()["identity"]
+        problem, before = [len(table.names), method.rules.sleeping], snapshot.made_by
+        is_same = before and not difference(Identity(**before["identity"]), Identity(**identity))
+        if is_same and before["problem"] == problem:
+            return method, snapshot
+        return method, Progress(made_by={"identity": identity, "problem": problem})
+
+    def _code(self, table: Forecasts) -> LearnerCode:
+        """Trace a user's learner on one round of this table. Call it with x64 enabled."""
+        rules, zeros = self._method.fitted(table).rules, np.zeros(len(table.names))
+        sleeping, space = rules.sleeping and not rules.is_linear, space_for(rules, len(zeros))
+        round = {"context": zeros, "label": np.zeros(())} if rules.is_linear else {"shown": zeros}
+        round |= {"awake": zeros > 0} if sleeping else {}
+        code = LearnerCode(
+            Stepper(self._learner, space, loss_range=rules.shown_range, sleeping=sleeping)
+        )
+        code.add_round(round | {"loss": zeros, "incurred": np.zeros(())})
+        return code
 
 
 def _key_as_json(key: PRNGKeyArray | int) -> int | Header:

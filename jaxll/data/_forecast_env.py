@@ -1,8 +1,7 @@
 """A table of forecasts as an environment, and the learner that faces it."""
 
-import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -14,43 +13,13 @@ from jaxll._core.learner import Learner
 from jaxll._core.records import Feedback, Outcome, Problem, Round
 from jaxll._core.spaces import Predictions, Simplex, Space
 from jaxll._core.sums import select
-from jaxll.data._scoring import Loss, filled
+from jaxll.data._scoring import UNBOUNDED, Rules, filled
 from jaxll.learners._experts.wrapping import Wrapper
 from jaxll.learners._forecasting.scorer import Scorer
 
-UNBOUNDED: Range = (0.0, math.inf)
 
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Rules:
-    """What the learner plays, and what it is shown."""
-
-    loss: Loss
-    gradient: bool
-    is_linear: bool  # any weights, and not just a distribution
-    sleeping: bool
-    loss_range: Range = UNBOUNDED
-    rescale: bool = False  # without a finite range, by the largest loss so far
-
-    @property
-    def shown_range(self) -> Range:
-        return (0.0, 1.0) if self.rescale else self.loss_range
-
-    def space(self, num_experts: int) -> Space:
-        if self.is_linear:
-            return Predictions(num_comparators=num_experts, shape=(num_experts,))
-        return Simplex(num_experts)
-
-    def problem(self, num_experts: int, num_rounds: Any) -> Problem:
-        low, high = self.shown_range
-        return Problem(
-            space=self.space(num_experts),
-            num_rounds=num_rounds,
-            loss_range=(low, high),
-            loss_scale=high - low,
-            sleeping=self.sleeping and not self.is_linear,
-            oblivious=not self.gradient,
-        )
+def space_for(rules: Rules, size: int) -> Space:
+    return Predictions(num_comparators=size, shape=(size,)) if rules.is_linear else Simplex(size)
 
 
 class _Row(Scorer):
@@ -59,7 +28,6 @@ class _Row(Scorer):
     target: Float[Array, ""]
     errors: Float[Array, " experts"]
     awake: Bool[Array, " experts"]
-    unit: Float[Array, ""]
     largest: Float[Array, ""]  # the environment's state after this round
     rules: Rules = eqx.field(static=True)
 
@@ -70,15 +38,11 @@ class _Row(Scorer):
         return self.rules.loss(error)
 
     def shown(self, weights: Float[Array, " experts"]) -> Float[Array, " experts"]:
-        rules, loss = self.rules, self.rules.loss
-        own = (
-            loss.linearised(self.errors, self.awake, weights)
-            if rules.gradient
-            else loss(self.errors)
-        )
-        return jnp.clip(
-            (own - rules.loss_range[0]) / self.unit if rules.rescale else own, *rules.shown_range
-        )
+        losses = self.rules.unscaled(self.errors, self.awake, weights)
+        if self.rules.rescale:
+            (low, high), largest = self.rules.loss_range, jnp.where(self.largest, self.largest, 1)
+            losses = (losses - low) / (largest if high == math.inf else high - low)
+        return jnp.clip(losses, *self.rules.shown_range)
 
 
 class ForecastEnv(Environment):
@@ -87,21 +51,19 @@ class ForecastEnv(Environment):
     Its state is the most that a learner could have been shown so far.
     """
 
-    forecasts: Float[ArrayLike, "rounds experts"]
-    # The engine takes a traced array of nothing but NaN for a bad argument, hence the mask.
-    target: Float[ArrayLike, " rounds"]
-    is_known: Bool[ArrayLike, " rounds"]
+    # The last column is the target. On its own it could be all NaN, which marks a bad argument.
+    table: Float[ArrayLike, "rounds experts+1"]
     largest: Float[ArrayLike, ""]  # the state to start from
     rules: Rules = eqx.field(static=True)
     loss_range = UNBOUNDED
 
     @property
     def space(self) -> Space:
-        return self.rules.space(jnp.shape(self.forecasts)[1])
+        return space_for(self.rules, jnp.shape(self.table)[1] - 1)
 
     @property
     def num_rounds(self) -> int:
-        return jnp.shape(self.forecasts)[0]
+        return jnp.shape(self.table)[0]
 
     @property
     def shown_range(self) -> Range:
@@ -119,33 +81,24 @@ class ForecastEnv(Environment):
         return jnp.asarray(self.largest, float)
 
     def reveal(self, state: Array, round: Round) -> Round:
-        forecasts = jnp.asarray(self.forecasts)[round.index]
+        forecasts = jnp.asarray(self.table)[round.index][:-1]
         if self.rules.is_linear:
             return round.replace(context=filled(forecasts))
         return round.replace(awake=~jnp.isnan(forecasts)) if self.rules.sleeping else round
 
     def step(self, state: Array, round: Round, play: Array) -> tuple[Array, Outcome]:
-        rules, loss = self.rules, self.rules.loss
-        forecasts, target, is_known = (
-            jnp.asarray(x)[round.index] for x in (self.forecasts, self.target, self.is_known)
-        )
-        target, awake = jnp.where(is_known, target, jnp.nan), ~jnp.isnan(forecasts)
+        rules, loss, cells = self.rules, self.rules.loss, jnp.asarray(self.table)[round.index]
+        forecasts, target = cells[:-1], cells[-1]
         errors = loss.errors(filled(forecasts) if rules.sleeping else forecasts, target)
-        errors = jnp.where(is_known, errors, 0)
-        unit = rules.loss_range[1] - rules.loss_range[0]
-        if rules.rescale and math.isinf(unit):
+        errors = jnp.where(jnp.isnan(target), 0, errors)
+        if rules.rescale and rules.loss_range == UNBOUNDED:
             # A mixture lies between the extreme forecasts, and a convex loss is steepest at one.
             widest = abs(loss.slope(errors)).max() * jnp.ptp(errors)
             state = jnp.maximum(state, widest if rules.gradient else loss(errors).max())
-            unit = jnp.where(state > 0, state, 1)  # type: ignore[assignment]
-        row = _Row(target, errors, awake, jnp.asarray(unit), state, rules)
-        incurred = row.incurred(play)
-        return state, Outcome(
-            loss=jnp.where(awake, loss(errors), incurred),
-            incurred=incurred,
-            shown=None if rules.is_linear else row.shown(play),
-            label=row,
-        )
+        row = _Row(target, errors, ~jnp.isnan(forecasts), state, rules)
+        incurred, shown = row.incurred(play), None if rules.is_linear else row.shown(play)
+        losses = jnp.where(row.awake, loss(errors), incurred)
+        return state, Outcome(loss=losses, incurred=incurred, shown=shown, label=row)
 
 
 class _State(NamedTuple):
@@ -154,6 +107,7 @@ class _State(NamedTuple):
     rounds: Int[Array, ""]
 
 
+# A `Combiner`'s file holds the name of this class, and those of its state's parts.
 class OnKnownTargets(Wrapper):
     """For the learner inside, a round without a target never happened."""
 

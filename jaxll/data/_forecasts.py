@@ -15,6 +15,9 @@ from jaxll.data._tables.sources import open_source, source_name
 from jaxll.data._tables.times import Times
 from jaxll.data._tables.wide import Blanks, Names, asleep_notes, means_asleep, read_wide
 
+# Names the cell in a row and column for an error message. Column -1 is the target.
+Place = Callable[[int, int], str]
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Forecasts:
@@ -37,8 +40,7 @@ class Forecasts:
     notes: tuple[str, ...] = ()
     _keys: pd.DataFrame | None = None  # every column that labels the rounds
     _times: Times | None = None
-    # Names a cell for an error message; the last column is the target.
-    _place: Callable[[int, int], str] = "row {}, column {}".format
+    _place: Place = "row {}, column {}".format
 
     def __post_init__(self) -> None:
         forecasts, target = self.forecasts, self.target
@@ -55,6 +57,26 @@ class Forecasts:
     def __repr__(self) -> str:
         series = f", series={len(self.series)}" if self.series else ""
         return "\n  ".join([f"Forecasts(shape={self.forecasts.shape}{series})", *self.notes])
+
+    @property
+    def _has_cutoffs(self) -> bool:
+        return self._times is not None and self._times.cutoffs is not None
+
+    def _by_series(self) -> "dict[Hashable, Forecasts]":
+        if self.series is None:
+            return {None: self}
+        return {name: self._take(rows) for name, rows in self.series.items()}
+
+    def _take(self, rows: np.ndarray | slice) -> "Forecasts":
+        return Forecasts(
+            forecasts=self.forecasts[rows],
+            target=self.target[rows],
+            names=self.names,
+            labels=None if self.labels is None else self.labels[rows],
+            notes=self.notes,
+            _times=None if self._times is None else self._times.take(rows),
+            _place=functools.partial(_place_among, self._place, len(self.target), rows),
+        )
 
 
 def read_forecasts(
@@ -156,3 +178,7 @@ def _refuse_split_series(
 
 def _place(sheet: Sheet, columns: list[int], row: int, position: int) -> str:
     return sheet.place(row, columns[position])
+
+
+def _place_among(place: Place, count: int, rows: np.ndarray | slice, row: int, column: int) -> str:
+    return place(np.arange(count)[rows][row], column)

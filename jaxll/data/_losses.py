@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from jaxll.data._ranges import checked_range, fit_range
 from jaxll.data._tables.long import long_columns, read_long, refuse_unused_numbers
 from jaxll.data._tables.sheet import ASLEEP_ADVICE, Options, Sheet, listed
 from jaxll.data._tables.sources import open_source, source_name
@@ -142,10 +141,49 @@ def read_losses(
             notes=wide.notes + rows.notes + notes,
             _keys=wide.keys(rows.order),
         )
-    return _with_sleepers(table, (0.0, 1.0) if rescale else (low, high))
+    return with_sleepers(table, (0.0, 1.0) if rescale else (low, high))
 
 
-def _with_sleepers(table: Losses, loss_range: tuple[float, float]) -> Losses:
+def checked_range(loss_range: tuple[float, float]) -> tuple[float, float]:
+    if np.shape(loss_range) != (2,) or not -np.inf < loss_range[0] < loss_range[1] < np.inf:
+        raise ValueError(f"loss_range must be a finite pair with low < high, not {loss_range}")
+    return float(loss_range[0]), float(loss_range[1])
+
+
+def fit_range(
+    values: np.ndarray,
+    place: Callable[..., str],
+    low: float,
+    high: float,
+    *,
+    clip: bool,
+    rescale: bool | None = None,
+) -> tuple[str, ...]:
+    """Bring `values` into range in place, and say what was done. None: no rescaling on offer."""
+    least, most = np.nanmin(values), np.nanmax(values)
+    if rescale:
+        values -= least
+        values /= (most - least) or 1.0
+        return (
+            f"rescaled the losses from [{least:g}, {most:g}] to [0, 1]; "
+            f"regret times {most - least:g} is in the original units",
+        )
+    if low <= least and most <= high:
+        return ()
+    outside = (values < low) | (values > high)
+    if clip:
+        count = np.count_nonzero(~np.isnan(values))
+        np.clip(values, low, high, out=values)
+        return (f"clipped {outside.sum():,} of {count:,} losses to [{low:g}, {high:g}]",)
+    fixes = "clip" if rescale is None else "rescale or clip"
+    first = np.unravel_index(outside.argmax(), values.shape)
+    raise ValueError(
+        f"{place(*first)}: the loss {values[first]:.15g} is outside [{low:g}, {high:g}]; "
+        f"the table spans [{least:g}, {most:g}], so widen the loss range, or ask to {fixes}"
+    )
+
+
+def with_sleepers(table: Losses, loss_range: tuple[float, float]) -> Losses:
     """Turn each NaN into a sleeper with the lowest loss."""
     losses = table.losses
     if table.task_lengths is not None:
@@ -196,8 +234,13 @@ def _from_long(sheet: Sheet, roles: dict[str, int], asleep: bool, fit: Fit) -> L
     long = read_long(sheet, roles, losses, asleep=asleep)
     notes = sheet.notes + long.notes
     if long.losses.ndim == 2:
+        keys = pd.DataFrame({long.rounds.name or "index": long.rounds})
         return Losses(
-            losses=long.losses, names=long.hypotheses, labels=long.rounds, notes=notes + fitted
+            losses=long.losses,
+            names=long.hypotheses,
+            labels=long.rounds,
+            notes=notes + fitted,
+            _keys=keys,
         )
     shortest, longest = long.lengths.min(), long.lengths.max()
     if shortest < longest:

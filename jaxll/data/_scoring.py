@@ -1,50 +1,146 @@
-"""The losses of a forecast, as functions of its error. They take NumPy and JAX arrays alike."""
+"""How forecasts are scored: the loss, what a learner is shown of it, and the numbers refused."""
 
 import dataclasses
-from typing import Any, Self
+import math
+from typing import NamedTuple, Self, TypeVar
 
-from jaxll._core.checks import as_choice, as_number
+import numpy as np
+from jaxtyping import Array
 
-_NAMES = ("square", "absolute", "percentage", "pinball")
+from jaxll._core.checks import Range, as_choice, as_number
+from jaxll.data._forecasts import Forecasts
+from jaxll.data._losses import Losses, checked_range, fit_range, with_sleepers
+
+Values = TypeVar("Values", np.ndarray, Array)  # the game scores in JAX, and the reports in NumPy
+
+UNBOUNDED: Range = (0.0, math.inf)
+# A fill value such as 1e20 would leave nothing of the other losses in a learner's sums.
+WILD_RATIO = 1e9
+# Learners square the squared errors.
+SMALLEST, LARGEST = 1e-30, 1e30
 
 
-@dataclasses.dataclass(frozen=True)
-class Loss:
+class Loss(NamedTuple):
+    """A loss, as a function of a forecast's error."""
+
     name: str
     quantile: float | None = None
 
-    @classmethod
-    def named(cls, name: str, quantile: float | None) -> Self:
-        if as_choice("loss", name, _NAMES) == "pinball":
-            return cls(name, as_number("quantile", 0.5 if quantile is None else quantile, high=1))
-        if quantile is not None:
-            raise ValueError(f"quantile belongs to the pinball loss, not to the {name} loss")
-        return cls(name)
-
-    def errors(self, forecasts: Any, target: Any) -> Any:
-        """Forecast less target; relative to the target under the percentage loss."""
+    def errors(self, forecasts: Values, target: Values) -> Values:
+        """Subtract the target; under the percentage loss, also divide by it."""
         errors = forecasts - target
         return errors / abs(target) if self.name == "percentage" else errors
 
-    def __call__(self, errors: Any) -> Any:
+    def __call__(self, errors: Values) -> Values:
         return errors**2 if self.name == "square" else self.slope(errors) * errors
 
-    def slope(self, errors: Any) -> Any:
+    def slope(self, errors: Values) -> Values:
         if self.name == "square":
             return 2 * errors
         if self.quantile is None:
             return (errors > 0) * 1.0 - (errors < 0) * 1.0
         return (errors > 0) * 1.0 - self.quantile
 
-    def linearised(self, errors: Any, awake: Any, weights: Any) -> Any:
-        """Each error times the slope at the mixture, less the smallest among the awake."""
+
+class Rules(NamedTuple):
+    """The options of `combine` that say what the learner is shown, and what it may play."""
+
+    loss: Loss
+    gradient: bool
+    loss_range: Range
+    rescale: bool  # without a finite range, by the largest loss so far
+    clip: bool
+    is_linear: bool = False  # any weights, and not just a distribution
+    sleeping: bool = False
+
+    @classmethod
+    def checked(
+        cls,
+        loss: str,
+        quantile: float | None,
+        gradient: bool,
+        loss_range: Range | None,
+        rescale: bool,
+        clip: bool,
+    ) -> Self:
+        if as_choice("loss", loss, ("square", "absolute", "percentage", "pinball")) == "pinball":
+            quantile = as_number("quantile", 0.5 if quantile is None else quantile, high=1)
+        elif quantile is not None:
+            raise ValueError(f"quantile belongs to the pinball loss, not to the {loss} loss")
+        if loss_range is None and clip:
+            raise ValueError("clip needs a loss range to clip to")
+        loss_range = UNBOUNDED if loss_range is None else checked_range(loss_range)
+        return cls(Loss(loss, quantile), bool(gradient), loss_range, bool(rescale), bool(clip))
+
+    @property
+    def shown_range(self) -> Range:
+        return (0.0, 1.0) if self.rescale else self.loss_range
+
+    def unscaled(self, errors: Values, awake: Values, weights: Values) -> Values:
+        """Return the losses that a learner with these weights is shown, before any rescaling."""
+        if not self.gradient:
+            return self.loss(errors)
         xp = errors.__array_namespace__()
-        tangent = self.slope((weights * errors).sum(-1, keepdims=True)) * errors
+        tangent = self.loss.slope((weights * errors).sum(-1, keepdims=True)) * errors
         smallest = xp.where(awake, tangent, xp.inf).min(axis=-1, keepdims=True)
         return xp.where(awake, tangent - smallest, 0)
 
+    def check_range(self, table: Forecasts, weights: np.ndarray) -> tuple[str, ...]:
+        """Refuse a loss outside the user's range, or return a note on the clipped ones."""
+        if self.loss_range == UNBOUNDED or np.isnan(table.target).all():
+            return ()
+        errors = self.loss.errors(table.forecasts, table.target[:, None])
+        counted = ~np.isnan(errors)
+        shown = np.where(counted, self.unscaled(np.nan_to_num(errors), counted, weights), np.nan)
+        return fit_range(shown, table._place, *self.loss_range, clip=self.clip)
 
-def filled(forecasts: Any) -> Any:
+    def rescaling_notes(self) -> tuple[str, ...]:
+        note = "the losses are rescaled from [{:g}, {:g}] to [0, 1]".format(*self.loss_range)
+        if self.loss_range == UNBOUNDED:
+            note = "the learner is shown each round's losses over the largest so far"
+        return (note,) if self.rescale else ()
+
+
+def filled(forecasts: Values) -> Values:
     """Put the plain mean of a row's forecasts in place of each that is NaN, or asleep."""
     xp = forecasts.__array_namespace__()
     return xp.where(xp.isnan(forecasts), xp.nanmean(forecasts, axis=-1, keepdims=True), forecasts)
+
+
+def check_magnitudes(table: Forecasts, loss: Loss) -> None:
+    """Refuse the numbers in one series that no arithmetic could learn from."""
+    if loss.name == "percentage" and not table.target.all():
+        where = table._place(int((table.target == 0).argmax()), -1)
+        raise ValueError(f"{where}: the target is 0, so the percentage loss is undefined")
+    both = table.target, table.forecasts
+    target, forecast = (np.fmax.reduce(abs(x), axis=None, initial=0) for x in both)  # skips NaN
+    smaller, larger = sorted((target, forecast))
+    if larger > WILD_RATIO * smaller > 0:
+        other = "target" if forecast > target else "forecast"
+        problem = f"over {WILD_RATIO:g} times every {other}; correct it, or make it a blank with na"
+    elif larger and not SMALLEST <= larger <= LARGEST:
+        problem = f"the largest number, and outside [{SMALLEST:g}, {LARGEST:g}]; change the units"
+    else:
+        return
+    values = np.column_stack(both)
+    row, column = np.argwhere(abs(values) == larger)[0]
+    raise ValueError(f"{table._place(row, column - 1)}: {values[row, column]:g} is {problem}")
+
+
+def own_losses(table: Forecasts, rules: Rules) -> Losses:
+    """Tabulate each forecast's loss, to certify. That is hindsight, so all rows set the range."""
+    known, notes = table._take(~np.isnan(table.target)), table.notes
+    if not len(known.target):
+        raise ValueError(f"{table._place(0, -1)}: no row has a target")
+    if count := len(table.target) - len(known.target):
+        notes += (f"rows with no target, which are left out: {count:,}",)
+    check_magnitudes(known, rules.loss)
+    losses = rules.loss(rules.loss.errors(known.forecasts, known.target[:, None]))
+    if rules.loss_range == UNBOUNDED:
+        rules = rules._replace(loss_range=(0.0, float(np.nanmax(losses)) or 1.0))
+        notes += (f"the loss range [0, {rules.loss_range[1]:g}] is taken from the whole table",)
+    low, high = rules.loss_range
+    notes += fit_range(losses, known._place, low, high, clip=rules.clip) + rules.rescaling_notes()
+    losses = (losses - low) / (high - low) if rules.rescale else losses
+    table_of_losses = Losses(losses=losses, names=table.names, notes=notes)
+    return dataclasses.replace(with_sleepers(table_of_losses, rules.shown_range), notes=notes)

@@ -1,6 +1,7 @@
 """How a `Combiner` knows a row again: by its stamp, the text of the columns that tell its time."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,9 +10,11 @@ import pandas as pd
 from jaxll.data._tables.cells import text_of
 from jaxll.data._tables.dates import is_date
 from jaxll.data._tables.sheet import Sheet
-from jaxll.data._tables.times import Ordered, order_rows, read_time
+from jaxll.data._tables.times import Ordered, cutoff_column, order_rows, read_time
 from jaxll.data._tables.wide import Wide
+from jaxll.data._timing import count_below, first_unknown
 
+_RECENT = 128  # rows, whose stamps are parsed again beside the new ones
 _REPEAT_ADVICE = "a Combiner takes one series, with one row for each moment"
 
 
@@ -21,75 +24,115 @@ class Stamps(NamedTuple):
     `01/02/2025` has no meaning until later rows settle which of its numbers is the day.
     """
 
-    clocks: tuple[str, ...] = ()  # the columns' names; without any, rows go by their index
+    clocks: Sequence[str] = ()  # the columns' names; without any, rows go by their index
     texts: np.ndarray = np.zeros((0, 1), str)  # [rows, clocks]
     offsets: np.ndarray = np.zeros(0, np.int64)  # [rows], the local clock less UTC
     has_zone: bool | None = None  # None until rows show it
+    is_timed: bool = True  # False for those of an old file that cannot be parsed
 
-    @classmethod
-    def of(cls, new: Wide) -> Self:
+    def stamp(self, new: Wide) -> Self:
+        """Stamp new rows, by the columns that stamped these."""
         sheet, clocks, columns, offsets = new.sheet, new.roles.clocks, [], None
+        if self.clocks:
+            clocks = [column for name in self.clocks for column in sheet.matching(name)]
         for column in clocks or range(sheet.num_index_columns):
             cells = sheet.cells[column]
             is_iso = cells.dtype.kind in "OM" and _is_iso(text_of(cells.iloc[0]))
-            if (is_iso or sheet.holds_times(column)) and (
-                time := read_time(sheet, column)
-            ).kind == "dates":
-                columns.append(np.datetime_as_string(time.values.astype("M8[us]"), unit="auto"))
+            time = read_time(sheet, column) if is_iso or sheet.holds_times(column) else None
+            if time is not None and time.kind == "dates":
+                columns.append(np.datetime_as_string(time.values.astype("M8[us]"), "auto").tolist())
                 offsets = time.offsets if offsets is None else offsets
             else:
-                columns.append(np.array([text_of(c).removesuffix(".0") for c in cells.tolist()]))
+                columns.append([text_of(cell).removesuffix(".0") for cell in cells.tolist()])
         if not clocks:
-            numbers = [*map(" ".join, zip(*columns, strict=True))] or range(len(new.target))
-            columns = [np.array([*map(str, numbers)])]
-        return cls(
-            tuple(sheet.names[j] for j in clocks),
-            np.array([column.tolist() for column in columns], str).T,
-            np.zeros(len(new.target), np.int64) if offsets is None else offsets,
-            offsets is not None,
+            columns = [[*map(" ".join, zip(*columns, strict=True))] or range(len(new.target))]
+        return self._replace(
+            clocks=[sheet.names[column] for column in clocks],
+            texts=np.array(columns).astype(str).T,
+            offsets=np.zeros(len(new.target), np.int64) if offsets is None else offsets,
+            has_zone=offsets is not None,
         )
 
     def find(self, new: Self, source: str) -> np.ndarray:
         """Return where each new row already stands, or -1."""
-        at = np.full(len(new.texts), -1)
         if not len(self.texts) or len(new.clocks) != len(self.clocks):
-            return at
+            return np.full(len(new.texts), -1)
+        pairs = zip(self.texts[-1].tolist(), new.texts[0].tolist(), strict=True)
+        changes = [
+            f"dates such as {old!r}, but these such as {now!r}"
+            for old, now in pairs
+            if (is_date(old) or is_date(now)) and _spelling(old) != _spelling(now)
+        ]
         if self.has_zone not in (None, new.has_zone):
-            before, now = ("a", "none") if self.has_zone else ("no", "one")
-            raise ValueError(
-                f"{source}: the rows so far have {before} time zone, but these have {now}; "
-                "write them alike, or a row could be counted twice"
+            changes.append(
+                "a time zone, but these none" if self.has_zone else "no time zone, but these one"
             )
-        for old, now in zip(self.texts[-1].tolist(), new.texts[0].tolist(), strict=True):
-            if (is_date(old) or is_date(now)) and _spelling(old) != _spelling(now):
-                raise ValueError(
-                    f"{source}: the rows so far have dates such as {old!r}, but these such as "
-                    f"{now!r}; write them alike, or a row could be counted twice"
-                )
+        if changes:
+            raise ValueError(
+                f"{source}: the rows so far have {changes[-1]}; write them alike, or a row could "
+                "be counted twice"
+            )
         # Comparing every stamp as text would cost more than the rest of a day's work.
         likely = np.flatnonzero(np.isin(_checksums(self.texts), _checksums(new.texts)))
         rows = {tuple(self.texts[row].tolist()): row for row in likely}
         return np.array([rows.get(tuple(stamp), -1) for stamp in new.texts.tolist()])
 
-    def extended(self, new: Self, rows: np.ndarray) -> Self:
+    def extended(self, new: Self, is_unseen: np.ndarray, sheet: Sheet) -> Self:
+        """Append the unseen rows of `sheet`, and refuse one that is out of order."""
+        if len(self.texts) and len(new.clocks) != len(self.clocks):
+            raise ValueError(
+                f"{sheet.source}: the rows so far are known by {_listed(self.clocks)}, "
+                f"but these by {_listed(new.clocks)}"
+            )
         offsets = self.offsets if self.has_zone is not None else self.offsets + new.offsets[0]
-        return type(self)(
-            self.clocks or new.clocks,
-            np.concatenate([self.texts.reshape(-1, new.texts.shape[1]), new.texts[rows]]),
-            np.concatenate([offsets, new.offsets[rows]]),
-            new.has_zone,
+        joined = new._replace(
+            clocks=self.clocks or new.clocks,
+            texts=np.concatenate(
+                [self.texts.reshape(-1, new.texts.shape[1]), new.texts[is_unseen]]
+            ),
+            offsets=np.concatenate([offsets, new.offsets[is_unseen]]),
+        )
+        lines = ["of the state"] * min(len(self.texts), _RECENT) + [*sheet.cells.index[is_unseen]]
+        new.parse(new._sheet(sheet.cells.index, sheet.source, sheet.unit))
+        new.parse(joined._sheet(lines, sheet.source, sheet.unit))
+        return joined
+
+    def parse(self, sheet: Sheet | None = None) -> Ordered:
+        """Parse them, or a sheet of some, and refuse a row that is out of order or comes twice."""
+        sheet = sheet or self._sheet(range(len(self.texts)))
+        clocks = [*range(len(sheet.names))] if self.is_timed else []
+        return order_rows(sheet, clocks, mode="check", advice=_REPEAT_ADVICE)
+
+    def count_until_cutoffs(self, new: Wide) -> np.ndarray | int:
+        """Count, for each new row, the stamps up to its cutoff; all, if it has none."""
+        column, count = cutoff_column(new.sheet, new.roles.clocks), len(self.texts)
+        if column is None or new.roles.clocks == [column] or not (count and self.is_timed):
+            return count
+        for start in (max(count - _RECENT, 0), 0):
+            _, leader, times, _ = self.parse(past := self._sheet(range(start, count)))
+            if leader is None or times is None:
+                break
+            time = read_time(past, leader)
+            cutoffs = read_time(new.sheet, column, time.reading)
+            if cutoffs.kind != time.kind or (self.has_zone and cutoffs.offsets is None):
+                break
+            if not start or cutoffs.values.min() > times.moments[0]:
+                return start + count_below(times.moments, first_unknown(times, cutoffs.values))
+        raise ValueError(
+            f"{new.sheet.source}: {new.sheet.title(column)} cannot be compared with the times of "
+            "the rows so far; write them alike"
         )
 
-    def sheet(self, start: int = 0, source: str = "the state") -> Sheet:
-        cells = pd.DataFrame(
-            self.texts[start:], index=range(start + 1, len(self.texts) + 1), dtype=object
-        )
-        return Sheet(source=source, names=[*self.clocks] or ["index"], cells=cells, unit="row")
+    def _sheet(
+        self, lines: Sequence[object], source: str = "the state", unit: str = "row"
+    ) -> Sheet:
+        """Tabulate the last stamps, one for each of the `lines` that an error may name."""
+        cells = pd.DataFrame(self.texts[-len(lines) :], index=lines, dtype=object)
+        return Sheet(source=source, names=[*self.clocks] or ["index"], cells=cells, unit=unit)
 
 
-def check_order(sheet: Sheet) -> Ordered:
-    """Parse a sheet of stamps, and refuse a row that is out of order or comes twice."""
-    return order_rows(sheet, [*range(len(sheet.names))], mode="check", advice=_REPEAT_ADVICE)
+def _listed(clocks: Sequence[str]) -> str:
+    return " and ".join(repr(name or "the index") for name in clocks) or "their numbers"
 
 
 def _is_iso(text: str) -> bool:

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from jaxll._core.checks import as_count
+from jaxll.data._forecasts import Forecasts
 from jaxll.data._tables.dates import DAY
 from jaxll.data._tables.times import Times
 
@@ -21,18 +22,27 @@ class Schedule(NamedTuple):
     asked_at: np.ndarray  # [rows], the event that gives each row its weights
 
     @classmethod
-    def of(cls, order: np.ndarray, known: np.ndarray) -> Self:
-        """The rows are learned in `order`, and row t is asked after `known[t]` of them."""
+    def of(cls, order: np.ndarray, known: np.ndarray, asks_each_row: bool = True) -> Self:
+        """Schedule the rows to be learned in `order`, and row t asked after `known[t]` of them.
+
+        Unless it `asks_each_row`, a row takes the weights of whichever row is learned next.
+        """
         position = np.full(len(known), -1)
         position[order] = np.arange(len(order))
-        apart = np.flatnonzero(position != known)
+        turn = known if asks_each_row else count_below(order, np.arange(len(known)))
+        apart = np.flatnonzero(position != turn)
         # The sort is stable, so a row that is asked comes before the next that is learned.
         events = np.argsort(np.concatenate([known[apart], np.arange(len(order))]), kind="stable")
         rows, learns = np.concatenate([apart, order])[events], events >= len(apart)
-        asked_at = np.empty(len(known), int)
-        for chosen in (learns, ~learns):
-            asked_at[rows[chosen]] = np.flatnonzero(chosen)
+        asked_at = np.append(np.flatnonzero(learns), -1)[known]
+        asked_at[rows[~learns]] = np.flatnonzero(~learns)
         return cls(rows, learns, asked_at)
+
+    def events(self, table: Forecasts, start: int = 0, stop: int | None = None) -> Forecasts:
+        """Return a table with a row for each event. One that only asks has no target."""
+        events = table._take(self.rows[start:stop])
+        events.target[~self.learns[start:stop]] = np.nan
+        return events
 
 
 def count_below(values: np.ndarray, limits: np.ndarray) -> np.ndarray:
@@ -57,49 +67,49 @@ class Timing(NamedTuple):
         delay = as_count("delay", delay, minimum=0, maximum=10**9)
         return cls(delay, as_count("block", block, maximum=10**9))
 
-    def note(self, times: Times | None) -> str:
+    def note(self, table: Forecasts) -> str:
         delay, block = self
         issued = "each row is forecast" if block == 1 else f"rows are forecast {block:,} at a time,"
-        which = "targets up to its cutoff" if has_cutoffs(times) else "earlier targets"
+        which = "targets up to its cutoff" if table._has_cutoffs else "earlier targets"
         but = f" but the last {delay:,}" if delay else ""
         return f"timing: {issued} knowing all {which}{but} (delay={delay}, block={block})"
 
-    def schedule(self, order: np.ndarray, count: int, times: Times | None) -> Schedule:
-        """Schedule one series of `count` rows, whose targets come in `order`."""
-        known = count_below(order, self.limits(count, times))
-        if times is not None and times.cutoffs is not None:
-            unknown = first_unknown(times, times.cutoffs)
-            if times.hours is None:  # whatever the cutoff, another window may hold its own target
-                unknown = np.minimum(unknown, times.moments)
-            known = np.minimum(known, count_below(times.moments[order], unknown))
-        return Schedule.of(order, known)
+    def events(self, table: Forecasts, asks_each_row: bool) -> tuple[Forecasts, np.ndarray | slice]:
+        """Return a series' events, and the one that gives each row its weights."""
+        order, times = np.flatnonzero(~np.isnan(table.target)), table._times
+        if times is not None and times.cutoffs is not None:  # windows may overlap
+            order = order[np.argsort(times.moments[order], kind="stable")]
+        elif self == Timing():
+            return table, slice(None)
+        schedule = Schedule.of(order, self.known(order, table), asks_each_row)
+        return schedule.events(table), schedule.asked_at
 
-    def limits(self, count: int, times: Times | None) -> np.ndarray:
+    def known(self, order: np.ndarray, table: Forecasts) -> np.ndarray:
+        """Count the targets that each row may use, where these come in `order`."""
+        times = table._times
+        known = count_below(order, self.limits(table))
+        if times is None or times.cutoffs is None:
+            return known
+        unknown = first_unknown(times, times.cutoffs)
+        if times.hours is None:  # whatever the cutoff, another window may hold its own target
+            unknown = np.minimum(unknown, times.moments)
+        return np.minimum(known, count_below(times.moments[order], unknown))
+
+    def limits(self, table: Forecasts) -> np.ndarray:
         """For each row, return the first row whose target it may not use, cutoffs aside."""
+        ticks, has_holidays = np.arange(len(table.target)), False
         if self == Timing():
-            return np.arange(count)
-        ticks, has_holidays = (
-            (np.arange(count), False) if times is None else _ticks(times, self.block)
-        )
-        if ticks is None:
-            if self.block > 1 and not has_cutoffs(times):
-                raise ValueError(
-                    "the rows' times have no regular step, so blocks cannot follow the clock; add "
-                    "a cutoff column, or set keep_order to count rows"
-                )
-            ticks = np.arange(count)
+            return ticks
+        if table._times is not None:
+            ticks, has_holidays = _ticks(table._times, self.block)
         starts = ticks // self.block * self.block
         if has_holidays:  # a horizon of two working days passes over a holiday
             return np.maximum(count_below(ticks, starts) - self.delay, 0)
         return count_below(ticks, starts - self.delay)
 
 
-def has_cutoffs(times: Times | None) -> bool:
-    return times is not None and times.cutoffs is not None
-
-
-def _ticks(times: Times, block: int) -> tuple[np.ndarray | None, bool]:
-    """Count the clock's steps from the first row to each; None if it has no regular step.
+def _ticks(times: Times, block: int) -> tuple[np.ndarray, bool]:
+    """Count the clock's steps from the first row to each; the rows, if it has no regular step.
 
     The clock has only the hours and the weekdays that the table has, so nights and weekends are
     no gaps in a table of trading hours. Also return whether it leaves out weekdays in that way.
@@ -121,19 +131,23 @@ def _ticks(times: Times, block: int) -> tuple[np.ndarray | None, bool]:
             positions = days * DAY + wall % DAY
     steps = np.diff(positions)
     forward = steps[steps > 0]
-    if not len(forward) or (np.diff(times.moments) < 0).any():
-        return None, False
-    # Serial dates are rounded, and loggers are a few seconds late.
-    counts = steps / forward.min()
-    ticks = np.append(0, counts.round().astype(int).cumsum())
-    is_regular = (
-        np.allclose(counts, counts.round(), 0, 0.05) and np.mean(np.diff(ticks) == 1) >= 0.5
-    )
-    # 202412 to 202501 is no gap, so numbers that leave out most steps are no clock.
-    if is_regular and (times.is_dated or ticks[-1] < 2 * len(ticks)):
-        return np.maximum.accumulate(ticks), has_holidays  # an hour comes twice in autumn
-    is_even_in_utc = np.ptp(np.diff(times.moments)) == 0
-    return rows if is_even_in_utc else None, False
+    if len(forward) and (np.diff(times.moments) >= 0).all():
+        # Serial dates are rounded, and loggers are a few seconds late.
+        counts = steps / forward.min()
+        ticks = np.append(0, counts.round().astype(int).cumsum())
+        is_regular = np.allclose(counts, counts.round(), 0, 0.05)
+        is_dense = np.mean(np.diff(ticks) == 1) >= 0.5
+        # 202412 to 202501 is no gap, so numbers that leave out most steps are no clock.
+        if is_regular and is_dense and (times.is_dated or ticks[-1] < 2 * len(ticks)):
+            return np.maximum.accumulate(ticks), has_holidays  # an hour comes twice in autumn
+        if np.ptp(np.diff(times.moments)) == 0:  # it is regular in UTC
+            return rows, False
+    if block > 1 and times.cutoffs is None:
+        raise ValueError(
+            "the rows' times have no regular step, so blocks cannot follow the clock; add a "
+            "cutoff column, or set keep_order to count rows"
+        )
+    return rows, False
 
 
 def _day_numbers(days: np.ndarray) -> tuple[np.ndarray, bool]:

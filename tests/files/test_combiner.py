@@ -35,8 +35,13 @@ DAYS = [day.dropna(axis="columns").reset_index(drop=True) for _, day in FRAME.gr
 @pytest.fixture
 def played(monkeypatch):
     """The number of events in each run of a learner."""
-    counts, go_on = [], Method.go_on
-    monkeypatch.setattr(Method, "go_on", lambda *a: counts.append(len(a[1].rows[0])) or go_on(*a))
+    counts, play = [], Method.play
+
+    def counting(method, events, *start, **options):
+        counts.append(len(events.target))
+        return play(method, events, *start, **options)
+
+    monkeypatch.setattr(Method, "play", counting)
     return counts
 
 
@@ -222,14 +227,14 @@ def daily(count):
     ids=["rescaled", "linear", "bandit"],
 )
 def test_a_day_plays_few_rows_and_gives_the_whole_backtests_numbers(
-    learner, options, tmp_path, monkeypatch
+    learner, options, tmp_path, played
 ):
-    frame, path, played, go_on = daily(600), tmp_path / "state.npz", [], Method.go_on
+    frame, path = daily(600), tmp_path / "state.npz"
     frame.loc[[7, 500], "y"] = np.nan
     whole = combine(learner, read_forecasts(frame, target="y"), **options).forecast
     combiner = Combiner(learner, target="y", **options)
     combiner.update(frame[:575])
-    monkeypatch.setattr(Method, "go_on", lambda *a: played.append(len(a[1].rows[0])) or go_on(*a))
+    played.clear()
     for day in range(575, 578):  # the snapshot moves on the second
         combiner.save(path)
         combiner = Combiner.load(path, learner)
