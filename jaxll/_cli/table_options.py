@@ -72,7 +72,7 @@ class TableOptions:
 
 @dataclasses.dataclass(kw_only=True)
 class ReplayOptions(TableOptions):
-    learner: Annotated[Several, _LEARNER] = None
+    learner: Annotated[Several, _LEARNER, "NAME"] = None
     key: Annotated[int, "For bandit draws and learners that draw at random."] = 0
     record: Record = None
     series: Annotated[str | None, "The column that tells several series apart."] = None

@@ -11,6 +11,7 @@ from jaxll._core.learner import Learner
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import Predictions
 from jaxll._core.sums import Sum
+from jaxll.learners._arguments import argument
 from jaxll.learners._forecasting.scorer import Scorer
 
 
@@ -39,11 +40,8 @@ class Ridge(Learner):
     [1.0, 1.5]
     """
 
-    penalty: float | None
+    penalty: Scalar | None = argument(as_number, None, positive=True)
     spaces = (Predictions,)
-
-    def __init__(self, penalty: Scalar | None = None) -> None:
-        self.penalty = None if penalty is None else as_number("penalty", penalty, positive=True)
 
     def check(self, problem: Problem) -> None:
         super().check(problem)

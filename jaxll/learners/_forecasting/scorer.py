@@ -1,13 +1,12 @@
 """What a learner inside a wrapper would have been told, had its own play been the one made."""
 
 import abc
-from typing import Any
 
 import equinox as eqx
 from jaxtyping import Array, Float
 
 from jaxll._core.records import Feedback, Round
-from jaxll._core.spaces import Ball, Space
+from jaxll._core.spaces import Ball, Play, Space
 from jaxll.learners._experts.wrapping import full_feedback, probabilities
 
 
@@ -25,11 +24,11 @@ class Scorer(eqx.Module):
         """The losses that a learner with these weights is shown."""
 
 
-def among_awake(space: Space, play: Any, round: Round) -> Any:
+def among_awake(space: Space, play: Play, round: Round) -> Play:
     return play if round.awake is None else space.restrict(play, round.awake)
 
 
-def feedback_for(space: Space, play: Any, feedback: Feedback) -> Feedback:
+def feedback_for(space: Space, play: Play, feedback: Feedback) -> Feedback:
     label = feedback.label
     if space.is_distribution:
         loss = label.shown(play) if isinstance(label, Scorer) else feedback.loss
@@ -39,7 +38,7 @@ def feedback_for(space: Space, play: Any, feedback: Feedback) -> Feedback:
     return feedback.replace(play=play)  # a regression learner reads the input and the label
 
 
-def loss_of(space: Space, play: Any, feedback: Feedback) -> Float[Array, ""]:
+def loss_of(space: Space, play: Play, feedback: Feedback) -> Float[Array, ""]:
     if isinstance(feedback.label, Scorer):
         return feedback.label.incurred(play)
     if not (space.is_distribution or isinstance(space, Ball)):

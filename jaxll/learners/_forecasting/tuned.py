@@ -8,16 +8,16 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from jaxll._core.checks import REALS, Range
+from jaxll._core.checks import REALS
 from jaxll._core.learner import Learner, as_learner
 from jaxll._core.leaves import freeze, thaw
 from jaxll._core.records import Feedback, Problem, Round
-from jaxll._core.spaces import JointPlay, JointSimplex, Simplex, Space
+from jaxll._core.spaces import JointPlay, JointSimplex, Play, Simplex, Space
 from jaxll._core.sums import Sum
 from jaxll.learners._experts.ada_hedge import AdaHedge
-from jaxll.learners._experts.fixed_share import FixedShare
+from jaxll.learners._experts.hedge import FixedShare
 from jaxll.learners._experts.ties import merge_ties, rounding
 from jaxll.learners._experts.wrapping import check_inner, full_feedback, uniform_play
 from jaxll.learners._forecasting.scorer import among_awake, feedback_for, loss_of
@@ -26,12 +26,17 @@ MAX_CANDIDATES = 1000
 
 
 class _State(eqx.Module):
-    candidates: Any
-    chooser: Any
-    plays: Any
+    candidates: PyTree
+    chooser: PyTree
+    plays: Play
     trust: Float[Array, " candidates"]
     spreads: Sum  # of each round's losses, and the number of rounds that had any
     space: Space = eqx.field(static=True)
+
+
+def _of_candidates(trait: str) -> Any:
+    """A property that gives this trait, which all the candidates share."""
+    return property(lambda tuned: getattr(tuned.candidates[0], trait))
 
 
 class Tuned(Learner):
@@ -58,6 +63,10 @@ class Tuned(Learner):
     candidates: tuple[Learner, ...]
     chooser: Learner
     scale_free: bool = eqx.field(static=True)
+    spaces = _of_candidates("spaces")
+    loss_range = _of_candidates("loss_range")
+    needs_bounded_losses = _of_candidates("needs_bounded_losses")
+    supports_sleeping = _of_candidates("supports_sleeping")
 
     def __init__(
         self,
@@ -81,22 +90,6 @@ class Tuned(Learner):
             )
 
     @property
-    def spaces(self) -> tuple[type[Space], ...]:
-        return self.candidates[0].spaces
-
-    @property
-    def loss_range(self) -> Range:
-        return self.candidates[0].loss_range
-
-    @property
-    def needs_bounded_losses(self) -> bool:
-        return self.candidates[0].needs_bounded_losses
-
-    @property
-    def supports_sleeping(self) -> bool:
-        return self.candidates[0].supports_sleeping
-
-    @property
     def randomized(self) -> bool:
         return self.candidates[0].randomized or self.chooser.randomized
 
@@ -104,73 +97,68 @@ class Tuned(Learner):
         super().check(problem)
         if self.scale_free and not problem.space.is_distribution:
             raise ValueError("scale_free is for the losses of experts")
+        shown, choice = self._problems(problem)
         for candidate in self.candidates:
-            check_inner(self, candidate, self._shown(problem))
-        check_inner(self, self.chooser, self._choice(problem))
+            check_inner(self, candidate, shown)
+        check_inner(self, self.chooser, choice)
 
-    def _shown(self, problem: Problem) -> Problem:
-        return _unbounded(problem) if self.scale_free else problem
+    def _problems(self, problem: Problem) -> tuple[Problem, Problem]:
+        """Return the candidates' problem and the chooser's."""
+        unbounded = problem.replace(loss_range=REALS, loss_scale=math.inf)
+        choice = unbounded.replace(space=Simplex(len(self.candidates)), sleeping=False)
+        return unbounded if self.scale_free else problem, choice
 
-    def _choice(self, problem: Problem) -> Problem:
-        return _unbounded(problem).replace(space=Simplex(self._count), sleeping=False)
-
-    def _each(self, function: Callable[..., Any], *batched: Any) -> Any:
-        """`function` of each candidate and its part of `batched`."""
+    def _each(self, function: Callable[..., PyTree], *batched: PyTree) -> PyTree:
+        """Call `function` on each candidate and its part of `batched`."""
         stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *map(freeze, self.candidates))
-        apply = jax.vmap(lambda one, *parts: function(thaw(one), *parts), axis_size=self._count)
+        count = len(self.candidates)  # which `vmap` cannot see if they have no numbers
+        apply = jax.vmap(lambda one, *parts: function(thaw(one), *parts), axis_size=count)
         return apply(stacked, *batched)
 
-    @property
-    def _count(self) -> int:
-        return len(self.candidates)
-
-    def _start(self, candidates: Any, chooser: Any, problem: Problem) -> _State:
-        space = problem.space
-        play = (
-            uniform_play(space.loss_shape) if space.is_distribution else jnp.zeros(space.play_shape)
-        )
-        plays = jax.tree.map(lambda x: jnp.broadcast_to(x, (self._count, *x.shape)), play)
-        trust = jnp.full(self._count, 1 / self._count, float)
+    def _start(self, candidates: PyTree, chooser: PyTree, space: Space) -> _State:
+        play, count = jnp.zeros(space.play_shape), len(self.candidates)
+        if space.is_distribution:
+            play = uniform_play(space.loss_shape)
+        plays = jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape)), play)
+        trust = jnp.full(count, 1 / count, float)
         return _State(candidates, chooser, plays, trust, Sum.zeros(2), space)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> _State:
-        candidates = self._each(lambda one: one.init(self._shown(problem), key))
-        chooser = self.chooser.init(self._choice(problem), jax.random.fold_in(key, 1))
-        return self._start(candidates, chooser, problem)
+        shown, choice = self._problems(problem)
+        chooser = self.chooser.init(choice, jax.random.fold_in(key, 1))
+        return self._start(self._each(lambda one: one.init(shown, key)), chooser, problem.space)
 
     def end_task(self, state: _State, problem: Problem, key: PRNGKeyArray) -> _State:
-        shown, choice = self._shown(problem), self._choice(problem)
+        shown, choice = self._problems(problem)
         candidates = self._each(lambda one, own: one.end_task(own, shown, key), state.candidates)
         if isinstance(problem.space, JointSimplex):
             return dataclasses.replace(state, candidates=candidates)
         chooser = self.chooser.end_task(state.chooser, choice, jax.random.fold_in(key, 1))
-        return self._start(candidates, chooser, problem)
+        return self._start(candidates, chooser, problem.space)
 
-    def play(self, state: _State, round: Round) -> tuple[_State, Any]:
-        def play_one(one: Learner, own: Any) -> tuple[Any, Any]:
+    def play(self, state: _State, round: Round) -> tuple[_State, Play]:
+        def play_one(one: Learner, own: PyTree) -> tuple[PyTree, Play]:
             # The candidates share their draws, so that only their parameters differ.
             own, play = one.play(own, round.again())
             return own, among_awake(state.space, play, round)
 
         candidates, plays = self._each(play_one, state.candidates)
         chooser, trust = self.chooser.play(state.chooser, _for_chooser(round))
-        changes = {"candidates": candidates, "chooser": chooser, "plays": plays, "trust": trust}
-        return dataclasses.replace(state, **changes), _mixture(trust, plays)
+        played = _State(candidates, chooser, plays, trust, state.spreads, state.space)
+        return played, _mixture(trust, plays)
 
     def update(self, state: _State, feedback: Feedback) -> _State:
         spread = jnp.ptp(feedback.loss)
         spreads = state.spreads + jnp.stack([spread, (spread > 0).astype(float)])
-        total, count = spreads.value
+        (total, count), space = spreads.value, state.space
         per_unit = count / jnp.where(count > 0, total, 1)
 
-        def update_one(one: Learner, own: Any, play: Any) -> tuple[Any, Array]:
-            told = feedback_for(state.space, play, feedback)
+        def update_one(one: Learner, own: PyTree, play: Play) -> tuple[PyTree, Array]:
+            told = feedback_for(space, play, feedback.replace(round=feedback.round.again()))
             if self.scale_free:
                 loss = (told.loss - told.loss.min()) * per_unit
                 told = full_feedback(play, loss, told.round, told.label)
-            return one.update(own, told.replace(round=told.round.again())), loss_of(
-                state.space, play, feedback
-            )
+            return one.update(own, told), loss_of(space, play, feedback)
 
         candidates, losses = self._each(update_one, state.candidates, state.plays)
         # Candidates that play alike can differ by rounding, which a chooser would take for a lead.
@@ -181,15 +169,11 @@ class Tuned(Learner):
         return dataclasses.replace(state, candidates=candidates, chooser=chooser, spreads=spreads)
 
 
-def _unbounded(problem: Problem) -> Problem:
-    return problem.replace(loss_range=REALS, loss_scale=math.inf)
-
-
 def _for_chooser(round: Round) -> Round:
     return round.replace(awake=None, hint=None).fork(0)
 
 
-def _mixture(trust: Float[Array, " candidates"], plays: Any) -> Any:
+def _mixture(trust: Float[Array, " candidates"], plays: Play) -> Play:
     if not isinstance(plays, JointPlay):
         return (jnp.moveaxis(plays, 0, -1) * trust).sum(-1)
     shares = trust[:, None] * plays.meta
