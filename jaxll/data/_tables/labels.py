@@ -25,7 +25,7 @@ def is_label_name(name: str) -> bool:
 
 
 def tells_time(sheet: Sheet, column: int) -> bool:
-    """Whether a column of labels may say when a row is, and not what it belongs to."""
+    """Tell whether a column of labels may say when a row is, and not whose it is."""
     name, first = name_key(sheet.names[column]), sheet.cells[column].iloc[0]
     if sheet.holds_times(column) or is_date(first) or time_of_day(text_of(first)):
         return True
@@ -33,27 +33,19 @@ def tells_time(sheet: Sheet, column: int) -> bool:
 
 
 def labels_rows(sheet: Sheet, column: int, *, is_excerpt: bool) -> bool | None:
-    """Whether the column is a label and not an expert; None if it could be either.
+    """Tell whether the column is a label and not an expert; None if it could be either.
 
     An excerpt, such as one day's rows, may be too short for a counter to have passed 1.
     """
     cells, name = sheet.cells[column], name_key(sheet.names[column])
-    if _ALWAYS_LABEL.fullmatch(name) or column < sheet.num_index_columns:
+    is_index = column < sheet.num_index_columns or (sheet.has_header and column == 0 and not name)
+    if is_index or _ALWAYS_LABEL.fullmatch(name):
         return True
-    if sheet.has_header and column == 0 and not name:
+    if cells.dtype.kind not in "biuf" and (sheet.holds_times(column) or _is_text(cells, sheet.na)):
         return True
-    if cells.dtype.kind not in "biuf":
-        if sheet.holds_times(column):
-            return True
-        spellings = cells.dropna().unique()[:_SPELLINGS_STUDIED]
-        filled = [cell for cell in spellings if not (is_missing(cell) or text_of(cell) in sheet.na)]
-        if filled and not any(map(is_value, filled)):
-            return True
     is_letter = len(name) == 1 and name.isalpha()
-    # K after J is one of a run of lettered experts.
-    is_named = _OFTEN_LABEL.fullmatch(name) and not (
-        is_letter and sheet.matching(chr(ord(name) - 1))
-    )
+    is_in_a_run = is_letter and sheet.matching(chr(ord(name) - 1))  # expert K, after J
+    is_named = _OFTEN_LABEL.fullmatch(name) and not is_in_a_run
     if not (is_named or column == 0):
         return False
     values = pd.to_numeric(cells, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
@@ -80,8 +72,14 @@ def labels_rows(sheet: Sheet, column: int, *, is_excerpt: bool) -> bool | None:
     return None if is_letter else True
 
 
+def _is_text(cells: pd.Series, na: frozenset[str]) -> bool:
+    spellings = cells.dropna().unique()[:_SPELLINGS_STUDIED]
+    filled = [cell for cell in spellings if not (is_missing(cell) or text_of(cell) in na)]
+    return bool(filled) and not any(map(is_value, filled))
+
+
 def _counts(values: np.ndarray) -> bool:
-    """Whether they never turn back, mostly take one step, or fill an even grid in some order."""
+    """Tell whether they never turn back, mostly take one step, or fill an even grid."""
     steps = np.diff(values)
     steps = steps[steps != 0]
     if (steps > 0).all() or (steps < 0).all():
@@ -94,25 +92,22 @@ def _counts(values: np.ndarray) -> bool:
 
 def _other_numbers(sheet: Sheet, column: int) -> pd.Series:
     """Return the first rows' numbers in the columns that nothing marks as labels."""
-    others = [
-        j
-        for j, name in enumerate(sheet.names)
-        if j != column and not (sheet.holds_times(j) or (len(name) > 1 and is_label_name(name)))
-    ]
+    named = (j for j, name in enumerate(sheet.names) if len(name) > 1 and is_label_name(name))
+    others = [j for j in sheet.cells.columns.drop([column, *named]) if not sheet.holds_times(j)]
     cells = sheet.cells.head(1000)[others].to_numpy(object).ravel()
     return pd.Series(pd.to_numeric(cells, errors="coerce")).astype(float)
 
 
 def refuse_doubtful(sheet: Sheet, doubtful: list[int]) -> None:
     if doubtful:
-        raise ValueError(
-            f"{sheet.source}: {', '.join(map(sheet.title, doubtful[:10]))} could be a label, such "
-            "as a code or a counter; name each label with index, or list the experts with experts"
+        raise sheet.error(
+            f"{', '.join(map(sheet.title, doubtful[:10]))} could be a label, such as a code or a "
+            "counter; name each label with index, or list the experts with experts"
         )
 
 
 def refuse_numbers_with_units(sheet: Sheet, column: int, *, is_excerpt: bool) -> None:
-    """A column of `0.5 kg` or `#DIV/0!` was meant as an expert, and must not pass as labels."""
+    """Refuse a column of `0.5 kg` or `#DIV/0!`, which was meant as an expert and not as labels."""
     cells = sheet.cells[column]
     first = text_of(cells.iloc[cells.notna().argmax()])
     # In a table of one row, text after the first column is as likely a typo as a remark.
@@ -158,7 +153,7 @@ def doubtful_experts(
 
 
 def are_patterned(values: np.ndarray) -> np.ndarray:
-    """The columns that never turn back, or count in one step and start again."""
+    """Mark the columns that never turn back, or count in one step and start again."""
     steps = np.diff(values, axis=0)
     is_usual = np.isclose(steps, steps.max(0), atol=0) | np.isclose(steps, steps.min(0), atol=0)
     return (steps >= 0).all(0) | (steps <= 0).all(0) | (is_usual | (steps == 0)).all(0)

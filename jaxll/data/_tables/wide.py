@@ -137,8 +137,14 @@ def read_wide(
     taken = [*series] if target is None else [target, *series]
     roles = find_roles(sheet, experts=experts, index=index, taken=taken, known=known)
     if not roles.experts:
-        raise ValueError(f"{sheet.source}: no column of numbers is left to be an expert")
-    names, values = _expert_names(sheet, roles.experts), _values(sheet, roles.experts, asleep)
+        raise sheet.error("no column of numbers is left to be an expert")
+    names = _expert_names(sheet, roles.experts)
+    values = np.empty((len(observed), len(names)), order="F")
+    for j, column in enumerate(roles.experts):
+        values[:, j] = sheet.numbers(column, allow_blanks=asleep, advice=ASLEEP_ADVICE)
+    if asleep:
+        advice = "; every expert is asleep in this row, and at least one must be awake"
+        sheet.refuse(np.isnan(values).all(axis=1), roles.experts[0], "is a blank", advice)
     notes = sheet.notes
     if experts is None:
         truth = None if target is None else observed
@@ -147,42 +153,23 @@ def read_wide(
         doubtful = labels.doubtful_experts(values, labels.are_integers(sheet, roles.experts), truth)
         new = (roles.experts[j] for j in doubtful)
         labels.refuse_doubtful(sheet, [j for j in new if sheet.names[j] not in (known or ())])
-        if truth is not None:
-            _refuse_interval_ends(sheet.source, names)
+        for end in filter(None, map(_INTERVAL_END.fullmatch, () if truth is None else names)):
+            if end[1] in names:
+                doubt = f"column {end[0]!r} looks like the end of an interval around {end[1]!r}"
+                raise sheet.error(f"{doubt}; list the forecasts to combine with experts")
         if found := roles.labels[len(roles.chosen) :]:
             notes += ("not experts: " + ", ".join(map(sheet.title, found)),)
     return Wide(sheet, roles, names, values, observed, notes)
 
 
-def _values(sheet: Sheet, columns: list[int], asleep: bool) -> np.ndarray:
-    values = np.empty((len(columns), len(sheet.cells)))
-    for row, column in zip(values, columns, strict=True):
-        row[:] = sheet.numbers(column, allow_blanks=asleep, advice=ASLEEP_ADVICE)
-    if asleep and (nobody := np.isnan(values).all(axis=0)).any():
-        where = sheet.place(int(nobody.argmax()), columns[0])
-        raise ValueError(f"{where}: every expert is asleep in this row; at least one must be awake")
-    return values.T
-
-
-def _refuse_interval_ends(source: str, names: tuple[str, ...]) -> None:
-    for end in filter(None, map(_INTERVAL_END.fullmatch, names)):
-        if end[1] in names:
-            raise ValueError(
-                f"{source}: column {end[0]!r} looks like the end of an interval around "
-                f"{end[1]!r}; list the forecasts to combine with experts"
-            )
-
-
 def _expert_names(sheet: Sheet, columns: list[int]) -> tuple[str, ...]:
     if not sheet.has_header:
         return tuple(f"expert {i + 1}" for i in range(len(columns)))
-    seen = set()
-    for column in columns:
-        name = sheet.names[column]
-        if not name:
-            where = sheet.place(int(sheet.cells[column].notna().argmax()), column)
-            raise ValueError(f"{where}: the row has a value here, but the header has no name")
-        if name in seen:
-            raise ValueError(f"{sheet.source}: two experts are named {name!r}; rename one")
-        seen.add(name)
-    return tuple(sheet.names[column] for column in columns)
+    names = [sheet.names[column] for column in columns]
+    if "" in names:
+        column = columns[names.index("")]
+        where = sheet.place(int(sheet.cells[column].notna().argmax()), column)
+        raise ValueError(f"{where}: the row has a value here, but the header has no name")
+    if len(repeated := pd.Index(names)[pd.Index(names).duplicated()]):
+        raise sheet.error(f"two experts are named {repeated[0]!r}; rename one")
+    return tuple(names)
