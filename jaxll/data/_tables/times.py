@@ -24,9 +24,11 @@ _COUNTS_TIME = re.compile(
 )
 _DAY_OF_MONTH = re.compile(r"[0-3]\d\.(0[1-9]|1[0-2])")
 
+Rows = np.ndarray | slice  # an order of the rows; a slice, if they stay as they are, copies nothing
+
 
 class TimeColumn(NamedTuple):
-    """`values` has each row's moment, its number, or for text its rank as first met."""
+    """A parsed column, whose `values` are moments, numbers, or for text the ranks as first met."""
 
     column: int
     kind: Literal["dates", "numbers", "text"]
@@ -36,7 +38,7 @@ class TimeColumn(NamedTuple):
 
 
 class Times(NamedTuple):
-    """When each row's target falls, and when its forecasts were made."""
+    """The time of each row's target, and the time at which its forecasts were made."""
 
     is_dated: bool
     moments: np.ndarray
@@ -44,7 +46,7 @@ class Times(NamedTuple):
     hours: np.ndarray | None  # a further column that tells apart the rows of one date
     cutoffs: np.ndarray | None
 
-    def take(self, rows: np.ndarray | slice) -> Self:
+    def take(self, rows: Rows) -> Self:
         further = (None if x is None else x[rows] for x in (self.offsets, self.hours, self.cutoffs))
         return type(self)(self.is_dated, self.moments[rows], *further)
 
@@ -138,7 +140,7 @@ def _counts_time(sheet: Sheet, column: int) -> bool:
 
 
 def read_clocks(sheet: Sheet, columns: list[int]) -> list[TimeColumn]:
-    """Beside good dates, pass over a column of remarks that merely starts with a date."""
+    """Parse these columns. Beside good dates, pass over remarks that merely start with a date."""
     clocks, errors = [], []
     for column in columns:
         try:
@@ -165,7 +167,7 @@ def cutoff_column(sheet: Sheet, clocks: list[int]) -> int | None:
 
 
 class Ordered(NamedTuple):
-    rows: np.ndarray | slice
+    rows: Rows
     leader: int | None = None  # the column that orders the rows
     times: Times | None = None  # in the new order
     notes: tuple[str, ...] = ()
@@ -193,44 +195,25 @@ def order_rows(
         return Ordered(rows)
     together = np.diff(group[rows]) == 0  # which neighbours are of one series
     keys = _keys(sheet, read_clocks(sheet, [j for j in clocks if j != issued]), rows, together)
-    cutoffs = None if issued is None else _read_cutoffs(sheet, issued, keys)
-    leader, title = keys[0], sheet.title(keys[0].column)
-    notes: tuple[str, ...] = ()
+    leader, cutoffs = keys[0], None if issued is None else _read_cutoffs(sheet, issued, keys)
     if are_losses and leader.kind != "dates":
         # Losses often repeat a step or an epoch, so a count need only run forwards.
         if (count := next((key for key in keys if np.ptp(key.values)), leader)).kind == "numbers":
             _check_count(sheet, count.column, pd.unique(count.values)[:, None])
         return Ordered(rows)
 
-    tied, back = _compare_neighbours(keys, rows, together)
-    if mode != "keep" and (tied | back).any():
-        moments = pd.DataFrame(dict(enumerate([group, *(key.values for key in keys)])))
-        has_ties = moments[[0, 1]].duplicated().any()
-        # Windows that overlap forecast a moment several times. They are played one after another.
-        if by_window := cutoffs is not None and mode == "sort" and has_ties:
-            moments.insert(1, "cutoff", cutoffs)
-        sheet.refuse_repeats(moments, leader.column, f"; {advice}")
-        # Other numbers may start again, as weeks do, so sorting them would be a guess.
-        is_sortable = not has_ties and (leader.kind == "dates" or _is_ds(sheet, leader))
-        if not (by_window or (mode == "sort" and is_sortable)):
-            is_early = np.isin(np.arange(len(group)), np.arange(len(group))[rows][1:][back])
-            way_out = ", or set keep_order" if mode == "sort" else ""
-            sheet.refuse(is_early, leader.column, f"is out of order; sort the rows{way_out}")
-        rows = np.lexsort([moments[key] for key in moments.columns[::-1]])
-        if not by_window:
-            how = "runs backwards" if back[together].all() else "is out of order"
-            notes = (f"{title} {how}; the rows are played in the order of time",)
-    if not _is_timeline(keys):
-        return Ordered(rows, leader.column, None, notes)
+    notes: tuple[str, ...] = ()
+    if mode != "keep":
+        rows, notes = _sorted(sheet, keys, cutoffs, group, rows, mode == "sort", advice)
     # A column of hours matters only where a date comes twice.
     counts = (key.values for key in keys[1:] if key.kind == "numbers")
     hours = next(counts, None) if (np.diff(leader.values[rows]) == 0).any() else None
     times = Times(leader.kind == "dates", leader.values, leader.offsets, hours, cutoffs)
-    return Ordered(rows, leader.column, times.take(rows), notes)
+    return Ordered(rows, leader.column, times.take(rows) if _is_timeline(keys) else None, notes)
 
 
 def _keys(
-    sheet: Sheet, clocks: list[TimeColumn], rows: np.ndarray | slice, together: np.ndarray
+    sheet: Sheet, clocks: list[TimeColumn], rows: Rows, together: np.ndarray
 ) -> list[TimeColumn]:
     """Pick the clocks that order the rows, the slowest first: a date and its hour, say."""
     if len(clocks) < 2:
@@ -269,14 +252,40 @@ def _read_cutoffs(sheet: Sheet, column: int, keys: list[TimeColumn]) -> np.ndarr
     )
 
 
-def _compare_neighbours(
-    keys: list[TimeColumn], rows: np.ndarray | slice, together: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Mark the rows that have the time of the row before, and those that have an earlier one."""
+def _sorted(
+    sheet: Sheet,
+    keys: list[TimeColumn],
+    cutoffs: np.ndarray | None,
+    group: np.ndarray,
+    rows: Rows,
+    may_sort: bool,
+    advice: str,
+) -> tuple[Rows, tuple[str, ...]]:
+    """Sort `rows`, which are in order of series, by time too, and say so if that moved any."""
+    leader, together = keys[0], np.diff(group[rows]) == 0
+    # Compare each row's time with that of the row before, key by key.
     tied, back = together, np.zeros_like(together)
     for key in keys:
         before, after = key.values[rows][:-1], key.values[rows][1:]
-        if key.kind != "text" or key is keys[0]:
+        if key.kind != "text" or key is leader:
             back |= tied & (after < before)
         tied = tied & (after == before)
-    return tied, back
+    if not (tied | back).any():
+        return rows, ()
+
+    moments = pd.DataFrame(dict(enumerate([group, *(key.values for key in keys)])))
+    has_ties = moments[[0, 1]].duplicated().any()
+    # Windows that overlap forecast a moment several times. They are played one after another.
+    if by_window := cutoffs is not None and may_sort and has_ties:
+        moments.insert(1, "cutoff", cutoffs)
+    sheet.refuse_repeats(moments, leader.column, f"; {advice}")
+    # Other numbers may start again, as weeks do, so sorting them would be a guess.
+    is_sortable = may_sort and not has_ties and (leader.kind == "dates" or _is_ds(sheet, leader))
+    if not (by_window or is_sortable):
+        is_early = np.zeros(len(group), bool)
+        is_early[rows] = np.append(False, back)
+        way_out = ", or set keep_order" if may_sort else ""
+        sheet.refuse(is_early, leader.column, f"is out of order; sort the rows{way_out}")
+    how = "runs backwards" if back[together].all() else "is out of order"
+    note = f"{sheet.title(leader.column)} {how}; the rows are played in the order of time"
+    return np.lexsort([moments[j] for j in moments.columns[::-1]]), () if by_window else (note,)
