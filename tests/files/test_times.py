@@ -191,3 +191,30 @@ def test_pandas_inputs_are_never_paired_against_their_labels():
         Forecasts(forecasts=frame, target=frame.a.sample(frac=1, random_state=0), names=("a", "b"))
     with pytest.raises(ValueError, match="runs backwards"):
         Forecasts(forecasts=frame[::-1], target=frame.a[::-1], names=("a", "b"))
+
+
+def moments(table, field="moments"):
+    return [str(moment) for moment in getattr(table._times, field).astype("M8[us]").astype("M8[m]")]
+
+
+@pytest.mark.parametrize(
+    ("times", "meant"),
+    [
+        (["31.12.99", "01.01.00"], ["1999-12-31T00:00", "2000-01-01T00:00"]),
+        (["Q4 2024", "Q1 2025"], ["2024-10-01T00:00", "2025-01-01T00:00"]),
+        (["13.01.2025 9:00 +05:30"], ["2025-01-13T03:30"]),
+        (["13.01.2025 9:00 -03:30"], ["2025-01-13T12:30"]),
+        # With the day first, these would be twelve days in each of two Januaries.
+        (MONTHS.strftime("%m/%d/%Y"), [*MONTHS.strftime("%Y-%m-%dT00:00")]),
+    ],
+    ids=["century", "quarter", "east", "west", "months"],
+)
+def test_a_date_is_the_moment_that_it_names(times, meant):
+    frame = pd.DataFrame({"date": times, "y": 1.5, "a": 2.5})
+    assert moments(read_forecasts(frame, target="y")) == meant
+
+
+def test_a_cutoff_has_the_day_where_the_other_dates_have_it():
+    frame = pd.DataFrame({"ds": ["02/12/2025", "02/13/2025"], "cutoff": "02/11/2025"})
+    table = read_forecasts(frame.assign(y=1.5, a=2.5), target="y")
+    assert moments(table, "cutoffs") == ["2025-02-11T00:00"] * 2

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxll
-from jaxll._archive.migrations import Format, revised
+from jaxll._archive.migrations import Format, brought_up_to_date, revised, revision_of
 
 LOSSES = np.random.default_rng(0).random((2, 3, 2, 3))
 
@@ -27,6 +27,25 @@ def test_a_file_takes_the_steps_from_its_own_version_on(tmp_path):
         assert (header["version"], today) == (count + 1, {"width": 2.5})
     with pytest.raises(ValueError, match="upgrade"):
         Format("box", steps[:1]).read(tmp_path / "box")
+
+
+def test_the_header_alone_is_read_only_from_a_file_that_needs_no_step(tmp_path):
+    old, path = Format("box"), tmp_path / "box"
+    new = Format("box", (lambda header, arrays: (header | {"size": len(arrays["x"])}, arrays),))
+    old.write(path, {}, {"x": [1, 2]})
+    assert old.read(path, header_only=True)[1] == {}
+    assert new.read(path, header_only=True)[0]["size"] == 2
+    old.write(path, {}, {})
+    with pytest.raises(ValueError, match="box is damaged: it has no 'x'"):
+        new.read(path)
+
+
+def test_parts_take_each_step_once_from_any_revision():
+    steps = (lambda old: {"x": old["x"] + 1}), (lambda old: {"x": 10 * old["x"]})
+    kinds = [revised(*steps[:count])(type("Mine", (), {})) for count in range(3)]
+    for kind, x in zip(kinds, (1, 2, 20), strict=True):
+        today = brought_up_to_date(kinds[-1], {"x": x} | revision_of(kind))
+        assert today == {"x": 20} | revision_of(kinds[-1]) == brought_up_to_date(kinds[-1], today)
 
 
 def first_release():
