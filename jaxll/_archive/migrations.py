@@ -6,6 +6,7 @@ of steps lives beside what it describes.
 
 import contextlib
 import json
+import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -57,13 +58,13 @@ class Format(NamedTuple):
             with self._refusing_damage(path):
                 archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
                 header = json.loads(archive["header"].item()) if "header" in archive else {}
-                found, version = str(header.get("format")), header.get("version")
+                found, version = str(header.get("format")), header.get("version", 0)
             self._check(path, found, version)
             if header_only and version == self.version:
                 return header, {}
             with self._refusing_damage(path):
                 # NumPy stops where an array's own header says it ends, which can skip the checksum.
-                if broken := archive.zip.testzip():
+                if broken := zipfile.ZipFile(file).testzip():
                     raise ValueError(f"the checksum of {broken} is wrong")
                 arrays = {name: archive[name] for name in archive.files if name != "header"}
         try:

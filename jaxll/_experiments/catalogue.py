@@ -57,7 +57,7 @@ def takes(maker: Maker, parameter: inspect.Parameter) -> list[object]:
 @functools.cache
 def built_in_arguments() -> dict[str, list[object]]:
     """Map each argument's name to all the types that any built-in takes under it."""
-    found = defaultdict(list)
+    found: dict[str, list[object]] = defaultdict(list)
     for maker in (maker for kind in KINDS for maker in built_ins(kind).values()):
         for name, parameter in inspect.signature(maker).parameters.items():
             found[name] += takes(maker, parameter)

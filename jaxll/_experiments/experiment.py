@@ -2,7 +2,7 @@
 
 import contextlib
 import io
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,7 +28,7 @@ _RUN_KEYS = (
     *("switches", "precision", "confidence", "block_size", "max_memory", "backend"),
 )
 _KEYS = ("version", "learner", "learners", "env", "envs", "over", *_RUN_KEYS)
-_RANGES = {"linspace": np.linspace, "geomspace": np.geomspace}
+_RANGES: dict[str, Callable[..., np.ndarray]] = {"linspace": np.linspace, "geomspace": np.geomspace}
 _KINDS = {"learner": "learner", "env": "environment"}
 
 
@@ -115,7 +115,7 @@ def read_experiment(path: Path, *, allow_import: Iterable[str] = ()) -> Experime
 def _prefixing(where: object) -> Iterator[None]:
     try:
         yield
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"{where}: {error}") from None
 
 
@@ -144,10 +144,10 @@ def _one_or_named(table: Mapping[str, Any], place: Place) -> object:
 def _sweep_paths(node: object, keys: tuple[str, ...]) -> Iterator[tuple[str, list | dict]]:
     """Yield each path and its values. TOML reads `learner.scale` without quotes as two tables."""
     where = ".".join(("sweep", *keys))
-    values = _range(node, where) or node
-    is_labelled = keys and "." in keys[-1] and isinstance(values, dict)
-    if keys and (is_labelled or isinstance(values, list)):
+    if keys and isinstance(values := _range(node, where) or node, list):
         yield ".".join(keys), values
+    elif keys and "." in keys[-1] and isinstance(node, dict):
+        yield ".".join(keys), node  # values by label
     elif isinstance(node, dict) and (node or not keys):
         for key, inner in node.items():
             yield from _sweep_paths(inner, (*keys, key))

@@ -160,16 +160,16 @@ def parse_dates(texts: pd.Index, refuse: Refuse, like: int | None) -> Dates | No
     within_day = times.round().astype(np.int64) - offsets
     readings = {r: starts[r, day_of].astype(np.int64) + within_day for r in possible}
     reading = like if like in readings else _choose(readings)
-    if reading is None:
-        doubt = "may have the day or the month first, which changes the rows' order"
-        refuse(np.ones(len(texts), bool), doubt, "; sort them by date, or write 2025-01-31")
+    doubt = "may have the day or the month first, which changes the rows' order"
+    refuse(np.full(len(texts), reading is None), doubt, "; sort them by date, or write 2025-01-31")
+    assert reading is not None
     return Dates(readings[reading], offsets if has_zone[0] else None, reading)
 
 
 def _are_months(fields: list[tuple[str, list[str]]], starts: np.ndarray) -> bool:
     """Tell `Dec-24`, a month, from `Dec 24`, a day: the number seldom changes, nor turns back."""
     years, steps = {digits[-1] for shape, digits in fields if shape == "mn"}, np.diff(starts)
-    is_steady = (steps > 0).all() or (steps < 0).all()
+    is_steady = all(steps > 0) or all(steps < 0)
     return is_steady and 2 * len(years) <= len(fields) and all(one[0] == "mn" for one in fields)
 
 

@@ -52,7 +52,7 @@ def find_table(
     is_text_row = ~values.any(axis=1) & (words & ~gaps).any(axis=1)
     first, header = int(values.any(axis=1).argmax()), options.header
     if header is None:
-        end = np.append(values.all(axis=1), True).argmax()  # the first complete row
+        end = [*values.all(axis=1), True].index(True)  # the first complete row
         is_one_column = not (any(texts[end:, 1:].flat) or numeric[1:].any())
         may_name = is_text_row & ((texts[:, 1:] != "").any(axis=1) | is_one_column)
         at = _best_header(texts, np.flatnonzero(may_name[:end]), lines)
@@ -65,10 +65,12 @@ def find_table(
 
     if at is None:
         # Rows of missing values above the first number are data, not titles.
-        names, start = [""] * len(numeric), np.append(gaps[:first].any(axis=1), True).argmax()
+        names, start = [""] * len(numeric), [*gaps[:first].any(axis=1), True].index(True)
     else:
         names = _names([*map(text_of, rows[lines[at]])], texts[at + 1 :])
-        start = at + 1 + (is_text_row[at + 1 :][:1].any() and _are_units(texts[at + 1], numeric))
+        start = at + 1
+        if start < len(lines) and is_text_row[start] and _are_units(texts[start], numeric):
+            start += 1
     if start == len(lines):
         raise ValueError("there are no rows of numbers below the header")
     skipped = ", ".join(str(lines[i]) for i in range(start) if i != at and any(texts[i]))

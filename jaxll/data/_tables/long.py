@@ -188,8 +188,8 @@ def _rounds_of(
             filed.append(keys.pop(column))
     issued = cutoff_column(sheet, roles.clocks)
     # Several horizons make several rounds of a date, in which the models must still meet.
-    may_miss = issued in keys and len(dated) > 1 and expert.any()
-    if may_miss and pd.Series(expert).groupby(keys[issued]).nunique().max() == 1:
+    if issued is not None and issued in keys and len(dated) > 1 and expert.any():
         advice = "keep one horizon, or name a column of horizons with index"
-        raise sheet.error(f"no two models share a value of {sheet.title(issued)}; {advice}")
+        if pd.Series(expert).groupby(keys[issued]).nunique().max() == 1:
+            raise sheet.error(f"no two models share a value of {sheet.title(issued)}; {advice}")
     return keys.groupby([*keys], sort=False).ngroup().to_numpy(), filed

@@ -144,7 +144,7 @@ def read_wide(
         values[:, j] = sheet.numbers(column, allow_blanks=asleep, advice=ASLEEP_ADVICE)
     if asleep:
         advice = "; every expert is asleep in this row, and at least one must be awake"
-        sheet.refuse(np.isnan(values).all(axis=1), roles.experts[0], "is a blank", advice)
+        sheet.refuse(np.all(np.isnan(values), axis=1), roles.experts[0], "is a blank", advice)
     notes = sheet.notes
     if experts is None:
         truth = None if target is None else observed
