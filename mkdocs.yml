@@ -20,7 +20,6 @@ nav:
   - Estimate regret:
       - learners.md
       - lifelong.md
-      - environments.md
       - studies.md
       - results.md
       - command-line.md
@@ -31,7 +30,6 @@ nav:
   - Check the theory:
       - checking-theorems.md
       - theory.md
-      - Coverage: coverage.md
   - Reference:
       - performance.md
       - formats.md

@@ -1,4 +1,4 @@
-"""Every function and test that docs/coverage.md names exists."""
+"""Every function and test that the table of coverage in docs/checking-theorems.md names exists."""
 
 import functools
 import re
@@ -10,7 +10,8 @@ ROOT = Path(__file__).resolve().parents[1]
 
 
 def rows():
-    lines = (ROOT / "docs" / "coverage.md").read_text("utf-8").splitlines()
+    page = (ROOT / "docs" / "checking-theorems.md").read_text("utf-8")
+    lines = page.split("\n## Coverage\n")[1].splitlines()
     cells = [line.split("|")[1:-1] for line in lines if line.startswith("|")][2:]
     return [
         (statement, re.findall("`(.*?)`", names), re.findall("`(.*?)`", tests))
