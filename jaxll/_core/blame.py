@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 import jax
 
-from jaxll._core.leaves import is_ours, parts_of
+from jaxll._core.leaves import users_parts
 
 _LIBRARIES = {"jaxll", "jax", "jaxlib", "equinox", "optax", "numpy", "scipy", "pandas"}
 _REMEDIES: dict[type[Exception], str] = {
@@ -34,9 +34,8 @@ def is_library(module: str | None) -> bool:
 
 
 def author(whole: object, kind: type = object) -> str:
-    """The outermost class of the user's own, which is the likeliest cause; else the outermost."""
-    own = (part for part in parts_of(whole) if isinstance(part, kind) and not is_ours(part))
-    return type(next(own, whole)).__name__
+    """Name the outermost class of the user's own, which is the likeliest cause; else the whole."""
+    return type([*users_parts(whole, kind), whole][0]).__name__
 
 
 def quoted(file: str, line: int) -> str:

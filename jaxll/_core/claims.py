@@ -6,40 +6,26 @@ A subclass inherits the claims of a built-in whose `step` it replaces, and a use
 import dataclasses
 import functools
 import inspect
-from collections.abc import Hashable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jaxll._core.answers import as_outcome, as_revealed
 from jaxll._core.blame import author
 from jaxll._core.checks import is_traced
-from jaxll._core.dataflow import Flow
 from jaxll._core.environment import Environment
-from jaxll._core.inspection import (
-    KEY,
-    STREAM,
-    Traced,
-    blank_stream,
-    check_draws,
-    check_loops,
-    repeats,
-    sources_of,
-    used_draws,
-    values_in,
-)
+from jaxll._core.inspection import KEY, STREAM, Traced, check_loops, sources_of
 from jaxll._core.law import Law
-from jaxll._core.leaves import freeze, is_built_in, is_ours, parts_of, thaw
+from jaxll._core.leaves import freeze, is_built_in, is_ours, thaw, users_parts
 from jaxll._core.records import Outcome, Problem, Round
 from jaxll._core.spaces import JointPlay, JointSimplex, Play, Space
-from jaxll._core.streams import Stream
+from jaxll._core.streams import BLANK_STREAM
 
-_ROUND, _PLAY, _TASK = "round", "play", "task"
-_COUNT = jax.ShapeDtypeStruct((), jnp.int32)
+Horizon = tuple[int | None, int | None]
+"""The rounds and the tasks, or None for the environment's own."""
 
 
 class Claims(NamedTuple):
@@ -62,11 +48,11 @@ class Reading(NamedTuple):
     claims: Claims
     revealed: Round  # its shapes, in any round
     outcome: Outcome
-    mean_moves: bool  # whether `Outcome.mean` may change within a task
+    mean_moves: bool = False  # whether a user's `Outcome.mean` may change within a task
 
 
 def problem_for(env: Environment, num_rounds: int | None, num_tasks: int | None) -> Problem:
-    """The problem that it poses, with its own horizon where none is given."""
+    """Return the problem that it poses, with its own horizon where none is given."""
     return Problem(
         space=env.space,
         num_rounds=num_rounds or env.num_rounds or 2,
@@ -79,206 +65,169 @@ def problem_for(env: Environment, num_rounds: int | None, num_tasks: int | None)
 
 
 def claims_of(env: Environment) -> Claims:
-    """Those that hold. A built-in is taken at its word, and costs no trace."""
+    """Return those that hold. A built-in is taken at its word, and costs no trace."""
     return Claims.declared_by(env) if is_built_in(env) else read(env, None, None).claims
-
-
-def users_environments(env: Environment) -> list[Environment]:
-    return [part for part in parts_of(env) if isinstance(part, Environment) and not is_ours(part)]
 
 
 def read(env: Environment, num_rounds: int | None, num_tasks: int | None) -> Reading:
     """Trace each method once, and refuse draws that repeat."""
-    name, frozen = author(env, Environment), freeze(env, shapes_only=True)
+    claims, horizon = Claims.declared_by(env), (num_rounds, num_tasks)
+    if is_built_in(env):
+        return Reading(
+            claims, *first_round.eval_shape(freeze(env, shapes_only=True), horizon, True)
+        )
+    name, play = author(env, Environment), _uniform_play(env.space)
+    init = Traced(name, env, _init, horizon=horizon)
+    start = Traced(name, env, _start, state=init.shapes)
+    check_loops(f"{name}.init", init.draws(KEY))
+    check_loops(f"{name}.start_task", start.draws(KEY))
+    start.check_draws(f"{name}.start_task", start.draws())
 
-    def trace(method: functools.partial, **arguments: PyTree) -> Traced:
-        return Traced.of(method, name, env, env=frozen, **arguments)
-
-    init = trace(
-        functools.partial(_init, num_rounds=num_rounds, num_tasks=num_tasks), key=_blank_key()
-    )
-    drawing = {"stream": blank_stream(), "task": _COUNT}
-    start = trace(functools.partial(_start), state=init.shapes, **drawing)
-    begun = init.follow(flow := Flow(), key=(KEY,))
-    check_loops(f"{name}.init", used_draws(flow, begun, KEY))
-    started = start.follow(flow := Flow(), state=(KEY,), stream=(STREAM,))
-    check_loops(f"{name}.start_task", used_draws(flow, started, KEY))
-    check_draws(f"{name}.start_task", flow, used_draws(flow, started))
-
-    play = jax.eval_shape(functools.partial(_uniform_play, env.space))
     for is_apart in (False, True):
-        method = functools.partial(_one_round, is_apart=is_apart)
-        one_round = trace(method, state=start.shapes, index=_COUNT, play=play, **drawing)
-        flow, (ended, revealed, outcome) = _follow_rounds(one_round)
-        draws = used_draws(flow, (ended, revealed, outcome))
-        if not repeats(flow, draws):
+        step = Traced(name, env, _one_round, state=start.shapes, play=play, is_apart=is_apart)
+        _, revealed, outcome = _follow_rounds(step)
+        if not step.repeats(step.draws()):
             break
-    check_draws(name, flow, draws)
-    kept = used_draws(flow, (ended, revealed, outcome), KEY)
+    step.check_draws(name, step.draws())
     # A key that never advances is there to repeat its draws, as for fixed random features.
-    check_loops(name, {path: draw for path, draw in kept.items() if _ROUND in draw.sources})
+    kept = step.draws(KEY).items()
+    check_loops(name, {path: draw for path, draw in kept if "index" in draw.address.sources})
     charged = sources_of(outcome.loss)
-    if charged & flow.draws.keys() and not charged & {_ROUND, _PLAY, _TASK}:
+    if charged & step.flow.draws.keys() and not charged & {"index", "task", "play", STREAM}:
         raise ValueError(
             f"{name} draws its losses from a key that never changes, so every round would have "
             "the same ones; draw with round.uniform or round.key, or once in init"
         )
 
-    mean_moves = bool(sources_of(outcome.mean) & {_ROUND, _PLAY})
-    claims = Claims.declared_by(env)._replace(draws_apart=is_apart)
-    if users := users_environments(env):
+    mean_moves = bool(sources_of(outcome.mean) & {"index", "play"})
+    if users := users_parts(env, Environment):
         # The gradient of a loss that is not linear rightly depends on the play.
         fixed = [outcome.loss if outcome.compared is None else outcome.compared, outcome.mean]
-        fixed += [revealed.awake, revealed.hint, revealed.context]
         fixed += [outcome.shown] if outcome.incurred is None else []
+        reads_play = "play" in sources_of(fixed, revealed.awake, revealed.hint, revealed.context)
         # A user's own `independent_tasks = True` is no claim: it asks for the restart.
         restarts = any(_is_users_word(part, "independent_tasks") for part in users)
-        claims = claims._replace(
-            oblivious=claims.oblivious and _PLAY not in sources_of(fixed),
-            stationary=claims.stationary and not mean_moves,
-            independent_tasks=claims.independent_tasks
-            and (restarts or not _remembers(start, one_round)),
-        )
-    return Reading(claims, one_round.shapes[1], one_round.shapes[2], mean_moves)
+        holds = not reads_play, not mean_moves, restarts or not _remembers(start, step)
+        claims = Claims(*map(all, zip(claims, holds, strict=False)))
+    return Reading(claims._replace(draws_apart=is_apart), *step.shapes[1:], mean_moves)
 
 
-def _init(
-    env: Environment, key: PRNGKeyArray, *, num_rounds: int | None, num_tasks: int | None
-) -> PyTree:
-    env = thaw(env)
-    return env.init(problem_for(env, num_rounds, num_tasks), key)
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def first_round(frozen: Environment, horizon: Horizon, with_step: bool) -> tuple[Round, PyTree]:
+    """Return what it reveals first, and its outcome if asked. The `jit` remembers the shapes."""
+    env, zero, key = thaw(frozen), jnp.zeros((), jnp.int32), BLANK_STREAM.key(0)
+    round = Round(index=zero, task=zero, _stream=BLANK_STREAM)
+    state = _start(env, round, key, _init(env, round, key, horizon))
+    if with_step:
+        return _one_round(env, round, key, state, _uniform_play(env.space))[1:]
+    return env.reveal(state, round), None
 
 
-def _start(env: Environment, state: PyTree, stream: Stream, task: Array) -> PyTree:
-    round = Round(index=jnp.zeros((), jnp.int32), task=task, _stream=stream)
-    return thaw(env).start_task(state, round)
+# An environment's methods, with the arguments that `Traced` gives.
+
+
+def _init(env: Environment, round: Round, key: PRNGKeyArray, horizon: Horizon) -> PyTree:
+    return env.init(problem_for(env, *horizon), key)
+
+
+def _start(env: Environment, round: Round, key: PRNGKeyArray, state: PyTree) -> PyTree:
+    return env.start_task(state, round.fork(0).replace(index=jnp.zeros((), jnp.int32)))
 
 
 def _one_round(
-    env: Environment,
-    state: PyTree,
-    stream: Stream,
-    task: Array,
-    index: Array,
-    play: Play,
-    *,
-    is_apart: bool = False,
+    env: Environment, round: Round, key: object, state: PyTree, play: Play, is_apart: bool = False
 ) -> tuple[PyTree, Round, Outcome]:
-    env, round = thaw(env), Round(index=index, task=task, _stream=stream)
-    round = as_revealed(env, env.reveal(state, round), is_apart=is_apart)
-    state, outcome = as_outcome(env, env.step(state, round, play))
+    round = as_revealed(env, env.reveal(state, round._restarted()), is_apart=is_apart)
+    state, outcome = as_outcome(env, env.step(state, round, jax.tree.map(jnp.asarray, play)))
     return state, round, outcome
 
 
-def _uniform_play(space: Space) -> Play:
-    weights = jnp.full(space.play_shape, 1 / space.play_shape[-1] if space.is_distribution else 0.0)
-    if not isinstance(space, JointSimplex):
-        return weights
-    return JointPlay(jnp.full(len(weights), 1 / len(weights)), weights)
+def _uniform_play(space: Space) -> PyTree:
+    weights = np.full(space.play_shape, 1 / space.play_shape[-1] if space.is_distribution else 0.0)
+    is_joint = isinstance(space, JointSimplex)
+    return JointPlay(np.full(len(weights), 1 / len(weights)), weights) if is_joint else weights  # type: ignore[arg-type]
 
 
-def _follow_rounds(one_round: Traced) -> tuple[Flow, PyTree]:
-    """A round's results, with the sources that reach them through any number of earlier rounds."""
-    carried = [frozenset[Hashable]([KEY])] * len(jax.tree.leaves(one_round.inputs["state"]))
-    sources = {"stream": (STREAM, _TASK), "task": (_TASK,), "index": (_ROUND,), "play": (_PLAY,)}
+def _follow_rounds(step: Traced) -> PyTree:
+    """Return a round's results, with the sources that reach them through any earlier rounds."""
     while True:
-        flow = Flow()
-        state = [flow.value(("state", n), *own) for n, own in enumerate(carried)]
-        results = one_round.follow(flow, state=state, **sources)
-        # A state of another structure is refused later, with its shapes.
-        later = (values_in(results[0]) + state)[: len(state)]
-        grown = [
-            old.sources | (new.sources & {_PLAY} | {_ROUND} if new.number != old.number else set())
-            for old, new in zip(state, later, strict=True)
-        ]
-        if grown == carried:
-            return flow, results
-        carried = grown
+        state = list(step.state)
+        for n, new in enumerate(jax.tree.leaves(step.results[0])[: len(state)]):
+            if new.number != state[n].number:
+                state[n] = state[n].fed_by("index", *new.sources & {"play"})
+        if state == step.state:
+            return step.results
+        step.follow(state)
 
 
-def _remembers(start: Traced, one_round: Traced) -> bool:
-    """Whether a task would start otherwise after an earlier one than it does after `init`."""
-    flow, count = Flow(), len(jax.tree.leaves(start.inputs["state"]))
-    first = [flow.value(("state", n), n) for n in range(count)]
-    started = values_in(start.follow(flow, state=first))
-    ended = values_in(one_round.follow(flow, state=started)[0])
-    pairs = enumerate(zip(first, ended, strict=False))
-    return any(old.number != new.number and n in sources_of(started) for n, (old, new) in pairs)
+def _remembers(start: Traced, step: Traced) -> bool:
+    """Tell whether a task would start otherwise after an earlier one than it does after `init`."""
+    first = start.follow()
+    return _numbers(first) != _numbers(start.follow(step.follow(first)[0]))
+
+
+def _numbers(values: PyTree) -> list[int]:
+    return [value.number for value in jax.tree.leaves(values)]
 
 
 def _is_users_word(env: Environment, trait: str) -> bool:
-    """Whether a class of the user's own sets a trait, which is otherwise inherited from ours."""
+    """Tell whether a class of the user's own sets a trait that it would otherwise inherit."""
     own = (kind for kind in type(env).__mro__ if not kind.__module__.startswith("jaxll."))
     return any(trait in vars(kind) or trait in inspect.get_annotations(kind) for kind in own)
 
 
 def law_of(env: Environment) -> Law | None:
-    """Its law, unless its code has moved away from it. One that states wrong means is refused."""
+    """Return its law, unless its code has moved away from it. Wrong stated means are refused."""
     law = env.law
     if law is None or is_ours(env):
         return law
     if not _is_users_word(env, "law"):
-        return law if _plays_as_its_base(env) else None
-    reading, means = read(env, None, None), np.asarray(0) if is_traced(law.means) else law.means
-    is_constant = np.ndim(law.means) % 2 == 1
+        own, inherited = Traced(type(env).__name__, env, _with_its_base).results
+        return law if _numbers(own) == _numbers(inherited) else None
+    reading, is_constant = read(env, None, None), np.ndim(law.means) % 2 == 1
     if (env.oblivious and not reading.claims.oblivious) or (is_constant and reading.mean_moves):
         return None
-    if np.ndim(means) and not law.is_population:
-        _check_means(env, law, reading.claims)
+    if not is_traced(law.means) and np.ndim(law.means) and not law.is_population:
+        _check_means(env, law, reading.claims.independent_tasks)
     return law
 
 
-def _plays_as_its_base(env: Environment) -> bool:
-    """Whether a subclass computes what the built-in that it extends would."""
+def _with_its_base(env: Environment, round: Round, key: PRNGKeyArray) -> list[PyTree]:
+    """Play a round of a subclass, and of the built-in that it extends."""
     base = next(kind for kind in type(env).__mro__ if kind.__module__.startswith("jaxll."))
-
-    def both(env: Environment, key: PRNGKeyArray, index: Array, **drawing: PyTree) -> list[PyTree]:
-        twin: Environment = object.__new__(base)
-        env, runs = thaw(env), []
-        vars(twin).update({f.name: getattr(env, f.name) for f in dataclasses.fields(base)})
-        for one in (env, twin):
-            state = _start(one, _init(one, key, num_rounds=None, num_tasks=None), **drawing)
-            ended, round, outcome = _one_round(one, state, index=index, play=play, **drawing)
-            runs.append((state, ended, round.awake, outcome.loss, outcome.mean, outcome.shown))
-        return runs
-
-    play, frozen = _uniform_play(env.space), freeze(env, shapes_only=True)
-    arguments = {"key": _blank_key(), "index": _COUNT, "stream": blank_stream(), "task": _COUNT}
-    traced = Traced.of(both, type(env).__name__, env, env=frozen, **arguments)
-    ours, theirs = ([value.number for value in values_in(run)] for run in traced.follow(Flow()))
-    return ours == theirs
+    twin: Environment = object.__new__(base)
+    vars(twin).update({field.name: getattr(env, field.name) for field in dataclasses.fields(base)})
+    play, runs = jax.tree.map(jnp.asarray, _uniform_play(env.space)), []
+    for one in (env, twin):
+        state = _start(one, round, key, _init(one, round, key, (None, None)))
+        ended, revealed, outcome = _one_round(one, round, key, state, play)
+        runs.append((state, ended, revealed.awake, outcome.loss, outcome.mean, outcome.shown))
+    return runs
 
 
-def _check_means(env: Environment, law: Law, claims: Claims) -> None:
+def _check_means(env: Environment, law: Law, restarts: bool) -> None:
     """Play one seed for as long as the law has means, and compare them with the outcomes'."""
-    shape = np.shape(law.means)
+    shape, key, play = np.shape(law.means), BLANK_STREAM.key(0), _uniform_play(env.space)
     tasks, rounds = {2: (1, shape[0]), 3: (shape[0], 1), 4: shape[:2]}.get(len(shape), (1, 1))
-    key, play = jax.random.key(0), _uniform_play(env.space)
-    first = _init(env, key, num_rounds=None, num_tasks=tasks)
+    first = env.init(problem_for(env, None, tasks), key)
 
     def one_task(state: PyTree, task: Array) -> tuple[PyTree, Array | None]:
-        stream = Stream.from_key(key).fold(task)
-
         def one_round(state: PyTree, index: Array) -> tuple[PyTree, Array | None]:
-            state, _, outcome = _one_round(env, state, stream, task, index, play)
+            state, _, outcome = _one_round(env, round.replace(index=index), key, state, play)
             return state, outcome.loss if law.is_recorded else outcome.mean
 
-        state = _start(env, state, stream.fold(0), task)
-        state, means = lax.scan(one_round, state, jnp.arange(rounds, dtype=jnp.int32))
-        return first if claims.independent_tasks else state, means
+        round = Round(index=0, task=task, _stream=BLANK_STREAM.fold(task))
+        state = _start(env, round, key, state)
+        state, means = jax.lax.scan(one_round, state, jnp.arange(rounds, dtype=jnp.int32))
+        return first if restarts else state, means
 
-    found = lax.scan(one_task, first, jnp.arange(tasks, dtype=jnp.int32))[1]
+    found = jax.lax.scan(one_task, first, jnp.arange(tasks, dtype=jnp.int32))[1]
     if found is None or is_traced(found) or found.size != np.size(law.means):
         return
     stated, given = np.asarray(law.means, float), np.asarray(found, float).reshape(shape)
     differs = abs(stated - given) > 1e-5 * np.nanmax(abs(stated))
-    if (differs := differs if law.awake is None else differs & np.asarray(law.awake)).any():
-        place = np.argwhere(differs)[0].tolist()
+    for place in np.argwhere(differs & (True if law.awake is None else law.awake)).tolist():
         raise ValueError(
             f"{type(env).__name__}.law has means{place} = {stated[*place]:g}, but its step gives "
             f"{given[*place]:g} there"
         )
-
-
-def _blank_key() -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct((), jax.random.key_dtype("threefry2x32"))

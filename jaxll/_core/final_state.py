@@ -13,6 +13,9 @@ from jaxtyping import Array, Int32, Integer, PyTree
 
 from jaxll._core.checks import is_traced
 from jaxll._core.describe import digest
+from jaxll._core.learner import Learner
+from jaxll._core.records import Problem
+from jaxll._core.spaces import Ball
 from jaxll._core.states import Named, decode, encode, is_revision, within
 
 Axes = tuple[tuple[str, tuple[object, ...]], ...]
@@ -122,6 +125,24 @@ class FinalState(eqx.Module):
             raise ValueError(f"state has the axes {list(shape)}, but this study has {list(sizes)}")
         one = jax.tree.map(lambda leaf: leaf[tuple(index)], self)
         return one.labelled((), one.seeds, self.names)
+
+
+def origin_of(learner: Learner, problem: Problem) -> Named:
+    """Record a learner and the problem that it was told, so that a later run can compare."""
+    name, space = type(learner).__name__, problem.space
+    numbers = [jnp.asarray(leaf) for leaf in jax.tree.leaves(learner) if is_setting(leaf)]
+    ball = (space.radius, space.norm) if isinstance(space, Ball) and space.constrained else (0, 0)
+    return {
+        f"class.{name}": jnp.ones((), bool),
+        **{f"settings.{name}.{place}": number for place, number in enumerate(numbers)},
+        "range": jnp.array([*problem.loss_range, problem.loss_scale], float),
+        "ball": jnp.array(ball, float),
+        "horizon": jnp.array([problem.num_rounds, problem.num_tasks], jnp.int32),
+    }
+
+
+def is_setting(leaf: object) -> bool:
+    return eqx.is_inexact_array(leaf) and jnp.ndim(leaf) <= 1  # type: ignore[arg-type]
 
 
 def _position(name: str, labels: tuple[object, ...], wanted: Mapping[str, object]) -> int:

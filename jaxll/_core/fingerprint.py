@@ -4,14 +4,16 @@ Tracing runs the user's code, so a trace holds every number that the code reads,
 class attribute, a closure, a global or a jitted helper.
 """
 
+import dataclasses
 import hashlib
 import re
-from collections.abc import Hashable
-from typing import NamedTuple
+import weakref
+from collections.abc import Callable, Hashable
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+from jaxtyping import PyTree
 
 from jaxll._core.describe import digest, to_numpy
 
@@ -21,19 +23,29 @@ _IGNORED = {"name", "jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees", "rul
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
-class Fingerprint(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Fingerprint:
     """Within a process, equal only for programs with the same operations and constants."""
 
     digest: str  # the same in every process
-    objects: tuple[Hashable, ...]  # what the digest knows only by name, such as a callback
+    # What the digest knows only by name, such as a callback.
+    objects: tuple[Hashable, ...] = dataclasses.field(hash=False, repr=False)
     calls_python: bool  # then its results may change although its digest does not
 
 
+# A jitted helper's jaxpr recurs in every trace that calls it, and is walked once.
+_WALKED = weakref.WeakKeyDictionary[Jaxpr, Fingerprint]()
+
+
+def trace_afresh(function: Callable[..., PyTree], *arguments: PyTree) -> tuple[ClosedJaxpr, PyTree]:
+    """Return a jaxpr and its results' shapes, never from JAX's cache: a global may have changed."""
+    return jax.make_jaxpr(lambda *own: function(*own), return_shape=True)(*arguments)
+
+
 def fingerprint(*program: object) -> Fingerprint:
-    """Of jaxprs, arrays and plain values, alone or in tuples and lists."""
+    """Hash jaxprs, arrays and plain values, alone or in tuples and lists."""
     walker = _Walker()
-    whole = walker.digest(program)
-    return Fingerprint(whole, (*walker.objects, *walker.printed), walker.calls_python)
+    return walker.finish(walker.text(program))
 
 
 class _Walker:
@@ -41,26 +53,24 @@ class _Walker:
         self.objects: dict[Hashable, str] = {}
         self.printed: list[Hashable] = []
         self.calls_python = False
-        # A jitted helper's jaxpr recurs at each call, and is walked once.
-        self._jaxprs: dict[int, str] = {}
 
-    def digest(self, value: object) -> str:
-        return hashlib.sha256(self._text(value).encode()).hexdigest()[:32]
+    def finish(self, text: str) -> Fingerprint:
+        whole = hashlib.sha256(text.encode()).hexdigest()[:32]
+        return Fingerprint(whole, (*self.objects, *self.printed), self.calls_python)
 
-    def _text(self, value: object) -> str:
+    def text(self, value: object) -> str:
         if value is None or type(value) in (bool, int, float, str):
             return repr(value)
         if isinstance(value, tuple | list):
-            return f"({','.join(map(self._text, value))})"
+            return f"({','.join(map(self.text, value))})"
         if isinstance(value, Jaxpr | ClosedJaxpr):
-            if id(value) not in self._jaxprs:
-                operations = self._operations(value if isinstance(value, Jaxpr) else value.jaxpr)
-                constants = [self._array(one) for one in getattr(value, "consts", ())]
-                self._jaxprs[id(value)] = self.digest(";".join(operations + constants))
-            return self._jaxprs[id(value)]
-        if isinstance(value, np.ndarray | np.generic | jax.Array):
-            return self._array(value)
-        return self._object(value)
+            jaxpr = value if isinstance(value, Jaxpr) else value.jaxpr
+            if (inner := _WALKED.get(jaxpr)) is None:
+                inner = _WALKED[jaxpr] = _Walker().walk(jaxpr)
+            self.calls_python |= inner.calls_python
+            return self._object(inner) + "".join(map(self._array, getattr(value, "consts", ())))
+        is_array = isinstance(value, np.ndarray | np.generic | jax.Array)
+        return self._array(value) if is_array else self._object(value)
 
     def _array(self, value: object) -> str:
         if isinstance(value, jax.core.Tracer):
@@ -77,7 +87,7 @@ class _Walker:
             number = self.objects[value] = f"{len(self.objects)}:{_ADDRESS.sub('', repr(value))}"
         return number
 
-    def _operations(self, jaxpr: Jaxpr) -> list[str]:
+    def walk(self, jaxpr: Jaxpr) -> Fingerprint:
         # Variables are numbered as they are defined, since their own names differ between traces.
         places = {variable: n for n, variable in enumerate([*jaxpr.constvars, *jaxpr.invars])}
 
@@ -88,20 +98,17 @@ class _Walker:
 
         lines = [self._object(variable.aval) for variable in places]
         for equation in jaxpr.eqns:
+            params = sorted(item for item in equation.params.items() if item[0] not in _IGNORED)
+            operands = ",".join(map(name, equation.invars))
             if equation.primitive.name in ("debug_print", "debug_callback"):
                 # It changes no result, but a compiled program must print what is asked now.
-                shown = fingerprint(sorted(equation.params.items()), [*map(name, equation.invars)])
-                self.printed.append((len(self._jaxprs), len(lines), shown))
+                self.printed.append((len(lines), fingerprint(params, operands)))
                 continue
-            lines.append(f"{self._operation(equation)}({','.join(map(name, equation.invars))})")
+            # A callback changes no result if it returns nothing, or only raises for `error_if`.
+            if (callback := equation.params.get("callback")) and equation.outvars:
+                module = getattr(getattr(callback, "callback_func", None), "__module__", None)
+                self.calls_python |= module != "equinox._errors"
+            lines.append(self.text((equation.primitive, equation.ctx, params, operands)))
             for variable in equation.outvars:
                 places.setdefault(variable, len(places))
-        return [*lines, "return", *map(name, jaxpr.outvars)]
-
-    def _operation(self, equation: JaxprEqn) -> str:
-        # A callback cannot change a result if it returns nothing, or only raises for `error_if`.
-        if (callback := equation.params.get("callback")) and equation.outvars:
-            module = getattr(getattr(callback, "callback_func", None), "__module__", None)
-            self.calls_python |= module != "equinox._errors"
-        params = sorted(item for item in equation.params.items() if item[0] not in _IGNORED)
-        return self._text((equation.primitive, equation.ctx, params))
+        return self.finish(";".join([*lines, "return", *map(name, jaxpr.outvars)]))

@@ -1,129 +1,112 @@
 """Tracing a user's code on its own, to find the mistakes that a run would hide."""
 
-import dataclasses
 import itertools
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
-from jax.extend.core import ClosedJaxpr
+import numpy as np
 from jaxtyping import PyTree
 
 from jaxll._core.blame import first_users_file, naming_the_line, quoted
-from jaxll._core.dataflow import Draw, Flow, Path, Value
-from jaxll._core.leaves import is_built_in
+from jaxll._core.dataflow import Draw, Flow, Path, joined
+from jaxll._core.leaves import freeze, thaw
 from jaxll._core.purity import trace_purely
-from jaxll._core.streams import Stream
+from jaxll._core.records import Round
+from jaxll._core.streams import BLANK_STREAM
 
 STREAM, KEY = "stream", "key"
 """The sources of a round's random numbers, and of the key that `init` is given and may keep."""
+Draws = dict[Path, Draw]
 
 
-def blank_stream() -> Stream:
-    return Stream(*[jax.ShapeDtypeStruct((), jnp.uint32)] * 2)  # type: ignore[arg-type]
-
-
-def _is_traced_part(leaf: object) -> bool:
-    return eqx.is_array(leaf) or isinstance(leaf, jax.ShapeDtypeStruct)
-
-
-@dataclasses.dataclass(frozen=True)
 class Traced:
-    """A function's program, whose inputs are the arrays in its keyword arguments."""
+    """The program of `function(subject, round, key, **arguments)`, and what its results depend on.
 
-    program: ClosedJaxpr
-    inputs: dict[str, PyTree]
-    shapes: PyTree
+    The sources of a result are named after the inputs: `key`; the round's `stream`, `task` and
+    `index`; and the arguments. A `state` counts as coming from the key.
+    """
 
-    @classmethod
-    def of(
-        cls, function: Callable[..., PyTree], name: str, subject: object, /, **arguments: PyTree
-    ) -> "Traced":
+    def __init__(
+        self, name: str, subject: PyTree, function: Callable[..., PyTree], **arguments: PyTree
+    ) -> None:
         """`subject` holds the user's code, which must be pure. Errors call it `name`."""
-        inputs, rest = eqx.partition(arguments, _is_traced_part)
-        shapes = []
+        arguments |= {"subject": freeze(subject, shapes_only=True), "task": np.int32(0)}
+        arguments |= {"index": np.int32(0), STREAM: BLANK_STREAM, KEY: BLANK_STREAM}
+        self._inputs, rest = eqx.partition(
+            arguments, lambda leaf: eqx.is_array(leaf) or isinstance(leaf, jax.ShapeDtypeStruct)
+        )
 
-        def trace() -> ClosedJaxpr:
-            # A new function each time, or JAX would answer from its cache.
-            afresh = jax.make_jaxpr(
-                lambda own: function(**eqx.combine(own, rest)), return_shape=True
-            )
-            program, results = afresh(inputs)
-            shapes.append(results)
-            return program
+        def call(inputs: dict[str, PyTree]) -> PyTree:
+            own = eqx.combine(inputs, rest)
+            round = Round(index=own.pop("index"), task=own.pop("task"), _stream=own.pop(STREAM))
+            return function(thaw(own.pop("subject")), round, own.pop(KEY).key(0), **own)
 
         with naming_the_line(), jax.disable_jit(False):
-            program = trace() if is_built_in(subject) else trace_purely(name, subject, trace)
-        return cls(program, inputs, shapes[0])
+            self._program, self.shapes = trace_purely(name, subject, call, self._inputs)
+        self.follow()
 
-    def follow(self, flow: Flow, **given: list[Value] | Iterable[Hashable]) -> PyTree:
-        """A `Value` for each result. An argument is given sources, or a list of its values."""
-        values: list[Value] = []
-        for name, argument in sorted(self.inputs.items()):
-            count, own = len(jax.tree.leaves(argument)), given.get(name, ())
-            is_known = isinstance(own, list)
-            values += own if is_known else [flow.value((name, n), *own) for n in range(count)]  # type: ignore[arg-type]
-        results = flow.follow(self.program, values)
-        return jax.tree.unflatten(jax.tree.structure(self.shapes), results)
+    def follow(self, state: PyTree = None) -> PyTree:
+        """Find `results`, with a `Value` for each array. `state` may give those of that input."""
+        values = []
+        for name, argument in sorted(self._inputs.items()):
+            source, count = KEY if name == "state" else name, len(jax.tree.leaves(argument))
+            own = [joined((name, n)).fed_by(source) for n in range(count)]
+            if name == "state":  # one of another structure is refused later, with its shapes
+                own = self.state = (jax.tree.leaves(state) + own)[:count]
+            values += own
+        self.flow = Flow()
+        results = self.flow.follow(self._program, values)
+        self.results = jax.tree.unflatten(jax.tree.structure(self.shapes), results)
+        return self.results
+
+    def draws(self, source: str = STREAM, results: PyTree = None) -> Draws:
+        """Return the draws from that source that reach these results, or else any result."""
+        used = sources_of(self.results if results is None else results)
+        draws = self.flow.draws.items()
+        return {path: one for path, one in draws if path in used and source in one.address.sources}
+
+    def repeats(self, draws: Draws) -> list[tuple[Draw, Draw]]:
+        """Return the pairs of draws that read the same random bits, the earlier one first."""
+        by_address: dict[int, list[Path]] = {}
+        for path, draw in draws.items():
+            by_address.setdefault(draw.address.number, []).append(path)
+        pairs = (pair for alike in by_address.values() for pair in itertools.combinations(alike, 2))
+        used = [(draws[a], draws[b]) for a, b in pairs if (a, b) not in self.flow.alternatives]
+        # One function's value, gradient and Hessian must meet the same noise.
+        return [(a, b) for a, b in used if a.derivatives == b.derivatives or line(a) != line(b)]
+
+    def check_draws(self, name: str, draws: Draws) -> None:
+        """Refuse a draw that repeats, unless `Round.again` asked for it."""
+        check_loops(name, draws)
+        for pair in self.repeats(draws):
+            raise ValueError(
+                f"{name} uses the same random numbers twice. Split round.key before each use, and "
+                "give each round.fork, and each function that is passed the round through jit or "
+                "lax, a label of its own. To repeat a draw on purpose, call round.again() for each "
+                f"use{''.join(dict.fromkeys(map(line, pair)))}"
+            )
 
 
-def values_in(tree: PyTree) -> list[Value]:
-    return jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Value))
+def sources_of(*values: PyTree) -> frozenset[Hashable]:
+    return joined("all", *jax.tree.leaves(values)).sources
 
 
-def sources_of(tree: PyTree) -> frozenset[Hashable]:
-    return frozenset().union(*(value.sources for value in values_in(tree)))
-
-
-def used_draws(flow: Flow, results: PyTree, source: str = STREAM) -> dict[Path, Draw]:
-    """The draws from that source that reach the results."""
-    used = sources_of(results)
-    return {p: draw for p, draw in flow.draws.items() if p in used and source in draw.sources}
-
-
-def repeats(flow: Flow, draws: dict[Path, Draw]) -> list[tuple[Draw, Draw]]:
-    """The pairs of draws that read the same random bits, the earlier one first."""
-    by_address: dict[int, list[Path]] = {}
-    for path, draw in draws.items():
-        by_address.setdefault(draw.address, []).append(path)
-    pairs = (pair for alike in by_address.values() for pair in itertools.combinations(alike, 2))
-    used = [(draws[one], draws[two]) for one, two in pairs if (one, two) not in flow.alternatives]
-    # One function's value, gradient and Hessian must meet the same noise.
-    return [(a, b) for a, b in used if a.derivatives == b.derivatives or line_of(a) != line_of(b)]
-
-
-def check_loops(name: str, draws: dict[Path, Draw]) -> None:
-    """All that is asked of a kept key, since in JAX its second use is the way to repeat a draw."""
+def check_loops(name: str, draws: Draws) -> None:
+    """Refuse a draw that repeats in a loop. No more is asked of a kept key, as is usual in JAX."""
     for draw in draws.values():
         if draw.repeats_in:
             raise ValueError(
                 f"{name} makes the same draw throughout a {draw.repeats_in}, whose body is traced "
                 "once. Draw from round.fork(i), with i counting its turns, or from a split key; or "
                 "draw a whole array before it. To repeat a draw on purpose, call round.again() "
-                f"inside it{line_of(draw)}"
+                f"inside it{line(draw)}"
             )
 
 
-def check_draws(name: str, flow: Flow, draws: dict[Path, Draw]) -> None:
-    """Refuse a draw that repeats, unless `Round.again` asked for it."""
-    check_loops(name, draws)
-    for one, other in repeats(flow, draws):
-        raise ValueError(
-            f"{name} uses the same random numbers twice. Split round.key before each use, and give "
-            "each round.fork, and each function that is passed the round through jit or lax, a "
-            "label of its own. To repeat a draw on purpose, call round.again() for each use"
-            + line_of(one, other)
-        )
-
-
-def line_of(*draws: Draw) -> str:
-    """The user's lines that made these draws, where the trace knows them."""
-    lines = []
-    for draw in draws:
-        stack = draw.site.source_info.traceback
-        frames = getattr(stack, "frames", [])
-        inner = list(itertools.takewhile(lambda frame: frame.file_name != __file__, frames))
-        file = first_users_file(frame.file_name for frame in inner)
-        lines += [quoted(f.file_name, f.line_num) for f in inner if f.file_name == file][:1]
-    return "".join(dict.fromkeys(lines))
+def line(draw: Draw) -> str:
+    """Quote the user's line that made a draw, if the trace knows it."""
+    frames = getattr(draw.site.source_info.traceback, "frames", [])
+    inner = list(itertools.takewhile(lambda frame: frame.file_name != __file__, frames))
+    file = first_users_file(frame.file_name for frame in inner)
+    return next((quoted(f.file_name, f.line_num) for f in inner if f.file_name == file), "")

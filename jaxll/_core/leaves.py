@@ -19,7 +19,9 @@ from jaxtyping import PyTree
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
-class _Constant:
+class Constant:
+    """A value that passes through `jit` as it is."""
+
     value: Any
 
 
@@ -68,11 +70,11 @@ def freeze(tree: Any, *, shapes_only: bool = False) -> Any:
     def freeze_leaf(path: tuple[Any, ...], leaf: Any) -> Any:
         is_whole = isinstance(leaf, int | np.integer)
         if isinstance(leaf, bool) or (is_whole and _is_declared_count(tree, path)):
-            return _Constant(leaf)
+            return Constant(leaf)
         if is_whole or isinstance(leaf, float):
             return np.asarray(leaf, jnp.result_type(float))
         if not isinstance(leaf, np.ndarray | np.generic | jax.Array):
-            return _Constant(leaf)
+            return Constant(leaf)
         if jnp.issubdtype(leaf.dtype, jnp.floating):
             if shapes_only:
                 return jax.ShapeDtypeStruct(leaf.shape, jnp.result_type(float))
@@ -87,9 +89,9 @@ def freeze(tree: Any, *, shapes_only: bool = False) -> Any:
 def thaw(tree: Any) -> Any:
     """Undo `freeze` inside a compiled function."""
     return jax.tree.map(
-        lambda leaf: leaf.value if isinstance(leaf, _Constant) else leaf,
+        lambda leaf: leaf.value if isinstance(leaf, Constant) else leaf,
         tree,
-        is_leaf=lambda node: isinstance(node, _Constant),
+        is_leaf=lambda node: isinstance(node, Constant),
     )
 
 
@@ -122,6 +124,11 @@ def is_ours(part: object) -> bool:
         return True
     is_function = isinstance(part, types.FunctionType) and part.__closure__ is None
     return str((part if is_function else type(part)).__module__).startswith("jaxll.")
+
+
+def users_parts(whole: object, kind: type) -> list[PyTree]:
+    """Return the objects of that kind in it whose classes are the user's own, outer ones first."""
+    return [part for part in parts_of(whole) if isinstance(part, kind) and not is_ours(part)]
 
 
 def is_built_in(whole: object) -> bool:

@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxll._core.checks import Scalar
+
 LINEAR_LOSSES = ("square", "logistic", "absolute")
 
 
@@ -35,7 +37,7 @@ class LinearLoss:
             return jnp.sign(prediction - target)
         return -target * jax.nn.sigmoid(-target * prediction)
 
-    def slope_for(self, rate: float | None, prediction: Array, target: Array) -> Array:
+    def slope_for(self, rate: Scalar | None, prediction: Array, target: Array) -> Array:
         """What descent follows. At the default rate it stops at a kink, or would never settle."""
         if rate is None and self.name == "absolute":
             return jnp.clip(2 * (prediction - target), -1, 1)

@@ -1,5 +1,6 @@
 """Refusing a user's code that keeps a state or draws on the host, which a trace does only once."""
 
+import functools
 import gc
 import pickle
 import random
@@ -11,9 +12,10 @@ from collections.abc import Callable, Iterator
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr
+from jaxtyping import PyTree
 
 from jaxll._core.blame import is_library
-from jaxll._core.fingerprint import fingerprint
+from jaxll._core.fingerprint import fingerprint, trace_afresh
 
 _GENERATORS = (np.random.BitGenerator, np.random.RandomState, random.Random)
 _MOST_OBJECTS = 5000
@@ -22,13 +24,18 @@ _STATELESS = {"default_rng", "RandomState", "Random", "SystemRandom", "urandom",
 _MANY_TRACES = 24
 
 
-def trace_purely(name: str, subject: object, trace: Callable[[], ClosedJaxpr]) -> ClosedJaxpr:
-    """`trace()`, if a second trace is alike, and moves no generator that `subject` can reach."""
-    generators, names = _reachable(subject)
-    untouched, program, before = _states(generators), trace(), _states(generators)
+def trace_purely(
+    name: str, subject: object, function: Callable[..., PyTree], inputs: PyTree
+) -> tuple[ClosedJaxpr, PyTree]:
+    """Trace a function, unless a later trace differs or moves a generator of `subject`."""
+    trace, (parts, names) = functools.partial(trace_afresh, function, inputs), _reachable(subject)
+    generators = [part for part in parts if isinstance(part, _GENERATORS)]
+    untouched, (program, shapes), before = _states(generators), trace(), _states(generators)
     # Callbacks are new objects in each trace, so only the digests are compared.
-    first, repeats = fingerprint(program).digest, _MANY_TRACES if names & _STATELESS else 1
-    is_steady = all(first == fingerprint(trace()).digest for _ in range(repeats))
+    digest, repeats = fingerprint(program).digest, _MANY_TRACES if names & _STATELESS else 1
+    steady = _steady_traces(frozenset(p.__code__ for p in parts if type(p) is types.FunctionType))
+    is_steady = digest in steady and untouched == before
+    is_steady = is_steady or all(digest == fingerprint(trace()[0]).digest for _ in range(repeats))
     if untouched != before == _states(generators):
         # It drew once, to fill a cache or after a new seed, unless a `jit` hid its later draws.
         jax.clear_caches()
@@ -40,37 +47,41 @@ def trace_purely(name: str, subject: object, trace: Callable[[], ClosedJaxpr]) -
             "Its code is traced once, so every round and seed would get the same numbers. Draw "
             "with round.uniform or jax.random and round.key, and keep what changes in its state"
         )
-    return program
+    steady.add(digest)
+    return program, shapes
 
 
-def _states(generators: list[object]) -> list[bytes]:
+@functools.lru_cache(maxsize=256)
+def _steady_traces(code: frozenset[types.CodeType]) -> set[str]:
+    """Remember the traces that this code has repeated, so that a later call needs only one."""
+    return set()
+
+
+def _states(generators: list[PyTree]) -> list[bytes]:
     return [pickle.dumps(one) for one in generators if not isinstance(one, random.SystemRandom)]
 
 
-def _have_moved(generators: list[object], before: list[bytes]) -> bool:
+def _have_moved(generators: list[PyTree], before: list[bytes]) -> bool:
     if (after := _states(generators)) == before:
         return False
-    # One that goes on moving is in the hands of another thread.
-    time.sleep(0.1)
-    return any(
-        old != new == now for old, new, now in zip(before, after, _states(generators), strict=True)
-    )
+    time.sleep(0.1)  # one that goes on moving is in the hands of another thread
+    moves = zip(before, after, _states(generators), strict=True)
+    return any(old != new == now for old, new, now in moves)
 
 
 def _reachable(subject: object) -> tuple[list[object], set[str]]:
-    """The generators that the user's own code holds or names, and all the names that it uses."""
-    queue, seen, names = [subject], {id(subject)}, set[str]()
+    """Return the objects that the user's own code holds or names, and the names that it uses."""
+    parts, queue, names = {id(subject): subject}, [subject], set[str]()
     for part in queue:
         if len(queue) > _MOST_OBJECTS:
             break
-        for held in _held_by(part, names):
-            if gc.is_tracked(held) and id(held) not in seen:
-                seen.add(id(held))
-                queue.append(held)
+        new = {id(one): one for one in _held_by(part, names) if id(one) not in parts}
+        parts |= new
+        queue += filter(gc.is_tracked, new.values())
     # `numpy.random.rand` and `scipy.stats.norm.rvs` use a generator that the code never holds.
     if names & {"random", "rvs", "sample"}:
         queue += [np.random.rand.__self__, random.random.__self__]  # type: ignore[attr-defined]
-    return [part for part in queue if isinstance(part, _GENERATORS)], names
+    return queue, names
 
 
 def _held_by(part: object, names: set[str]) -> list[object]:
@@ -84,9 +95,8 @@ def _held_by(part: object, names: set[str]) -> list[object]:
         return [] if is_library(part.__name__) else [vars(part).get(name) for name in names]
     if isinstance(part, type):
         # A class that is made by a call of `type` takes its metaclass's module.
-        is_theirs = is_library(part.__module__) and hasattr(
-            sys.modules.get(part.__module__), part.__name__
-        )
+        home = sys.modules.get(part.__module__)
+        is_theirs = is_library(part.__module__) and hasattr(home, part.__name__)
         return [] if is_theirs else [*vars(part).values(), *part.__bases__]
     is_data = isinstance(part, list | tuple | dict) and len(part) > _MOST_OBJECTS // 10
     is_opaque = isinstance(part, jax.Array | types.FrameType) or is_data

@@ -186,6 +186,10 @@ class Stream(eqx.Module):
         return below | -(threshold >> MEAN_BITS)
 
 
+BLANK_STREAM = Stream(np.uint32(0), np.uint32(0))  # type: ignore[arg-type]
+"""For a trace whose draws do not matter."""
+
+
 def bit_at(words: Array, place: Any) -> Array:
     """One binary place of each word, as a float."""
     return ((words >> _word(place)) & 1).astype(jnp.int32).astype(float)

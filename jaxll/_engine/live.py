@@ -1,5 +1,6 @@
 """A learner in use, one round at a time. Each step is a compiled method of `Stepper`."""
 
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any, Self
@@ -29,6 +30,7 @@ from jaxll.metrics._running import Running
 
 _SPACES = {kind.__name__: kind for kind in (Simplex, JointSimplex, Ball, Predictions)}
 _OPTIONS = ("num_rounds", "num_tasks", "sleeping")
+_COUNTS = ("rounds", "tasks", "spread", "negative")  # the numbers of a state that its header holds
 
 
 def _play(stepper: Stepper, state: StepperState, **given: PyTree) -> Move | None:
@@ -38,6 +40,12 @@ def _play(stepper: Stepper, state: StepperState, **given: PyTree) -> Move | None
 def _update(stepper: Stepper, state: StepperState, move: Move, **given: PyTree) -> StepperState:
     # `Inputs` has seen the losses before they were rounded, so the margin has nothing to add.
     return stepper.update(state._replace(move=move), **given)._replace(margin=state.margin)
+
+
+def _note_round(code: LearnerCode, function: Function, *arguments: PyTree) -> None:
+    """Trace a user's learner when a kind of round is compiled, so both see the same code."""
+    if function in (_play, _update):
+        code.add_round(arguments[-1] | (_revealed_in(arguments[1]) if function is _update else {}))
 
 
 class Live:
@@ -82,26 +90,19 @@ class Live:
         shifted = shift_range(loss_range, [np.array(loss_range)])
         offset = offset_of(shifted) if space.is_distribution else 0.0
         options = {"num_rounds": num_rounds, "num_tasks": num_tasks, "sleeping": sleeping}
-        self._prepare(Stepper, learner, space, loss_range, offset, as_key(key), options)
-        self._state = self._steps.call(Stepper.init, (Buffers.of(self._key),), {})
+        self._start(Stepper, learner, Inputs(space, loss_range, offset), as_key(key), options)
 
-    def _prepare(
-        self,
-        kind: type[Stepper],
-        learner: Learner,
-        space: Space,
-        loss_range: Range,
-        offset: float,
-        key: PRNGKeyArray,
-        options: Mapping[str, Any],
+    def _start(
+        self, kind: type[Stepper], learner: Learner, inputs: Inputs, key: PyTree, options: Header
     ) -> None:
-        low, high = loss_range
-        self._stepper = kind(learner, space, loss_range=(low - offset, high - offset), **options)
+        low, high = (end - inputs.offset for end in inputs.loss_range)
+        self._stepper = kind(learner, inputs.space, loss_range=(low, high), **options)
         self._code = LearnerCode(self._stepper)
-        self._steps = Steps(self._stepper, self._note_shapes)
-        self._inputs, self._key = Inputs(space, loss_range, offset), key
+        self._steps = Steps(self._stepper, functools.partial(_note_round, self._code))
+        self._state = self._steps.call(Stepper.init, (Buffers(key, is_copy=True),), {})
         self._move: Buffers | None = None  # a play that awaits its losses
-        self._names = Names()
+        self._inputs, self._key, self._names = inputs, key, Names()
+        self._shape = inputs.space.loss_shape
 
     @property
     def names(self) -> tuple[str, ...] | None:
@@ -152,8 +153,8 @@ class Live:
         given: dict[str, PyTree] = {}
         if awake is not None or hint is not None or context is not None:
             arguments = {"awake": awake, "hint": hint, "context": context}
-            names, given = names.match(arguments, self._inputs.shape, self._stepper.learner)
-            self._inputs.prepare_play(given)
+            names, given = names.match(arguments, self._shape, self._stepper.learner)
+            self._inputs.prepare(given)
         self._move, self._names = self._next_move(given), names
         play = self._move.tree.play
         return play.copy() if type(play) is np.ndarray else jax.tree.map(np.ndarray.copy, play)
@@ -178,8 +179,9 @@ class Live:
         """
         move = self._move or self._next_move({})
         arguments = {"loss": loss, "incurred": incurred, "shown": shown, "label": label}
-        names, given = self._names.match(arguments, self._inputs.shape, self._stepper.learner)
-        self._inputs.prepare_update(given, move.tree, self._state.tree.spread)
+        names, given = self._names.match(arguments, self._shape, self._stepper.learner)
+        given.setdefault("loss")  # so that None is refused
+        self._inputs.prepare(given, move.tree.round.awake, self._state.tree.spread)
         state = self._steps.call(_update, (self._state, move), given)
         if state.tree.fault:
             self._stepper._raise(state.tree.fault, self._state.tree)
@@ -205,7 +207,7 @@ class Live:
             same_code: vouches that your own code computes what it did, after a rewrite or an
                 upgrade, or if it calls back into Python. Its arguments must still be the same.
         """
-        return cls._restore(learner, *FORMAT.read(path), same_code=same_code, name=path)
+        return cls._restore(learner, *FORMAT.read(path), same_code, path)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Compiled code cannot be pickled, so a pickle holds the learner and a snapshot."""
@@ -221,12 +223,6 @@ class Live:
             self._stepper._raise(move.tree.fault, self._state.read(), move.read())
         return move
 
-    def _note_shapes(self, function: Function, states: tuple[Buffers, ...], given: PyTree) -> None:
-        if function is _play:
-            self._code.add_round(given)
-        elif function is _update:
-            self._code.add_round(given | _revealed_in(states[1].tree))
-
     def _snapshot(self) -> tuple[Header, Arrays]:
         stepper, state, space = self._stepper, self._state.tree, self._stepper.space
         if type(space) not in _SPACES.values():
@@ -240,23 +236,20 @@ class Live:
             **{name: getattr(stepper, name) for name in _OPTIONS},
             "dtype": "float64" if self._steps.x64 else "float32",
             "key_type": str(jax.random.key_impl(self._key)),
-            "rounds": self.rounds,
-            "tasks": self.tasks,
+            **{name: getattr(state, name).item() for name in _COUNTS},
             "names": dict(self._names.known),
             "from_version_1": isinstance(stepper, FirstStepper),
             "offset": self._inputs.offset,
-            "spread": float(state.spread),
-            "negative": float(state.negative),
         }
-        arrays = encode(state.learner) | encode(self._key, "key")
+        arrays: PyTree = encode(state.learner) | encode(self._key, "key")
         for name, value in pending.items():
             arrays |= encode(value, name)
-        totals = {
+        arrays |= {
             "loss_range": self._inputs.loss_range,
             "task_regret": task,
             "earlier_regret": earlier,
         }
-        return header, {name: np.array(array) for name, array in (arrays | totals).items()}
+        return header, {name: np.array(array) for name, array in arrays.items()}
 
     @classmethod
     def _restore(
@@ -264,38 +257,30 @@ class Live:
         learner: Learner,
         header: Header,
         arrays: Arrays,
-        *,
         same_code: bool = True,
-        name: object = "the state",
+        name: object = "it",
     ) -> Self:
         """Undo `_snapshot`. Errors blame the file called `name`."""
         live, learner = cls.__new__(cls), as_learner("learner", learner)
         with resuming(name), jax.enable_x64(header["dtype"] == "float64"):
             check_learner_is(name, header, learner)
-            sizes = dict(header["space"])
-            live._prepare(
-                FirstStepper if header["from_version_1"] else Stepper,
-                learner,
-                _SPACES[sizes.pop("type")](**sizes),
-                as_range("loss_range", arrays["loss_range"]),
-                header["offset"],
-                jax.random.wrap_key_data(jax.numpy.asarray(arrays["key"]), impl=header["key_type"]),
-                {option: header[option] for option in _OPTIONS},
+            sizes, loss_range = dict(header["space"]), as_range("loss_range", arrays["loss_range"])
+            inputs = Inputs(_SPACES[sizes.pop("type")](**sizes), loss_range, header["offset"])
+            key = jax.random.wrap_key_data(
+                jax.numpy.asarray(arrays["key"]), impl=header["key_type"]
             )
+            kind = FirstStepper if header["from_version_1"] else Stepper
+            live._start(kind, learner, inputs, key, {option: header[option] for option in _OPTIONS})
             live._code.check(name, header, same_code=same_code)
-            blank = live._steps.call(Stepper.init, (Buffers.of(live._key),), {})
-            totals = arrays["task_regret"], arrays["earlier_regret"]
+            blank, totals = live._state, (arrays["task_regret"], arrays["earlier_regret"])
             state = blank.tree._replace(
                 learner=decode((live._code.state or blank.like).learner, arrays),
-                rounds=np.int32(header["rounds"]),
-                tasks=np.int32(header["tasks"]),
                 regret=Running(*map(_as_sum, totals, blank.tree.regret)),
-                spread=np.float64(header["spread"]),
-                negative=np.float64(header["negative"]),
+                **{n: getattr(blank.tree, n).dtype.type(header[n]) for n in _COUNTS},
             )
             if header.get("probe") and not same_code:
                 check_plays(name, live._stepper, (blank.read(), state), header, arrays)
-            live._state, known = Buffers.of(state), header["names"].items()
+            live._state, known = Buffers(state, is_copy=True), header["names"].items()
             live._names = Names(tuple((n, tuple(map(tuple, axes))) for n, axes in known))
             if header["pending"] is not None:
                 pending = zeros_of(header["pending"]).items()

@@ -1,24 +1,23 @@
 """The identity of a learner whose state is saved, so that no other learner goes on from it."""
 
-import functools
 import warnings
 from collections.abc import Mapping
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
 from jaxll._archive.migrations import Header
 from jaxll._core.checks import is_stepped
 from jaxll._core.describe import classes_in
+from jaxll._core.fingerprint import trace_afresh
 from jaxll._core.learner import Learner
 from jaxll._core.leaves import freeze, is_built_in, thaw
 from jaxll._core.records import Feedback, Outcome
 from jaxll._core.sameness import UNKNOWN, Identity, difference, identify
-from jaxll._core.streams import Stream
+from jaxll._core.streams import BLANK_STREAM
 from jaxll._game.player import Move
-from jaxll._game.stepper import Stepper, StepperState
+from jaxll._game.stepper import Stepper
 
 REVEALED = ("awake", "hint", "context")
 """The arguments of `play`. A round's others are those of `update`."""
@@ -51,41 +50,36 @@ class LearnerCode:
         self.state: PyTree = None  # the shapes of the stepper's, after those rounds
         if not (is_built_in(stepper.learner) or is_stepped()):
             self._stepper = thaw(freeze(stepper))  # so that 2 and 2.0 are one rate
-            self._player = self._stepper._player(Stream(np.uint32(0), np.uint32(0)))  # type: ignore[arg-type]
-            learner, problem = self._player.learner, self._player.problem
-            self.state = jax.eval_shape(lambda: self._stepper.init(0))
-            key = jax.eval_shape(lambda: self._player.key(0))
-            self._trace(functools.partial(learner.init, problem), key)
-            self._trace(lambda s, key: learner.end_task(s, problem, key), self.state.learner, key)
+            self._player = player = self._stepper._player(BLANK_STREAM)
+            self.state, key = jax.eval_shape(lambda: (self._stepper.init(0), player.key(0)))
+            self._trace(lambda key: player.learner.init(player.problem, key), key)
+            ending = self.state.learner, key
+            self._trace(lambda s, key: player.learner.end_task(s, player.problem, key), *ending)
 
     def add_round(self, given: Mapping[str, PyTree]) -> None:
         """Trace a round with arguments like these. Without a `loss`, only the play is traced."""
         if not self._traces or (shapes := shapes_of(given)) in self._rounds:
             return
-        outcome = dict(zeros_of(shapes))
-        player, space = self._player, self._stepper.space
-        revealed = {name: outcome.pop(name) for name in REVEALED if name in given}
-
-        def play(state: StepperState, revealed: PyTree) -> Move | None:
-            return self._stepper.play(state, **revealed)[0].move
+        outcome, player, space = zeros_of(shapes), self._player, self._stepper.space
+        revealed = {name: outcome.pop(name) for name in REVEALED if name in outcome}
 
         def feedback(move: Move, given: PyTree) -> Feedback:
-            outcome = Outcome(**given | {"loss": jnp.zeros(space.loss_shape)})
-            score = outcome.score(space, move.play, move.round.awake)
-            return player._feedback(move, outcome, score)
+            outcome = Outcome(**given | {"loss": jax.numpy.zeros(space.loss_shape)})
+            return player.feedback(move, outcome, outcome.score(space, move.play, move.round.awake))
 
-        move = jax.eval_shape(play, self.state, revealed)
+        move = trace_afresh(lambda s, r: self._stepper.play(s, **r), self.state, revealed)[1][
+            0
+        ].move
         self._trace(player.learner.play, self.state.learner, move.round)
         if outcome:
-            later = self._trace(
-                player.learner.update, move.state, jax.eval_shape(feedback, move, outcome)
-            )
-            self.state = self.state._replace(learner=later)  # a plain 0 may have become an array
+            told = jax.eval_shape(feedback, move, outcome)
+            # A plain 0 may have become an array.
+            later = self._trace(player.learner.update, move.state, told)
+            self.state = self.state._replace(learner=later)
         self._rounds.append(shapes)
 
     def _trace(self, method: PyTree, *arguments: PyTree) -> PyTree:
-        # A new function each time, or JAX would return a trace from before an edit.
-        jaxpr, shapes = jax.make_jaxpr(lambda *parts: method(*parts), return_shape=True)(*arguments)
+        jaxpr, shapes = trace_afresh(method, *arguments)
         self._traces.append(jaxpr)
         return shapes
 

@@ -1,6 +1,7 @@
 """The checks of `Live`'s arguments that must come before they are cast to the working precision.
 
 They run in every round, so each starts with a quick test, and calls slower code to word an error.
+Shapes are left to `Stepper`, which checks them when it is compiled for new ones.
 """
 
 from collections.abc import Mapping
@@ -8,111 +9,74 @@ from collections.abc import Mapping
 import jax
 import numpy as np
 from jaxtyping import PyTree
-from numpy.typing import ArrayLike
 
 from jaxll._core.checks import REALS, Range, as_array, check_within
 from jaxll._core.spaces import Space
 from jaxll._game.faults import LARGE_LOSS
-from jaxll._game.player import Move
 from jaxll._game.stepper import check_rounding
+
+_WORDS = {"i": (-(2**31), 2**31 - 1), "u": (0, 2**32 - 1)}
 
 
 class Inputs:
-    """Replaces a round's arguments, in their dict, by checked arrays less the losses' offset."""
-
     def __init__(self, space: Space, loss_range: Range, offset: float) -> None:
-        self.shape, self.loss_range, self.offset = space.loss_shape, loss_range, offset
-        self._space, self._dtype = space, jax.dtypes.canonicalize_dtype(float)
+        self.space, self.loss_range, self.offset = space, loss_range, offset
+        self._dtype = jax.dtypes.canonicalize_dtype(float)
         self._largest = float(np.finfo(self._dtype).max)
-        # Losses between these ends need no closer look.
-        self._safe = (
-            max(loss_range[0], offset - LARGE_LOSS),
-            min(loss_range[1], offset + LARGE_LOSS),
-        )
+        self._is_wide = max(offset - loss_range[0], loss_range[1] - offset) > LARGE_LOSS
 
-    def prepare_play(self, given: dict[str, PyTree]) -> None:
-        if "awake" in given:
-            marks = _as_numbers("awake", given["awake"], self.shape)
-            given["awake"] = np.asarray(marks == 1)
-            if not np.count_nonzero(marks) == np.count_nonzero(given["awake"]) > 0:
-                raise ValueError("awake must be booleans, of which at least one is true")
-        if "hint" in given:
-            hint = self._finite("hint", given["hint"], self.shape, given.get("awake"))
-            given["hint"] = self._shifted(hint)
-        if "context" in given:
-            given["context"] = self._side_information("context", given["context"])
-
-    def prepare_update(self, given: dict[str, PyTree], move: Move, spread: ArrayLike) -> None:
-        loss = given["loss"] = _as_numbers("loss", given.get("loss"))
-        awake: PyTree = move.round.awake
-        if loss.shape != self.shape:
-            # A bandit learner may be given its arm's loss alone.
-            _as_numbers("loss", loss, self.shape if move.chosen is None or loss.ndim else ())
-            awake = None
-        if "incurred" in given:
-            given["incurred"] = self._finite("incurred", given["incurred"], ())
-        if "label" in given:
-            given["label"] = self._side_information("label", given["label"])
+    def prepare(self, given: dict[str, PyTree], awake: PyTree = None, spread: PyTree = 0) -> None:
+        """Replace a round's arguments by checked arrays, less the offset of the losses."""
         # Only what the learner sees has to be in its range, and only that has the offset.
-        bounds, safe = self.loss_range, self._safe
-        if "shown" in given:
-            given["shown"] = self._shifted(
-                self._finite("shown", given["shown"], None, awake, bounds)
-            )
-            bounds, safe = REALS, (-LARGE_LOSS, LARGE_LOSS)
-        elif self.offset:
-            given |= {
-                name: self._shifted(given[name]) for name in given.keys() & {"loss", "incurred"}
-            }
-        if not _is_within(loss if awake is None else loss[awake], *safe):
-            self._finite("loss", loss, None, awake, bounds)
-            incurred = given.get("incurred")
-            check_rounding(self._space, given["loss"], incurred, awake, spread, self._dtype)  # type: ignore[arg-type]
+        seen = ("shown", "hint") if "shown" in given else ("loss", "hint", "incurred")
+        for name, value in given.items():
+            if name == "awake":
+                awake = given[name] = np.asarray((marks := _as_numbers(name, value)) == 1)
+                if not np.count_nonzero(marks) == np.count_nonzero(awake) > 0:
+                    raise ValueError("awake must be booleans, of which at least one is true")
+            elif name in ("context", "label"):
+                given[name] = self._side_information(name, value)
+            else:
+                array = _as_numbers(name, value)
+                # Integers would be cut to 32 bits.
+                array = array.astype(float) if self.offset or array.dtype.kind != "f" else array
+                self._check(name, array, self.loss_range if name == seen[0] else REALS, awake)
+                given[name] = (
+                    np.asarray(array - self.offset) if self.offset and name in seen else array
+                )
+        loss = given.get("loss") if self._is_wide or "shown" in given else None
+        if loss is not None and not _is_within(loss, -LARGE_LOSS, LARGE_LOSS):
+            check_rounding(self.space, loss, given.get("incurred"), awake, spread, self._dtype)
 
-    def _finite(
-        self,
-        name: str,
-        value: ArrayLike,
-        shape: tuple[int, ...] | None,
-        awake: np.ndarray | None = None,
-        bounds: Range = REALS,
-    ) -> np.ndarray:
-        """Return `value` as an array, if its awake entries are in `bounds` and fit the dtype."""
-        array = _as_numbers(name, value, shape)
+    def _check(self, name: str, array: np.ndarray, bounds: Range, awake: PyTree = None) -> None:
+        """Refuse awake entries that are outside `bounds`, or too large for the dtype."""
         awake = awake if awake is not None and awake.shape == array.shape else None
         low, high = max(bounds[0], -self._largest), min(bounds[1], self._largest)
         if not _is_within(array if awake is None else array[awake], low, high):
             for ends in (bounds, (low, high)):
                 check_within(name, as_array(name, array), ends, where=awake)
-        return array
 
     def _side_information(self, name: str, value: PyTree) -> PyTree:
-        """Integers stay integers, since a learner may index with them."""
+        """Keep integers as they are, since a learner may index with them."""
         if isinstance(value, Mapping):
-            return {n: self._side_information(f"{name}[{n!r}]", value[n]) for n in value}
-        if value is None:
-            return None
-        array = self._finite(name, value, None)
-        if array.dtype.kind in "iu" and array.itemsize > self._dtype.itemsize:
-            ends = (0, 2**32 - 1) if array.dtype.kind == "u" else (-(2**31), 2**31 - 1)
-            self._finite(name, array, None, bounds=ends)
+            parts = ((key, part) for key, part in value.items() if part is not None)
+            return dict(value) | {
+                key: self._side_information(f"{name}[{key!r}]", x) for key, x in parts
+            }
+        array = _as_numbers(name, value)
+        is_cut = array.itemsize > self._dtype.itemsize
+        self._check(name, array, _WORDS.get(array.dtype.kind, REALS) if is_cut else REALS)
         return array
 
-    def _shifted(self, array: np.ndarray) -> np.ndarray:
-        return np.asarray(array.astype(float) - self.offset) if self.offset else array
 
-
-def _as_numbers(name: str, value: PyTree, shape: tuple[int, ...] | None = None) -> np.ndarray:
-    """`as_array`, without its cost for plain input, and keeping integers and booleans."""
+def _as_numbers(name: str, value: PyTree) -> np.ndarray:
+    """Convert as `as_array` does, without its cost for plain input, and keeping integers."""
     try:
         array = np.asanyarray(value)
     except ValueError:
-        array = None
-    if type(array) is not np.ndarray or array.dtype.kind not in "fiub" or not array.size:
-        array = as_array(name, value)
-    if shape is not None and array.shape != shape:
-        raise ValueError(f"{name} must have shape {list(shape)}, got {list(array.shape)}")
-    return array
+        return as_array(name, value)
+    is_plain = type(array) is np.ndarray and array.dtype.kind in "fiub" and array.size
+    return array if is_plain else as_array(name, value)
 
 
 def _is_within(array: np.ndarray, low: float, high: float) -> bool:

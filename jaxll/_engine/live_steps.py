@@ -2,10 +2,8 @@
 
 import contextlib
 from collections.abc import Callable, Hashable
-from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jaxtyping import PyTree
@@ -26,46 +24,27 @@ Binder = Callable[[list[np.ndarray], list[np.ndarray]], Callable[[], object]]
 class Buffers:
     """A pytree in NumPy arrays that are overwritten in place. A random key is its words."""
 
-    def __init__(self, like: PyTree) -> None:
+    def __init__(self, like: PyTree, *, is_copy: bool = False) -> None:
         self.like = jax.tree.map(_shape_of, like)
         leaves, structure = jax.tree.flatten(self.like)
         self.layout: Hashable = structure, *leaves
-        self.arrays = [
-            np.zeros(stored_shape(x), np.uint32 if is_key(x) else x.dtype) for x in leaves
-        ]
+        dtypes = [np.uint32 if is_key(leaf) else leaf.dtype for leaf in leaves]
+        self.arrays = list(map(np.zeros, map(stored_shape, leaves), dtypes))
         self.tree = jax.tree.unflatten(structure, self.arrays)
-
-    @classmethod
-    def of(cls, tree: PyTree) -> "Buffers":
-        buffers = cls(tree)
-        for array, leaf in zip(buffers.arrays, jax.tree.leaves(tree), strict=True):
+        for array, leaf in zip(self.arrays, jax.tree.leaves(like) * is_copy, strict=False):
             array[...] = key_words(leaf)
-        return buffers
 
     def read(self) -> PyTree:
         """Return a copy in JAX arrays."""
-        return jax.tree.map(
-            lambda array, like: restore_leaf(jnp.array(array), like), self.tree, self.like
-        )
+        return jax.tree.map(restore_leaf, jax.tree.map(jax.numpy.array, self.tree), self.like)
 
 
-def _shape_of(leaf: jax.Array) -> jax.ShapeDtypeStruct:
-    dtype = leaf.dtype if is_key(leaf) else jax.dtypes.canonicalize_dtype(leaf.dtype)
-    return jax.ShapeDtypeStruct(leaf.shape, dtype)
+def _shape_of(leaf: PyTree) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(jax.typeof(leaf).shape, jax.typeof(leaf).dtype)
 
 
-class _Program(NamedTuple):
-    bind: Binder
-    result: PyTree  # its shapes
-
-
-class _Call(NamedTuple):
-    given: list[np.ndarray]
-    run: Callable[[], object]
-    result: Buffers
-
-
-_BUILT_IN_PROGRAMS: dict[Hashable, _Program] = {}
+States = tuple[Buffers, ...]
+_BUILT_IN_PROGRAMS: dict[Hashable, tuple[Binder, PyTree]] = {}
 
 
 class Steps:
@@ -77,69 +56,58 @@ class Steps:
 
     def __init__(self, stepper: Stepper, on_new_shapes: Callable[..., None]) -> None:
         self.x64, self._on_new_shapes = bool(jax.enable_x64.value), on_new_shapes
-        self._stepper = Buffers.of(freeze(stepper))
+        self._stepper = Buffers(freeze(stepper), is_copy=True)
         # A user's code may have changed since another `Live` traced it.
         self._programs = _BUILT_IN_PROGRAMS if is_built_in(stepper.learner) else {}
-        self._calls: dict[Hashable, _Call] = {}
-        self._results: dict[Hashable, list[Buffers]] = {}
+        self._calls: dict[Hashable, tuple[list[np.ndarray], Callable[[], object], Buffers]] = {}
+        self._results: list[Buffers] = []
 
     def call(
-        self,
-        function: Function,
-        states: tuple[Buffers, ...],
-        given: dict[str, PyTree],
-        keep: Buffers | None = None,
+        self, function: Function, states: States, given: PyTree, keep: PyTree = None
     ) -> Buffers:
-        """`given` holds NumPy arrays. The result lies neither in `states` nor in `keep`."""
+        """Apply a function to NumPy arrays. The result lies neither in `states` nor in `keep`."""
         leaves, structure = jax.tree_util.default_registry.flatten(given)
         key = function, states, keep, structure, *[(leaf.shape, leaf.dtype) for leaf in leaves]
         if (call := self._calls.get(key)) is None:
             with jax.enable_x64(self.x64):
+                inputs = self._stepper, *states, Buffers(given, is_copy=True)
                 if is_stepped():  # so that a learner can be stepped through
-                    inputs = self._stepper, *states, Buffers.of(given)
-                    return Buffers.of(_apply(function, [one.read() for one in inputs]))
-                call = self._calls[key] = self._bind(function, states, given, keep)
+                    return Buffers(_apply(function, [one.read() for one in inputs]), is_copy=True)
+                bind, shapes = self._program(function, inputs)
+                result = self._free_buffers(Buffers(shapes), (*states, keep))
+                run = bind([array for one in inputs for array in one.arrays], result.arrays)
+                call = self._calls[key] = inputs[-1].arrays, run, result
+        buffers, run, result = call
         for place, leaf in enumerate(leaves):
-            call.given[place][...] = leaf
-        call.run()
-        return call.result
+            buffers[place][...] = leaf
+        run()
+        return result
 
-    def _bind(
-        self,
-        function: Function,
-        states: tuple[Buffers, ...],
-        given: dict[str, PyTree],
-        keep: Buffers | None,
-    ) -> _Call:
-        inputs = self._stepper, *states, Buffers(given)
-        key = function, self.x64, *(buffers.layout for buffers in inputs)
+    def _free_buffers(self, fresh: Buffers, busy: States) -> Buffers:
+        """Reuse earlier buffers like these, or each round would need a binding of its own."""
+        free = [one for one in self._results if one.layout == fresh.layout and one not in busy]
+        self._results += [] if free else [fresh]
+        return free[0] if free else fresh
+
+    def _program(self, function: Function, inputs: States) -> tuple[Binder, PyTree]:
+        """Compile a function for these shapes, once. Return the shapes of its result too."""
+
+        def on_words(trees: list[PyTree]) -> PyTree:
+            result = _apply(function, jax.tree.map(restore_leaf, trees, [x.like for x in inputs]))
+            shapes.append(jax.tree.map(_shape_of, result))
+            return jax.tree.map(key_words, result)
+
+        key, shapes = (function, self.x64, *(one.layout for one in inputs)), list[PyTree]()
         if key not in self._programs:
-            self._programs[key] = _compile(function, inputs)
-            self._on_new_shapes(function, states, given)
-        program = self._programs[key]
-        fresh = Buffers(program.result)
-        pool = self._results.setdefault(fresh.layout, [])
-        result = next((one for one in pool if one is not keep and one not in states), fresh)
-        pool += [fresh] if result is fresh else []
-        arrays = [array for buffers in inputs for array in buffers.arrays]
-        return _Call(inputs[-1].arrays, program.bind(arrays, result.arrays), result)
+            jaxpr = jax.make_jaxpr(on_words)([one.tree for one in inputs])
+            self._on_new_shapes(function, *(one.tree for one in inputs[1:]))
+            self._programs[key] = compile_for_buffers(jaxpr), shapes[0]
+        return self._programs[key]
 
 
 def _apply(function: Function, trees: list[PyTree]) -> PyTree:
     stepper, *states, given = trees
     return function(thaw(stepper), *states, **given)
-
-
-def _compile(function: Function, inputs: tuple[Buffers, ...]) -> _Program:
-    result = []
-
-    def on_words(trees: list[PyTree]) -> PyTree:
-        answer = _apply(function, jax.tree.map(restore_leaf, trees, [one.like for one in inputs]))
-        result.append(jax.tree.map(lambda leaf: _shape_of(jax.typeof(leaf)), answer))
-        return jax.tree.map(key_words, answer)
-
-    jaxpr = jax.make_jaxpr(on_words)([buffers.tree for buffers in inputs])
-    return _Program(compile_for_buffers(jaxpr), result[0])
 
 
 def compile_for_buffers(jaxpr: ClosedJaxpr) -> Binder:

@@ -2,6 +2,7 @@
 
 import enum
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
@@ -9,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int32, PyTree
 
-from jaxll._core.checks import Range, is_traced
+from jaxll._core.checks import REALS, Range, is_traced
 from jaxll._core.learner import Learner
 from jaxll._core.leaves import parts_of
-from jaxll._core.records import Outcome
-from jaxll._core.spaces import Ball, JointPlay, Play, Predictions, Space, dual_exponent
+from jaxll._core.records import Outcome, Problem
+from jaxll._core.spaces import Ball, JointPlay, Predictions, Space, dual_exponent
 
 _PLAY_TOLERANCE = 1e-4
 LEAST_WEIGHT = -1e-6
@@ -31,18 +32,14 @@ class Kind(enum.IntEnum):
     """In the order in which they can happen within a round."""
 
     NONE = 0
-    META_PLAY = enum.auto()
-    PLAY = enum.auto()
-    LOSS = enum.auto()
-    MEAN = enum.auto()
-    SHOWN = enum.auto()
-    INCURRED = enum.auto()
-    ROUND = enum.auto()  # only a `Stepper` can be asked for a round that cannot be played
-    NOT_BINARY = enum.auto()
-    COMPARED = enum.auto()
-    GRADIENT = enum.auto()
-    ROUNDING = enum.auto()
-    LABEL = enum.auto()
+    # Only a `Stepper` can be asked for a round that cannot be played.
+    NO_TASK_LEFT, NO_ROUND_LEFT, NOBODY_AWAKE = range(1, 4)
+    META_PLAY, PLAY = range(4, 6)
+    LOSS, MEAN, SHOWN, INCURRED, COMPARED, NOT_BINARY, GRADIENT, LABEL, ROUNDING = range(6, 15)
+
+    @property
+    def is_play(self) -> bool:
+        return self in (Kind.PLAY, Kind.META_PLAY)
 
 
 Code = Int32[Array, ""]
@@ -68,22 +65,21 @@ class Fault(NamedTuple):
         task = self.task + is_sound.astype(jnp.int32)
         return Fault(self.kind, task, jnp.where(is_sound, 0, self.round))
 
-    def then(self, later: "Fault") -> "Fault":
-        """Followed by rounds of the same task that were counted apart."""
-        round = self.round + jnp.where(self.kind == 0, later.round, 0)
-        return Fault(first(self.kind, later.kind), self.task, round)
-
 
 def first(earlier: Code, later: Code) -> Code:
     return jnp.where(earlier == 0, later, earlier)
 
 
-def unless(is_sound: ArrayLike, kind: Kind) -> Code:
-    return jnp.where(is_sound, np.int32(0), np.int32(kind))
+def first_failed(checks: Mapping[Kind, PyTree]) -> Code:
+    """Return the first kind whose booleans are not all true, or 0."""
+    code = jnp.zeros((), jnp.int32)
+    for kind, is_sound in reversed([*checks.items()]):
+        code = jnp.where(jnp.all(is_sound), code, np.int32(kind))
+    return code
 
 
 def nan_after_fault(tree: PyTree, is_sound: ArrayLike) -> PyTree:
-    """NaN in place of the floats that a fault has touched, and of their derivatives."""
+    """Put NaN in place of the floats that a fault has touched, and of their derivatives."""
 
     def spoil(leaf: Array) -> Array:
         if not jnp.issubdtype(leaf.dtype, jnp.floating):
@@ -91,68 +87,69 @@ def nan_after_fault(tree: PyTree, is_sound: ArrayLike) -> PyTree:
         factor = jnp.where(is_sound, 1, math.nan).astype(leaf.dtype)
         return leaf * factor.reshape(factor.shape + (1,) * (leaf.ndim - factor.ndim))
 
-    return jax.tree.map(spoil, tree)
+    return jax.tree.map(spoil, tree) if is_traced(is_sound) or not np.all(is_sound) else tree
 
 
-def check_weights(weights: Array, kind: Kind, is_excused: ArrayLike = False) -> Code:
-    """One sum decides it, since a negative weight is made to spoil that sum."""
+def are_weights(weights: Array) -> Array:
+    """Test rows for being distributions. One sum decides, since a negative weight spoils it."""
     total = jnp.where(weights < LEAST_WEIGHT, 2.0, weights).sum(-1)
     tolerance = _PLAY_TOLERANCE + weights.shape[-1] * float(jnp.finfo(weights.dtype).eps) / 8
-    return unless(((abs(total - 1) < tolerance) | is_excused).all(), kind)
+    return abs(total - 1) < tolerance
 
 
-def check_play(space: Space, play: Play, awake: Bool[Array, "*loss"] | None) -> Code:
+def check_play(space: Space, play: PyTree, awake: Bool[Array, "*loss"] | None) -> Code:
+    checks = {}
     if isinstance(play, JointPlay):
-        kind = check_weights(play.within, Kind.PLAY, False if awake is None else ~awake.any(-1))
-        return kind if play.meta is None else first(check_weights(play.meta, Kind.META_PLAY), kind)
+        checks = {} if play.meta is None else {Kind.META_PLAY: are_weights(play.meta)}
+        play = play.within
     if space.is_distribution:
-        return check_weights(play, Kind.PLAY, False if awake is None else ~awake.any())
-    if isinstance(space, Ball) and space.constrained:
-        length = jnp.linalg.norm(jax.lax.stop_gradient(play), space.norm)
-        return unless(length <= space.radius * (1 + _PLAY_TOLERANCE), Kind.PLAY)
-    return unless(jnp.isfinite(play).all(), Kind.PLAY)
+        checks[Kind.PLAY] = are_weights(play) | (False if awake is None else ~awake.any(-1))
+    elif isinstance(space, Ball) and space.constrained:
+        checks[Kind.PLAY] = _is_within(play, space.norm, space.radius)
+    else:
+        checks[Kind.PLAY] = jnp.isfinite(play)
+    return first_failed(checks)
 
 
-def check_outcome(outcome: Outcome, seen: Array | None, losses: Range, shown: Range) -> Code:
-    """`seen` marks the entries that count: those awake, or the only one that is known."""
-    parts = [
-        (Kind.LOSS, outcome.loss, losses),
-        (Kind.MEAN, outcome.mean, losses),
-        (Kind.SHOWN, outcome.shown, shown),
-        (Kind.INCURRED, outcome.incurred, (-math.inf, math.inf)),
-        (Kind.COMPARED, outcome.compared, (-math.inf, math.inf)),
-    ]
-    kind = jnp.zeros((), jnp.int32)
-    for name, values, bounds in parts:
-        if values is not None:
+def check_outcome(
+    learner: Learner, problem: Problem, outcome: Outcome, awake: Array | None, loss_range: Range
+) -> Code:
+    """Check an environment's answer. Only the awake experts count."""
+    space, label, checks = problem.space, outcome.label, {}
+
+    def where_awake(is_sound: Array) -> Array:
+        return (
+            is_sound | ~awake
+            if awake is not None and awake.shape == jnp.shape(is_sound)
+            else is_sound
+        )
+
+    ranges = {Kind.LOSS: loss_range, Kind.MEAN: loss_range, Kind.SHOWN: problem.loss_range}
+    for kind, bounds in (ranges | {Kind.INCURRED: REALS, Kind.COMPARED: REALS}).items():
+        if (values := getattr(outcome, kind.name.lower())) is not None:
             low, high = _with_slack(*bounds)
-            is_within = (values >= low) & (values <= high)
-            if seen is not None and jnp.shape(values) == seen.shape:
-                is_within |= ~seen
-            kind = first(kind, unless(jnp.all(is_within), name))
-    return kind
+            checks[kind] = where_awake((values >= low) & (values <= high))
+    low, high = problem.loss_range
+    if binary_part(learner) is not None:
+        seen = outcome.loss if outcome.shown is None else outcome.shown
+        distance = jnp.minimum(abs(seen - low), abs(seen - high))
+        checks[Kind.NOT_BINARY] = where_awake(distance <= _RANGE_TOLERANCE * (high - low))
+    # Only a learner that reads the bound on a convex loss's gradients needs it to hold.
+    if outcome.compared is not None and isinstance(space, Ball) and learner.needs_bounded_losses:
+        checks[Kind.GRADIENT] = _is_within(outcome.loss, dual_exponent(space.norm), high)
+    if has_signs(space, label):
+        checks[Kind.LABEL] = (label == 0) | (abs(label * 1) == 1)
+    return first_failed(checks)
+
+
+def _is_within(vector: Array, norm: float, radius: float) -> Array:
+    return jnp.linalg.norm(jax.lax.stop_gradient(vector), norm) <= radius * (1 + _PLAY_TOLERANCE)
 
 
 def binary_part(learner: Learner) -> Learner | None:
-    """The learner, or one inside it, that accepts only the ends of the loss range."""
+    """Find the learner, or one inside it, that accepts only the ends of the loss range."""
     parts = (part for part in parts_of(learner) if isinstance(part, Learner))
     return next((part for part in parts if part.needs_binary_losses), None)
-
-
-def check_binary(learner: Learner, outcome: Outcome, seen: Array | None, shown: Range) -> Code:
-    if binary_part(learner) is None:
-        return jnp.zeros((), jnp.int32)
-    loss, (low, high) = outcome.loss if outcome.shown is None else outcome.shown, shown
-    is_binary = jnp.minimum(abs(loss - low), abs(loss - high)) <= _RANGE_TOLERANCE * (high - low)
-    return unless((is_binary if seen is None else is_binary | ~seen).all(), Kind.NOT_BINARY)
-
-
-def check_gradient(learner: Learner, outcome: Outcome, space: Space, shown: Range) -> Code:
-    """Only a learner that reads the bound on a convex loss's gradients needs it to hold."""
-    if not (isinstance(space, Ball) and learner.needs_bounded_losses):
-        return jnp.zeros((), jnp.int32)
-    length = jnp.linalg.norm(jax.lax.stop_gradient(outcome.loss), dual_exponent(space.norm))
-    return unless(length <= shown[1] * (1 + _PLAY_TOLERANCE), Kind.GRADIENT)
 
 
 def has_signs(space: Space, label: PyTree) -> bool:
@@ -161,23 +158,23 @@ def has_signs(space: Space, label: PyTree) -> bool:
     return is_logistic and isinstance(label, jax.Array | np.ndarray | np.generic | int | float)
 
 
-def check_label(space: Space, label: PyTree) -> Code:
-    if not has_signs(space, label):
-        return jnp.zeros((), jnp.int32)
-    return unless(jnp.all((label == 0) | (abs(label * 1) == 1)), Kind.LABEL)
-
-
-def rounding_margin(outcome: Outcome, awake: Array | None, offset: ArrayLike = 0.0) -> Array:
-    """The spread of a round's losses, less what their size calls for. Its total must not be < 0.
-
-    A user's environment computes in float32, where 1e8 + (0, 1) is already (1e8, 1e8).
-    """
+def counted_losses(outcome: Outcome, awake: Array | None) -> tuple[Array, Array, Array, Array]:
+    """Return a round's losses with the learner's own, which of them count, and their two ends."""
     losses = jax.lax.stop_gradient(outcome.loss).ravel()
     counts = jnp.ones(losses.shape, bool) if awake is None else awake.ravel()
     if outcome.incurred is not None:
         own = jax.lax.stop_gradient(jnp.asarray(outcome.incurred, float))
         losses, counts = jnp.append(losses, own), jnp.append(counts, True)
     low, high = jnp.where(counts, losses, jnp.inf).min(), jnp.where(counts, losses, -jnp.inf).max()
+    return losses, counts, low, high
+
+
+def rounding_margin(outcome: Outcome, awake: Array | None, offset: ArrayLike = 0.0) -> Array:
+    """Return the spread of a round's losses less what their size calls for: in all, at least 0.
+
+    A user's environment computes in float32, where 1e8 + (0, 1) is already (1e8, 1e8).
+    """
+    losses, counts, low, high = counted_losses(outcome, awake)
     size = jnp.maximum(high + offset, -(low + offset))
     is_at_risk = (size > jnp.where(high == low, _LARGEST_TIE, LARGE_LOSS)) & (counts.sum() > 1)
     bits = jax.lax.bitcast_convert_type(losses + offset, f"int{8 * size.dtype.itemsize}")
@@ -186,7 +183,7 @@ def rounding_margin(outcome: Outcome, awake: Array | None, offset: ArrayLike = 0
 
 
 def _with_slack(low: float, high: float) -> Range:
-    """Finite ends, with room for the rounding of losses that were scaled to fit."""
+    """Return finite ends, with room for the rounding of losses that were scaled to fit."""
     # Ends that are known stay Python numbers, so the compiler can drop a test that 0 and 1 pass.
     xp, info = jnp if is_traced(low, high) else np, jnp.finfo(jnp.result_type(float))
     width = xp.where(xp.isfinite(high - low), high - low, 0)

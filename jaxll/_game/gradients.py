@@ -5,95 +5,71 @@ JAX gives `uniform < mean` a derivative of 0, though its expectation moves with 
 
 import enum
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar
+import operator
+from collections.abc import Callable, Iterable
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
-from jax.extend.core import Jaxpr, Literal, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, JaxprEqn
 from jaxtyping import PyTree
 
+from jaxll._core.dataflow import propagate
 from jaxll._core.streams import refuse_gradient
 
-Answer = TypeVar("Answer")
 _COMPARISONS = ("lt", "le", "gt", "ge")
 _STEPS = ("floor", "ceil", "round", "sign", "argmax", "argmin")
 
 
-class Watch(Protocol):
-    def __call__(self, method: Callable[..., Answer], /, *arguments: PyTree) -> Answer:
-        """`method(*arguments)`."""
-
-
-def unwatched(method: Callable[..., Answer], /, *arguments: PyTree) -> Answer:
-    return method(*arguments)
-
-
-def watched(method: Callable[..., Answer], /, *arguments: PyTree) -> Answer:
-    """Under differentiation it also raises, if the method rounds a draw that the gradient moves."""
-    arrays, rest = eqx.partition(arguments, eqx.is_array)
-    leaves, structure = jax.tree.flatten(arrays)
-
-    def call(leaves: list[Any]) -> Answer:
-        return method(*eqx.combine(jax.tree.unflatten(structure, leaves), rest))
-
-    _inspected(call, leaves)
-    return method(*arguments)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _inspected(call: Callable[[list[Any]], object], leaves: list[Any]) -> tuple[()]:
-    return ()
-
-
-@functools.partial(_inspected.defjvp, symbolic_zeros=True)
-def _inspect(call: Any, primals: Any, tangents: Any) -> tuple[tuple[()], tuple[()]]:
-    marks = [_Mark(0) if isinstance(t, SymbolicZero) else _Mark.MOVES for t in tangents[0]]
-    _follow(jax.make_jaxpr(call)(primals[0]).jaxpr, marks)
-    return (), ()
-
-
 class _Mark(enum.Flag):
+    NONE = 0
     MOVES = enum.auto()  # with what is differentiated
     DRAWN = enum.auto()
     DECIDED = enum.auto()  # booleans from a value that is both
 
 
-def _follow(jaxpr: Jaxpr, inputs: Sequence[_Mark]) -> list[_Mark]:
-    """The marks of a program's results."""
-    marks = dict(zip(jaxpr.invars, inputs, strict=True))
+def call_watching_draws(method: Callable[..., PyTree], /, *arguments: PyTree) -> PyTree:
+    """Call a method. Under differentiation, raise if it rounds a draw that the gradient moves."""
+    arrays, rest = eqx.partition(arguments, eqx.is_array)
+    watch = jax.custom_jvp(lambda arrays: ())  # it computes nothing, but its rule sees what moves
 
-    def read(atoms: Sequence[Any]) -> list[_Mark]:
-        return [_Mark(0) if isinstance(a, Literal) else marks.get(a, _Mark(0)) for a in atoms]
+    def inspect(primals: PyTree, tangents: PyTree) -> tuple[tuple[()], tuple[()]]:
+        program = jax.make_jaxpr(lambda arrays: method(*eqx.combine(arrays, rest)))(*primals)
+        is_still = [isinstance(one, SymbolicZero) for one in jax.tree.leaves(tangents)]
+        _follow(program, [_Mark.NONE if one else _Mark.MOVES for one in is_still])
+        return (), ()
 
-    for equation in jaxpr.eqns:
-        marks |= dict(zip(equation.outvars, _results(equation, read(equation.invars)), strict=True))
-    return read(jaxpr.outvars)
+    watch.defjvp(inspect, symbolic_zeros=True)
+    watch(arrays)
+    return method(*arguments)
 
 
-def _results(equation: Any, operands: list[_Mark]) -> list[_Mark]:
-    name, both = equation.primitive.name, _Mark.MOVES | _Mark.DRAWN
-    mark = functools.reduce(_Mark.__or__, operands, _Mark(0))
-    if name == "random_bits" or equation.params.get("name") == "threefry":
+def _follow(program: ClosedJaxpr, inputs: list[_Mark]) -> list[_Mark]:
+    return propagate(program, inputs, lambda _: _Mark.NONE, _results)
+
+
+def _union(marks: Iterable[_Mark]) -> _Mark:
+    return functools.reduce(operator.or_, marks, _Mark.NONE)
+
+
+def _results(place: int, equation: JaxprEqn, operands: list[_Mark]) -> list[_Mark]:
+    name, params, mark = equation.primitive.name, equation.params, _union(operands)
+    is_both = _Mark.MOVES | _Mark.DRAWN in mark
+    if name == "random_bits" or params.get("name") == "threefry":
         return [_Mark.DRAWN] * len(equation.outvars)
-    if name in ("jit", "cond"):
-        skipped = int(name == "cond")
-        if skipped and _Mark.DECIDED in operands[0]:
-            refuse_gradient()
-        branches = [_follow(part, operands[skipped:]) for part in jaxprs_in_params(equation.params)]
-        return [functools.reduce(_Mark.__or__, column) for column in zip(*branches, strict=True)]
-    if name in _COMPARISONS and both in mark:
-        # A draw against a threshold that moves is a coin. A mixed value may only be being clipped.
-        if _Mark.DRAWN in operands:
-            refuse_gradient()
+    if name == "jit":
+        return _follow(params["jaxpr"], operands)
+    if name == "cond" and _Mark.DECIDED not in operands[0]:
+        arms = [_follow(arm, operands[1:]) for arm in params["branches"]]
+        return [*map(_union, zip(*arms, strict=True))]
+    # A draw against a threshold that moves is a coin. A mixed value may only be being clipped.
+    if name in _COMPARISONS and is_both and _Mark.DRAWN not in operands:
         return [_Mark.DECIDED]
-    if name == "select_n" and _Mark.MOVES in functools.reduce(_Mark.__or__, operands[1:]):
+    if name == "select_n" and _Mark.MOVES in _union(operands[1:]):
         mark &= ~_Mark.DECIDED
-    is_float = [jnp.issubdtype(result.aval.dtype, jnp.floating) for result in equation.outvars]
-    if (name in _STEPS and both in mark) or (_Mark.DECIDED in mark and any(is_float)):
+    is_float = [jnp.issubdtype(one.aval.dtype, jnp.floating) for one in equation.outvars]  # type: ignore[attr-defined]
+    is_rounded = name in _COMPARISONS + _STEPS and is_both
+    if is_rounded or name == "cond" or (_Mark.DECIDED in mark and any(is_float)):
         refuse_gradient()
-    if name == "stop_gradient":
-        mark &= ~_Mark.MOVES
-    return [mark if flows else mark & ~_Mark.MOVES for flows in is_float]
+    return [mark if own and name != "stop_gradient" else mark & ~_Mark.MOVES for own in is_float]

@@ -1,5 +1,6 @@
 """Finding out whether a learner reads a horizon or a loss range that nobody gave."""
 
+import contextlib
 import math
 from typing import Any
 
@@ -8,10 +9,9 @@ import jax
 from jaxll._core.checks import REALS
 from jaxll._core.learner import Learner
 from jaxll._core.records import Problem
+from jaxll._core.streams import BLANK_STREAM
 from jaxll._game.faults import binary_part
 from jaxll.learners._lifelong.lifelong import Lifelong
-
-_NAMES = ("num_rounds", "num_tasks")
 
 
 class Unknown:
@@ -29,14 +29,14 @@ class Unknown:
 UNKNOWN: Any = Unknown()
 
 
-def _trace_start(learner: Learner, problem: Problem, *, with_end: bool = True) -> None:
+def _begin(learner: Learner, problem: Problem, *, with_end: bool = True) -> None:
     """Trace the only methods that are told the problem."""
 
-    def states(key: jax.Array) -> object:
-        state = learner.init(problem, key)
+    def states() -> object:
+        state = learner.init(problem, key := BLANK_STREAM.key(0))
         return state, with_end and learner.end_task(state, problem, key)
 
-    jax.eval_shape(states, jax.ShapeDtypeStruct((), jax.random.key_dtype("threefry2x32")))
+    jax.eval_shape(states)
 
 
 def reads_range(learner: Learner, problem: Problem) -> bool:
@@ -44,30 +44,24 @@ def reads_range(learner: Learner, problem: Problem) -> bool:
         learner.check(problem.replace(loss_range=REALS, loss_scale=math.inf))
         unknown = problem.replace(loss_range=(UNKNOWN, UNKNOWN), loss_scale=UNKNOWN)
         # `Lifelong.end_task` only pads a short task with the loss nearest 0: 0 in either range.
-        _trace_start(learner, unknown, with_end=not isinstance(learner, Lifelong))
+        _begin(learner, unknown, with_end=not isinstance(learner, Lifelong))
     except (TypeError, ValueError):
         return True
     return binary_part(learner) is not None
 
 
 def check_unread(learner: Learner, problem: Problem) -> None:
-    """`learner.check(problem)`, which also refuses a learner that reads an unknown horizon."""
-
-    def begin(problem: Problem) -> None:
-        learner.check(problem)
-        _trace_start(learner, problem)
-
-    unknown = [name for name in _NAMES if getattr(problem, name) is UNKNOWN]
-    if not unknown:
-        return learner.check(problem)
-    try:
-        return begin(problem)
-    except (TypeError, ValueError):
-        # What fails with any horizon has another cause, which this raises.
-        begin(problem.replace(**dict.fromkeys(unknown, 1000)))
-    missing = unknown[-1]
-    try:
-        begin(problem.replace(**dict.fromkeys(unknown[1:], 1000)))
-    except (TypeError, ValueError):
-        missing = unknown[0]
-    raise ValueError(f"this {type(learner).__name__} needs {missing}; give it as an argument")
+    """Call `learner.check(problem)`, and refuse a learner that reads an unknown horizon."""
+    unknown = [name for name in ("num_rounds", "num_tasks") if getattr(problem, name) is UNKNOWN]
+    # Stand-ins replace one more horizon in each try. The last to be replaced was needed.
+    for count in range(len(unknown) + 1):
+        guessed = problem.replace(**dict.fromkeys(unknown[::-1][:count], 1000))
+        # What fails with every horizon given has another cause, which is raised.
+        with contextlib.suppress(*(TypeError, ValueError) if count < len(unknown) else ()):
+            learner.check(guessed)
+            if unknown:
+                _begin(learner, guessed)
+            break
+    if count:
+        name = type(learner).__name__
+        raise ValueError(f"this {name} needs {unknown[-count]}; give it as an argument")

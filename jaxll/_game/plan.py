@@ -1,25 +1,25 @@
 """Everything about a simulation that is fixed before compilation, checked once."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Callable, Hashable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import PyTree
 
 from jaxll._core.blame import UntraceableError
 from jaxll._core.checks import as_choice, as_count, as_integers, is_stepped, is_traced
-from jaxll._core.claims import Claims, Reading, read, users_environments
+from jaxll._core.claims import Claims, Reading, first_round, problem_for, read
 from jaxll._core.environment import Environment, as_environment
 from jaxll._core.labelled import check_order
 from jaxll._core.learner import Learner, as_learner
-from jaxll._core.leaves import freeze, is_built_in, parts_of, signature, thaw
+from jaxll._core.leaves import freeze, is_built_in, parts_of, signature, users_parts
 from jaxll._core.metric import Metric
-from jaxll._core.records import Problem, Round
+from jaxll._core.records import Problem
 from jaxll._core.spaces import Ball, JointSimplex, Simplex
-from jaxll._core.streams import Stream
 from jaxll._game.faults import LARGE_LOSS
 from jaxll._game.recording import FINAL_STATE, Record, blaming, split_record
 from jaxll._game.vetting import vet_learner
@@ -27,6 +27,8 @@ from jaxll.envs._table import Table
 from jaxll.learners._lifelong.fitting import fit_to_space
 from jaxll.metrics._standard import NEED_WHOLE_PLAYS
 
+Memo = dict[Hashable, PyTree]
+"""What the checks of a user's code have found. Cells of one structure trace alike."""
 DEFAULT_SAVES = 100
 MAX_SAVES = 10**7
 MAX_SEED_IDS = 10**8
@@ -56,17 +58,9 @@ class Plan:
     backend: str = "tuned"
 
 
-def problem_of(env: Environment, plan: Plan) -> Problem:
-    return Problem(
-        space=env.space,
-        num_rounds=plan.num_rounds,
-        num_tasks=plan.num_tasks,
-        loss_range=env.shown_range,
-        loss_scale=env.loss_scale,
-        feedback=env.feedback,
-        sleeping=plan.sleeping,
-        oblivious=plan.oblivious,
-    )
+def problem_of(env: Environment, plan: Plan, horizon: tuple[int, int] | None = None) -> Problem:
+    problem = problem_for(env, *horizon or (plan.num_rounds, plan.num_tasks))
+    return problem.replace(sleeping=plan.sleeping, oblivious=plan.oblivious)
 
 
 def make_plan(
@@ -75,13 +69,13 @@ def make_plan(
     *,
     num_rounds: int | None = None,
     num_tasks: int | None = None,
-    save_at: Any = None,
+    save_at: PyTree = None,
     save_by: str | None = None,
     record: Record = (),
     switches: int | None = None,
     backend: str = "tuned",
     resumes: bool = False,
-    memo: dict[Hashable, object] | None = None,
+    memo: Memo | None = None,
 ) -> Plan:
     """Validate a simulation's arguments, and refuse a learner that cannot face the environment.
 
@@ -119,62 +113,93 @@ def make_plan(
         backend=as_choice("backend", backend, ("tuned", "plain")),
     )
     try:
-        learner.check(problem_of(env, plan))
+        learner.check(problem := problem_of(env, plan))
     except ValueError as error:
         pairing = f"{type(given).__name__} cannot run on this {type(env).__name__}"
         is_belied = learner.randomized and env.oblivious and not plan.oblivious
         why = is_belied * ". This one says so, but its code reads the plays"
         raise ValueError(f"{pairing}: {error}{why}") from None
-    try:
-        _vet(learner, env, plan, memo)
-    except UntraceableError as error:
-        raise UntraceableError(*error.args) from None  # it quotes the one frame that matters
+    if not (is_built_in(learner) or is_stepped()):
+        _, *seen, _ = _read(env, plan, memo)
+        _once(memo, (learner, env), plan, functools.partial(vet_learner, learner, problem, *seen))
     for name, metric in metrics.items():
         if isinstance(metric, Metric):
             # Here its arrays are not traced, so it can check their values.
             with blaming(name):
-                jax.eval_shape(functools.partial(metric.init, problem_of(env, plan)))
+                jax.eval_shape(functools.partial(metric.init, problem))
     return plan
 
 
 def plan_for(
-    env: Environment,
-    num_rounds: int | None,
-    num_tasks: int | None,
-    memo: dict[Hashable, object] | None = None,
+    env: Environment, rounds: int | None, tasks: int | None, memo: Memo | None = None
 ) -> Plan:
-    """The part of a plan that the environment settles: the horizon and its traits."""
+    """Make the part of a plan that the environment settles: the horizon and its traits."""
     own_tasks = env.num_tasks or (None if isinstance(env.space, JointSimplex) else 1)
-    num_rounds = _horizon("num_rounds", num_rounds, env.num_rounds)
-    num_tasks = _horizon("num_tasks", num_tasks, own_tasks)
-    as_count("num_rounds * num_tasks", num_rounds * num_tasks)
-    env.check_horizon(num_rounds=num_rounds, num_tasks=num_tasks)
-    plan = Plan(num_rounds=num_rounds, num_tasks=num_tasks)
-    return _settle(env, plan, {} if memo is None else memo)
+    rounds, tasks = (
+        _horizon("num_rounds", rounds, env.num_rounds),
+        _horizon("num_tasks", tasks, own_tasks),
+    )
+    as_count("num_rounds * num_tasks", rounds * tasks)
+    env.check_horizon(num_rounds=rounds, num_tasks=tasks)
+    plan = Plan(num_rounds=rounds, num_tasks=tasks)
+    claims, sleeping = _traits(env, plan, {} if memo is None else memo)
+    # Built-ins take an offset off in float64. A user's losses, or traced ones, come rounded.
+    is_given = any(isinstance(part, Table) and is_traced(part.losses) for part in parts_of(env))
+    if not isinstance(env.space, Ball) and (is_given or users_parts(env, Environment)):
+        ends = [end + is_given * env.loss_offset for end in env.loss_range]
+        is_wide = is_traced(ends) or max(map(abs, ends)) > LARGE_LOSS
+        plan = dataclasses.replace(plan, watches_rounding=is_wide, rounded_with_offset=is_given)
+    return dataclasses.replace(plan, sleeping=sleeping, **claims._asdict())
 
 
-def count_seeds(seeds: Any) -> int:
-    """How many seeds a count or a list of ids stands for, found without making the ids."""
-    if isinstance(seeds, range):
-        return as_count("the number of seeds", _length(seeds), maximum=10**9)
-    if is_traced(seeds) or np.ndim(seeds):
-        return jnp.size(jnp.asarray(seeds)) if is_traced(seeds) else np.size(seeds)
-    return as_count("seeds", seeds, maximum=10**9)
-
-
-def _length(points: range) -> int:
-    """`len` overflows past 2^63."""
-    return max(0, -((points.start - points.stop) // points.step))
-
-
-def as_seed_ids(seeds: Any) -> Any:
-    """uint32 ids, from a count or from the ids themselves."""
-    if is_traced(seeds):
-        ids: Any = jnp.asarray(seeds)
-        if ids.ndim != 1 or not jnp.issubdtype(ids.dtype, jnp.integer):
-            raise ValueError(
-                "traced seeds must be a vector of integer ids; a count cannot be traced"
+def _traits(env: Environment, plan: Plan, memo: Memo) -> tuple[Claims, bool]:
+    """Return the claims that its code bears out, and whether experts may sleep."""
+    claims, has_reveal = Claims.declared_by(env), type(env).reveal is not Environment.reveal
+    horizon = plan.num_rounds, plan.num_tasks
+    if is_built_in(env):
+        with jax.disable_jit(False):
+            seen = has_reveal and first_round.eval_shape(
+                freeze(env, shapes_only=True), horizon, False
             )
+        return claims, has_reveal and seen[0].awake is not None
+    # A run in Python traces an environment only where its draws or its state could depend on that.
+    if not is_stepped() or has_reveal or plan.num_tasks > 1:
+        with contextlib.suppress(UntraceableError if is_stepped() else ()):  # type: ignore[arg-type]
+            reading = _read(env, plan, memo)
+            return reading.claims, reading.revealed.awake is not None
+    sleeping = has_reveal and first_round(freeze(env), horizon, False)[0].awake is not None
+    return claims._replace(stationary=False, draws_apart=has_reveal), sleeping
+
+
+def _read(env: Environment, plan: Plan, memo: Memo) -> Reading:
+    return _once(memo, env, plan, functools.partial(read, env, plan.num_rounds, plan.num_tasks))
+
+
+def _once(memo: Memo, sides: PyTree, plan: Plan, check: Callable[[], PyTree]) -> PyTree:
+    key = signature(freeze(sides, shapes_only=True)), plan.num_rounds, plan.num_tasks
+    try:
+        return memo[key] if key in memo else memo.setdefault(key, check())
+    except UntraceableError as error:
+        raise UntraceableError(*error.args) from None  # it quotes the one frame that matters
+
+
+def count_seeds(seeds: PyTree) -> int:
+    """Count the seeds that a number or a list of ids stands for, without making the ids."""
+    is_list = isinstance(seeds, range) or is_traced(seeds) or np.ndim(seeds)
+    return as_count("seeds", _length(seeds) if is_list else seeds, maximum=10**9)
+
+
+def _length(values: PyTree) -> int:
+    if isinstance(values, range):  # whose `len` overflows past 2^63
+        return max(0, -((values.start - values.stop) // values.step))
+    return len(values) if isinstance(values, list | tuple) else np.size(values)
+
+
+def as_seed_ids(seeds: PyTree) -> PyTree:
+    """Return uint32 ids, from a count or from the ids themselves."""
+    if is_traced(seeds):
+        if (ids := jnp.asarray(seeds)).ndim != 1 or not jnp.issubdtype(ids.dtype, jnp.integer):
+            raise ValueError("traced seeds must be a vector of integer ids, and not a count")
         return ids.astype(jnp.uint32)
     if (count := count_seeds(seeds)) > MAX_SEED_IDS:
         raise ValueError(f"seeds asks for {count:,} runs, but one call takes {MAX_SEED_IDS:,}")
@@ -202,87 +227,18 @@ def _all_rounds(env: Environment, plan: Plan, has_tasks: bool) -> int:
 
 
 def even_saves(horizon: int, count: int) -> tuple[int, ...]:
-    """`count` evenly spaced points, of which the last is the horizon."""
+    """Return `count` evenly spaced points, of which the last is the horizon."""
     return tuple(-(-horizon * point // count) for point in range(1, count + 1))
 
 
-def _as_save_at(save_at: Any, horizon: int) -> tuple[int, ...]:
+def _as_save_at(save_at: PyTree, horizon: int) -> tuple[int, ...]:
     if save_at is None:
         return even_saves(horizon, min(DEFAULT_SAVES, horizon))
     if is_traced(save_at):
         raise ValueError("save_at shapes the compiled loop, so give it as a list or a NumPy array")
-    if isinstance(save_at, range):
-        count = _length(save_at)
-    else:
-        count = len(save_at) if isinstance(save_at, list | tuple) else np.size(save_at)
-    if count > MAX_SAVES:
+    if (count := _length(save_at)) > MAX_SAVES:
         raise ValueError(f"save_at has {count:,} points, but a run keeps at most {MAX_SAVES:,}")
     points = as_integers("save_at", save_at, (1, horizon))
     if (stalls := np.diff(points) <= 0).any():
         raise ValueError(f"save_at must increase, but save_at[{stalls.argmax() + 1}] does not")
     return tuple(points.tolist())
-
-
-def _read(env: Environment, plan: Plan, memo: dict[Hashable, object]) -> Reading:
-    """Cells of one structure trace alike, so a study reads one of them."""
-    key = ("env", signature(freeze(env, shapes_only=True)), plan.num_rounds, plan.num_tasks)
-    if key not in memo:
-        memo[key] = read(env, plan.num_rounds, plan.num_tasks)
-    return memo[key]  # type: ignore[return-value]
-
-
-def _with_rounding(env: Environment, plan: Plan) -> Plan:
-    """Built-ins take an offset off in float64. A user's losses, or traced ones, come rounded."""
-    tables = (part for part in parts_of(env) if isinstance(part, Table))
-    is_given = any(is_traced(table.losses) for table in tables)
-    if isinstance(env.space, Ball) or not (is_given or users_environments(env)):
-        return plan
-    ends = [end + is_given * env.loss_offset for end in env.loss_range]
-    is_wide = is_traced(ends) or max(map(abs, ends)) > LARGE_LOSS
-    return dataclasses.replace(plan, watches_rounding=is_wide, rounded_with_offset=is_given)
-
-
-def _settle(env: Environment, plan: Plan, memo: dict[Hashable, object]) -> Plan:
-    """The plan with the environment's traits, which a user's code must bear out."""
-    plan = dataclasses.replace(_with_rounding(env, plan), **Claims.declared_by(env)._asdict())
-    has_reveal = type(env).reveal is not Environment.reveal
-    if is_built_in(env):
-        with jax.disable_jit(False):
-            awake = has_reveal and _remembered_awake.eval_shape(freeze(env, shapes_only=True), plan)
-        return dataclasses.replace(plan, sleeping=isinstance(awake, jax.ShapeDtypeStruct))
-    # A run in Python traces an environment only where its draws or its state could depend on that.
-    if is_stepped() and not has_reveal and plan.num_tasks == 1:
-        return dataclasses.replace(plan, stationary=False)
-    try:
-        reading = _read(env, plan, memo)
-    except UntraceableError as error:
-        if not is_stepped():
-            raise UntraceableError(*error.args) from None
-        sleeping = has_reveal and _first_awake(freeze(env), plan) is not None
-        return dataclasses.replace(
-            plan, sleeping=sleeping, stationary=False, draws_apart=has_reveal
-        )
-    sleeping = reading.revealed.awake is not None
-    return dataclasses.replace(plan, sleeping=sleeping, **reading.claims._asdict())
-
-
-def _vet(learner: Learner, env: Environment, plan: Plan, memo: dict[Hashable, object]) -> None:
-    if is_built_in(learner) or is_stepped():
-        return
-    shapes = freeze((learner, env), shapes_only=True)
-    key = ("learner", signature(shapes), plan.num_rounds, plan.num_tasks)
-    if key not in memo:
-        reading = _read(env, plan, memo)
-        vet_learner(learner, problem_of(env, plan), reading.revealed, reading.outcome)
-        memo[key] = True
-
-
-def _first_awake(frozen_env: Environment, plan: Plan) -> jax.Array | None:
-    env, zero = thaw(frozen_env), jnp.zeros((), jnp.int32)
-    stream = Stream(zero.astype(jnp.uint32), zero.astype(jnp.uint32))
-    round = Round(index=zero, task=zero, _stream=stream)
-    state = env.start_task(env.init(problem_of(env, plan), stream.key(0)), round)
-    return env.reveal(state, round).awake
-
-
-_remembered_awake = jax.jit(_first_awake, static_argnums=1)

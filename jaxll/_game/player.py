@@ -1,6 +1,8 @@
 """The learner's side of a round, cut in two where the losses come."""
 
 import dataclasses
+import operator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -14,9 +16,9 @@ from jaxll._core.metric import Step, draw
 from jaxll._core.records import Feedback, Outcome, Problem, Round
 from jaxll._core.spaces import JointPlay, JointSimplex, Play, Score
 from jaxll._core.streams import Stream
-from jaxll._core.sums import select
+from jaxll._core.sums import select, settle
 from jaxll._game.faults import Code, check_play, has_signs
-from jaxll._game.gradients import Watch, unwatched
+from jaxll._game.shapes import check_kept, fit
 
 # The families of a seed's streams. Changing one would change users' draws.
 ENV_INIT, _LEARNER_INIT, ENV, _LEARNER, _SAMPLER, TASK_START = range(6)
@@ -35,41 +37,31 @@ class Move(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class Player:
     learner: Learner
-    problem: Problem
+    problem: Problem  # as the learner is told it
     seed: Stream
-    watch: Watch = unwatched
-    tuned_for: tuple[int, int] | None = None
-
-    @property
-    def own_problem(self) -> Problem:
-        """The problem that the learner is told. A resumed one keeps its first run's horizon."""
-        if self.tuned_for is None:
-            return self.problem
-        return self.problem.replace(num_rounds=self.tuned_for[0], num_tasks=self.tuned_for[1])
+    call: Callable[..., PyTree] = operator.call  # calls each method that may draw
 
     def key(self, task: ArrayLike) -> PRNGKeyArray:
         return self.seed.fold(0, family=_LEARNER_INIT).key(task)
 
     @naming_the_line()
     def init(self, task: ArrayLike = 0) -> PyTree:
-        return self.learner.init(self.own_problem, self.key(task))
+        return self.learner.init(self.problem, self.key(task))
 
     @naming_the_line()
     def end_task(self, state: PyTree, task: Array) -> PyTree:
-        return self.learner.end_task(state, self.own_problem, self.key(task + 1))
+        ended = self.learner.end_task(state, self.problem, self.key(task + 1))
+        check_kept(author(self.learner, Learner), ended, state)
+        return settle(fit(ended, state))
 
     @naming_the_line()
     def move(self, state: PyTree, revealed: Round, *, index: Array, task: Array) -> Move:
         """Play, with `index` and `task` as the learner counts them."""
         space, awake = self.problem.space, revealed.awake
         # The learner gets its own stream, so it cannot foresee the environment's draws.
-        round = self._round(_LEARNER, index, task).replace(
-            awake=awake, hint=revealed.hint, context=revealed.context
-        )
-        answer = self.watch(type(self.learner).play, self.learner, state, round)
-        state, play = as_pair(f"{author(self.learner, Learner)}.play", "(state, play)", answer)
-        self._check_shape(play)
-        play = jax.tree.map(lambda weights: jnp.asarray(weights, float), play)
+        round = self._round(_LEARNER, index, task)
+        round = round.replace(awake=awake, hint=revealed.hint, context=revealed.context)
+        state, play = self._as_move(self.call(type(self.learner).play, self.learner, state, round))
         fault = check_play(space, play, awake)
         if awake is not None:
             # A bad play stays as it was made, for the error to show.
@@ -79,28 +71,27 @@ class Player:
         return Move(state, round, play, chosen, fault)
 
     @naming_the_line()
-    def learn(self, move: Move, outcome: Outcome, revealed: Round) -> Step:
-        """Update the learner. The step's `state` is its next one."""
+    def learn(self, before: PyTree, move: Move, outcome: Outcome, revealed: Round) -> Step:
+        """Update the learner, whose state was `before` it moved. The step has its next one."""
         space, play, round = self.problem.space, move.play, move.round
         score = outcome.score(space, play, round.awake)
-        incurred: Array | None = score.incurred
+        incurred: PyTree = score.incurred
         if isinstance(play, JointPlay):
             incurred = None if play.meta is None else (play.meta * score.incurred).sum()
+        state = self.learner.update(move.state, self.feedback(move, outcome, score))
+        check_kept(author(self.learner, Learner), before, state)
         return Step(
             round=revealed,
             play=play,
             outcome=outcome,
-            incurred=incurred,  # type: ignore[arg-type]
-            state=self.learner.update(move.state, self._feedback(move, outcome, score)),
+            incurred=incurred,
+            state=state,
             space=space,
             _sampler=self._round(_SAMPLER, round.index, round.task),
         )
 
-    def _round(self, family: int, index: Array, task: Array) -> Round:
-        return Round(index=index, task=task, _stream=self.seed.fold(task, family=family))
-
-    def _feedback(self, move: Move, outcome: Outcome, score: Score) -> Feedback:
-        """What the learner may see of a round."""
+    def feedback(self, move: Move, outcome: Outcome, score: Score) -> Feedback:
+        """Return what the learner may see of a round."""
         space, round = self.problem.space, move.round
         seen = {"play": move.play, "round": round._restarted(), "label": outcome.label}
         if has_signs(space, outcome.label):
@@ -121,18 +112,21 @@ class Player:
         regret = score.regret if space.is_distribution else None
         return Feedback(loss=score.loss, incurred=score.incurred, regret=regret, **seen)
 
-    def _check_shape(self, play: object) -> None:
-        space = self.problem.space
-        is_joint = isinstance(space, JointSimplex)
-        parts = [(play, space.play_shape)]
-        if isinstance(play, JointPlay):
-            parts = [(play.within, space.play_shape)]
-            parts += [] if play.meta is None else [(play.meta, space.loss_shape[:1])]
-        fits = all(hasattr(part, "shape") or jnp.isscalar(part) for part, _ in parts)
-        fits = fits and all(jnp.shape(part) == shape for part, shape in parts)  # type: ignore[arg-type]
-        if isinstance(play, JointPlay) != is_joint or not fits:
+    def _round(self, family: int, index: Array, task: Array) -> Round:
+        return Round(index=index, task=task, _stream=self.seed.fold(task, family=family))
+
+    def _as_move(self, answer: object) -> tuple[PyTree, Play]:
+        """Check the form of what `play` returned."""
+        name, shape = f"{author(self.learner, Learner)}.play", self.problem.space.play_shape
+        state, play = as_pair(name, "(state, play)", answer)
+        wanted: PyTree = shape
+        if is_joint := isinstance(self.problem.space, JointSimplex):
+            # The first level of a staged run plays before there are meta weights.
+            wanted = JointPlay(None if getattr(play, "meta", 0) is None else shape[:1], shape)  # type: ignore[arg-type]
+        if (found := jax.tree.map(jnp.shape, play)) != wanted or type(play) is tuple:
             kind = "a JointPlay with within weights" if is_joint else "an array"
             raise ValueError(
-                f"{author(self.learner, Learner)}.play must return (state, play), where play is "
-                f"{kind} of shape {list(space.play_shape)}; got {jax.tree.map(jnp.shape, play)}"
+                f"{name} must return (state, play), where play is {kind} of shape {list(shape)}; "
+                f"got {found}"
             )
+        return state, jax.tree.map(lambda weights: jnp.asarray(weights, float), play)

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int32, PRNGKeyArray, PyTree
 
-from jaxll._core.blame import author
+from jaxll._core.answers import like_loss
+from jaxll._core.blame import UntraceableError
 from jaxll._core.checks import REALS, Range, as_count, as_range, is_traced
 from jaxll._core.labelled import Names
 from jaxll._core.learner import Learner, as_learner
@@ -19,28 +20,17 @@ from jaxll._core.spaces import Ball, Play, Space, space_of
 from jaxll._core.streams import BATCH, Stream, as_key
 from jaxll._core.sums import select, settle
 from jaxll._game import faults
-from jaxll._game.faults import (
-    LARGE_LOSS,
-    Code,
-    Kind,
-    check_binary,
-    check_outcome,
-    nan_after_fault,
-    unless,
-)
+from jaxll._game.faults import Code, Kind, first, first_failed, nan_after_fault
 from jaxll._game.horizons import UNKNOWN, check_unread, reads_range
-from jaxll._game.messages import LABEL_CAUSE, PlayError, binary_cause, play_cause
+from jaxll._game.messages import BadPlay, cause_of, error_for
 from jaxll._game.player import Move, Player
-from jaxll._game.shapes import check_kept, fit
-from jaxll._game.vetting import vet_step
+from jaxll._game.shapes import fit
+from jaxll._game.vetting import vet_learner
 from jaxll.envs._offset import check_resolved
 from jaxll.learners._lifelong.fitting import fit_to_space
 from jaxll.metrics._running import Running, RunningRegret
 
-_TOO_FAR = (
-    "so far from 0 that rounding loses their differences; subtract a constant from them and from "
-    "loss_range, or enable JAX's x64 mode"
-)
+_SOURCE = "caller"  # of the losses, in messages
 
 
 class StepperState(NamedTuple):
@@ -126,15 +116,14 @@ class Stepper(eqx.Module):
         regret = RunningRegret(self.space).init(self._problem)
         learner, seen = self._player(seed).init(), (jnp.zeros(()), jnp.zeros(()), jnp.ones(()))
         state = StepperState(learner, seed, zero, zero, regret, zero, *seen)
-        if any(jax.typeof(leaf).weak_type for leaf in jax.tree.leaves(state.learner)):
+        later = learner
+        if any(jax.typeof(leaf).weak_type for leaf in jax.tree.leaves(learner)):
             # A plain number takes the shape and type that a round gives it, as a scan needs.
             # A learner that cannot play without side information is left as it is.
             with contextlib.suppress(TypeError, ValueError, AttributeError):
-                later = jax.eval_shape(
-                    lambda s: self.update(s, np.zeros(self.space.loss_shape)), state
-                )
-                state = state._replace(learner=fit(state.learner, later.learner))
-        return _unshared(state._replace(learner=jax.tree.map(_strongly_typed, state.learner)))
+                zeros = np.zeros(self.space.loss_shape)
+                later = jax.eval_shape(lambda state: self.update(state, zeros).learner, state)
+        return _unshared(state._replace(learner=fit(learner, later)))
 
     def play(
         self,
@@ -154,21 +143,21 @@ class Stepper(eqx.Module):
         """
         if awake is not None and not self.sleeping:
             raise ValueError("awake needs sleeping=True")
-        state, (awake, hint, context) = self._by_name(
-            state, awake=awake, hint=hint, context=context
-        )
+        state, given = self._by_name(state, awake=awake, hint=hint, context=context)
         if self.sleeping:
-            awake = np.ones(self.space.loss_shape) if awake is None else awake
-        awake, hint = self._like_loss("awake", awake, bool), self._like_loss("hint", hint, float)
-        revealed = Round(index=state.rounds, awake=awake, hint=hint, context=context)
+            given.setdefault("awake", np.ones(self.space.loss_shape))
+        revealed = Round(index=state.rounds, context=given.pop("context", None))
+        revealed = revealed.replace(**like_loss(_SOURCE, self.space, **given))
         player = self._player(state.seed)
         move = player.move(state.learner, revealed, index=state.rounds, task=state.tasks)
-        is_playable = state.rounds < (self.num_rounds or 2**31 - 1)
-        is_playable &= state.tasks < (self.num_tasks or 2**31 - 1)
-        is_playable &= True if awake is None else awake.any()
-        move = move._replace(fault=faults.first(unless(is_playable, Kind.ROUND), move.fault))
-        is_sound = self._raise(faults.first(state.fault, move.fault), state, move)
-        return _unshared(state._replace(move=move)), nan_after_fault(move.play, is_sound)
+        checks = {
+            Kind.NO_TASK_LEFT: state.tasks < (self.num_tasks or 2**31 - 1),
+            Kind.NO_ROUND_LEFT: state.rounds < (self.num_rounds or 2**31 - 1),
+            Kind.NOBODY_AWAKE: revealed.awake is None or revealed.awake.any(),
+        }
+        move = move._replace(fault=first(first_failed(checks), move.fault))
+        self._raise(fault := first(state.fault, move.fault), state, move)
+        return _unshared(state._replace(move=move)), nan_after_fault(move.play, fault == 0)
 
     def update(
         self,
@@ -189,58 +178,50 @@ class Stepper(eqx.Module):
             shown: as in `Outcome`: what the learner sees in place of `loss`, such as a gradient.
             label: as in `Outcome`: any pytree, such as a target y.
         """
-        move = state.move or self.play(state)[0].move
-        assert move is not None
-        state, (loss, shown, label) = self._by_name(state, loss=loss, shown=shown, label=label)
-        is_partial = jnp.ndim(jnp.asarray(loss)) == 0 and move.chosen is not None
-        loss = jnp.full(self.space.loss_shape, loss) if is_partial else loss
+        move: PyTree = state.move or self.play(state)[0].move
+        state, given = self._by_name(state, loss=loss, shown=shown, label=label)
+        player, loss, awake = self._player(state.seed), given.get("loss", []), move.round.awake
+        if is_partial := move.chosen is not None and jnp.asarray(loss).ndim == 0:
+            loss = jnp.full(self.space.loss_shape, loss)
+        if incurred is not None and jnp.asarray(incurred).size != 1:
+            raise ValueError("incurred must have shape [], as one number")
         outcome = Outcome(
-            loss=self._like_loss("loss", loss, float),  # type: ignore[arg-type]
-            shown=None if shown is None else jnp.asarray(shown, float),
+            **like_loss(_SOURCE, self.space, loss=loss),
+            shown=None if shown is None else jnp.asarray(given["shown"], float),
             incurred=None if incurred is None else jnp.asarray(incurred, float).reshape(()),
-            label=label,
+            label=given.get("label"),
         )
-        awake = move.round.awake
-        # Only what the learner sees has to be in its range.
-        ranges = self.loss_range if shown is None else REALS, self.loss_range
-        fault = faults.first(move.fault, check_outcome(outcome, awake, *ranges))
-        fault = faults.first(fault, check_binary(self.learner, outcome, awake, self.loss_range))
-        negative, label_fault = self._check_label(label, state.negative)
-        fault = faults.first(state.fault, faults.first(fault, label_fault))
-        self._raise(fault, state)
+        state = self._checked(state._replace(fault=first(state.fault, move.fault)), outcome, awake)
         if not is_traced(loss, incurred, awake, state.spread):
             check_rounding(self.space, loss, incurred, awake, state.spread, outcome.loss.dtype)
-        player = self._player(state.seed)
-        vet_step(player, move.round, outcome)
-        step = player.learn(move, outcome, move.round)
-        self._check_kept(state.learner, step.state)
-        regret = nan_after_fault(
-            RunningRegret(self.space).update(state.regret, step), not is_partial
-        )
-        rounds, learner = state.rounds + 1, jax.tree.map(_strongly_typed, step.state)
-        # Sums settle in the rounds that a simulation settles them, so the two round alike.
-        learner = select(rounds % BATCH == 0, settle(learner), learner)
-        spread = jnp.maximum(state.spread, _spread_of(outcome, awake))
-        state = state._replace(learner=learner, rounds=rounds, regret=settle(regret), move=None)
-        if is_traced(loss) and not (is_partial or isinstance(self.space, Ball)):
+        elif is_traced(loss) and not (is_partial or isinstance(self.space, Ball)):
             # It was rounded before it came, so only the run of rounds can show what was lost.
             state = state._replace(margin=state.margin + faults.rounding_margin(outcome, awake))
-        return _unshared(state._replace(fault=fault, spread=spread, negative=negative))
+        if (is_compiled := is_traced(state.rounds)) or state.rounds == state.tasks == 0:
+            with contextlib.suppress(() if is_compiled else UntraceableError):  # type: ignore[arg-type]
+                vet_learner(player.learner, player.problem, move.round, outcome)
+        step = player.learn(state.learner, move, outcome, move.round)
+        regret = RunningRegret(self.space).update(state.regret, step)
+        regret = settle(nan_after_fault(regret, not is_partial))
+        rounds, learner = state.rounds + 1, fit(step.state, step.state)
+        # Sums settle in the rounds that a simulation settles them, so the two round alike.
+        learner = select(rounds % BATCH == 0, settle(learner), learner)
+        *_, low, high = faults.counted_losses(outcome, awake)
+        state = state._replace(spread=jnp.maximum(state.spread, high - low), move=None)
+        return _unshared(state._replace(learner=learner, rounds=rounds, regret=regret))
 
     def end_task(self, state: StepperState) -> StepperState:
         """The state for the next task. Within-task learners restart, and a meta learner learns."""
         learner = self._player(state.seed).end_task(settle(state.learner), state.tasks)
-        self._check_kept(learner, state.learner)
-        regret = RunningRegret(self.space).end_task(state.regret)
-        state = state._replace(learner=settle(fit(learner, state.learner)), regret=settle(regret))
-        state = state._replace(fault=_settled_fault(state), margin=0 * state.margin)
-        return _unshared(state._replace(rounds=0 * state.rounds, tasks=state.tasks + 1, move=None))
+        regret = settle(RunningRegret(self.space).end_task(state.regret))
+        state = state._replace(fault=_settled_fault(state), margin=0 * state.margin, move=None)
+        state = state._replace(rounds=0 * state.rounds, tasks=state.tasks + 1)
+        return _unshared(state._replace(learner=learner, regret=regret))
 
     def regret(self, state: StepperState) -> Float[Array, ""]:
         """Cumulative regret so far, the task under way included."""
-        return nan_after_fault(
-            RunningRegret(self.space).value(state.regret), _settled_fault(state) == 0
-        )
+        regret = RunningRegret(self.space).value(state.regret)
+        return nan_after_fault(regret, _settled_fault(state) == 0)
 
     def chosen(self, state: StepperState) -> Bool[Array, "*loss"] | None:
         """After `play`, booleans that mark a bandit learner's arm; otherwise None."""
@@ -261,58 +242,31 @@ class Stepper(eqx.Module):
     def _player(self, seed: Stream) -> Player:
         return Player(fit_to_space(self.learner, self.space), self._problem, seed)
 
-    def _by_name(self, state: StepperState, **given: PyTree) -> tuple[StepperState, list[PyTree]]:
+    def _by_name(self, state: StepperState, **given: PyTree) -> tuple[StepperState, PyTree]:
         names, ordered = state.names.match(given, self.space.loss_shape, self.learner)
         # Names are part of the state's structure, which a loop under a trace cannot change.
-        state = state if is_traced(state) else state._replace(names=names)
-        return state, [*map(ordered.get, given)]
+        return state if is_traced(state) else state._replace(names=names), ordered
 
-    def _check_label(self, label: PyTree, negative: Array) -> tuple[Array, Code]:
-        """Labels of both 0 and -1 are three classes, which the logistic loss would merge."""
-        fault = faults.check_label(self.space, label)
-        if not faults.has_signs(self.space, label):
-            return negative, fault
-        label = jnp.asarray(label, float)
-        negative = jnp.where(negative == 1, label.min(), negative)
-        is_binary = ((label == 1) | (label == negative)).all()
-        return negative, faults.first(fault, unless(is_binary, Kind.LABEL))
+    def _checked(self, state: StepperState, outcome: Outcome, awake: Array | None) -> StepperState:
+        """Note the outcome's fault in the state, or raise it."""
+        # Only what the learner sees has to be in its range.
+        bounds, negative = self.loss_range if outcome.shown is None else REALS, state.negative
+        fault = faults.check_outcome(self.learner, self._problem, outcome, awake, bounds)
+        if faults.has_signs(self.space, outcome.label):
+            # Labels of both 0 and -1 are three classes, which the logistic loss would merge.
+            label = jnp.asarray(outcome.label, float)
+            negative = jnp.where(negative == 1, label.min(), negative)
+            fault = first(fault, first_failed({Kind.LABEL: (label == 1) | (label == negative)}))
+        self._raise(fault := first(state.fault, fault), state)
+        return state._replace(fault=fault, negative=negative)
 
-    def _like_loss(self, name: str, value: ArrayLike | None, dtype: type) -> Array | None:
-        array, shape = None if value is None else jnp.asarray(value, dtype), self.space.loss_shape
-        if array is not None and array.shape != shape:
-            raise ValueError(f"{name} must have shape {list(shape)}, got {list(array.shape)}")
-        return array
-
-    def _check_kept(self, state: PyTree, later: PyTree) -> None:
-        check_kept(f"{author(self.learner, Learner)}'s state", state, later, is_loose=True)
-
-    def _raise(self, fault: Code, state: StepperState, move: Move | None = None) -> Bool[Array, ""]:
-        """Whether all is well; outside a trace it is, or this raises."""
+    def _raise(self, fault: Code, state: StepperState, move: PyTree = None) -> None:
+        """Raise a fault, unless it is traced."""
         if not is_traced(fault) and (kind := Kind(int(fault))):
-            cause = self._cause(kind, int(state.rounds), int(state.tasks))
+            cause = cause_of(kind, self.learner, self.space, _SOURCE, loss_range=self.loss_range)
+            seen = move and not state.fault and BadPlay(move.play, move.round.awake, state.learner)
             message = f"{cause}, in round {state.rounds} of task {state.tasks}"
-            if move and not state.fault and kind in (Kind.PLAY, Kind.META_PLAY):
-                raise PlayError.of(message, self.space, move.play, move.round.awake, state.learner)
-            raise ValueError(message)
-        return fault == 0
-
-    def _cause(self, kind: Kind, rounds: int, tasks: int) -> str:
-        if kind in (Kind.PLAY, Kind.META_PLAY):
-            return play_cause(kind, self.learner, self.space)
-        if kind == Kind.NOT_BINARY:
-            return binary_cause(self.learner)
-        if kind == Kind.ROUNDING:
-            return f"an earlier task's losses lay {_TOO_FAR}"
-        if kind == Kind.LABEL:
-            return LABEL_CAUSE
-        if kind == Kind.ROUND and tasks == self.num_tasks:
-            return f"all of num_tasks={tasks} tasks have ended"
-        if kind == Kind.ROUND and rounds == self.num_rounds:
-            return f"this task has had all of num_rounds={rounds} (call end_task)"
-        if kind == Kind.ROUND:
-            return "no round can be played past num_rounds or num_tasks, or with nobody awake"
-        bounds = "" if kind == Kind.INCURRED else f" in the loss_range {list(self.loss_range)}"
-        return f"`{kind.name.lower()}` must be finite numbers{bounds}"
+            raise error_for(kind, message, self.space, seen)
 
 
 def check_rounding(
@@ -328,25 +282,23 @@ def check_rounding(
     A near tie may be lost, if the `spread` of earlier rounds dwarfs it.
     """
     values = np.asarray(loss, float)
-    values = values if awake is None or not values.ndim else values[np.asarray(awake)]
+    values = (
+        values if awake is None or values.shape != np.shape(awake) else values[np.asarray(awake)]
+    )
     values = values if incurred is None else np.append(values, incurred)
-    if isinstance(space, Ball) or abs(values).max() <= LARGE_LOSS:
+    if isinstance(space, Ball) or abs(values).max() <= faults.LARGE_LOSS:
         return
     if np.ptp(values - values.astype(dtype)) > 1e-3 * max(float(spread), np.ptp(values)):  # type: ignore[arg-type]
-        raise ValueError(f"the losses {values.min():.10g} and {values.max():.10g} lie {_TOO_FAR}")
+        raise ValueError(
+            f"the losses {values.min():.10g} and {values.max():.10g} lie so far from 0 that "
+            "rounding loses their differences; subtract a constant from them and from loss_range, "
+            "or enable JAX's x64 mode"
+        )
 
 
 def _settled_fault(state: StepperState) -> Code:
-    """The fault, if the task ended now."""
-    return faults.first(state.fault, unless(state.margin >= 0, Kind.ROUNDING))
-
-
-def _spread_of(outcome: Outcome, awake: Array | None) -> Float[Array, ""]:
-    loss, incurred = jax.lax.stop_gradient((outcome.loss, outcome.incurred))
-    most, least = loss.max(initial=-math.inf, where=awake), loss.min(initial=math.inf, where=awake)
-    if incurred is not None:
-        most, least = jnp.maximum(most, incurred), jnp.minimum(least, incurred)
-    return most - least
+    """Return the fault that the task would have if it ended now."""
+    return first(state.fault, first_failed({Kind.ROUNDING: state.margin >= 0}))
 
 
 def _unshared(state: StepperState) -> StepperState:
@@ -354,14 +306,6 @@ def _unshared(state: StepperState) -> StepperState:
     if is_traced(state):
         return state
     return jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, jax.Array) else leaf, state)
-
-
-def _strongly_typed(leaf: ArrayLike) -> Array:
-    return (
-        leaf
-        if isinstance(leaf, jax.Array) and not leaf.weak_type
-        else jnp.asarray(leaf, jnp.result_type(leaf))
-    )
 
 
 def as_space(space: object) -> Space:

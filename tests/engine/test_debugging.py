@@ -86,7 +86,8 @@ def test_without_jit_a_learner_meets_each_round_once_in_real_numbers(entry):
 @pytest.mark.parametrize(
     ("learner", "env", "options"),
     [
-        (Exp3(), envs.Bernoulli([0.3, 0.6]), {"num_rounds": 34, "seeds": [4, 9]}),
+        (Exp3(), envs.Bernoulli([0.3, 0.6]), {"num_rounds": 3, "seeds": [4, 9]}),
+        (Hedge(1), envs.Table(np.tile(TASKS[0, :, 0], (7, 1))), {"save_at": [2, 33]}),
         (Squint(), envs.Table(TASKS[0, :, 0], awake=TASKS[0, :, 0] > 0.1), {"save_at": [2, 4]}),
         (Lifelong(Hedge(), Hedge()), envs.Bernoulli(TASKS[:, 0]), {"num_rounds": 3}),
         (

@@ -320,8 +320,8 @@ def test_our_wrappers_repeat_no_draw_unasked(wrapper):
 
 
 def test_built_ins_are_not_inspected_and_a_sweep_is_inspected_once(monkeypatch):
-    traced, of = [], inspection.Traced.of
-    monkeypatch.setattr(inspection.Traced, "of", lambda *a, **k: traced.append(a[1]) or of(*a, **k))
+    traced, trace = [], inspection.trace_purely
+    monkeypatch.setattr(inspection, "trace_purely", lambda *a: traced.append(a[0]) or trace(*a))
     env = envs.Perturbed(envs.FreshTasks(TASKS), "sign", epsilon=0.1)
     jaxll.simulate(learners.algorithm5(), env, key=0, record="loss")
     assert not traced

@@ -74,7 +74,7 @@ def test_a_fault_raises_outside_a_trace_and_is_nan_inside():
         [0, 1, 1, 1],
         [0, 0, 1, 1],
     )
-    with pytest.raises(ValueError, match=r"`loss` must .* \[0.0, 1.0\], in round 0"):
+    with pytest.raises(ValueError, match=r"a `loss` that .* \[0, 1\], in round 0"):
         stepper.update(stepper.init(0), losses[1])
 
 

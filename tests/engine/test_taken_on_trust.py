@@ -369,7 +369,7 @@ def test_a_stepper_has_a_default_range_only_for_a_learner_that_reads_it(play):
         expected = jaxll.replay(learner, np.vstack([losses, [0, 0, 0]]), loss_range=(-2, 8))
         assert_allclose(play(learner, 3, rounds_of(losses))[0], expected.weights[-1], atol=1e-5)
     for learner in (Squint(), learners.DecreasingHedge(), UCB()):
-        with pytest.raises(ValueError, match=r"loss_range \[0.0, 1.0\]"):
+        with pytest.raises(ValueError, match=r"loss_range \[0, 1\]"):
             play(learner, 3, rounds_of(losses))
     with pytest.raises(ValueError, match="finite"):
         play(AdaHedge(), 3, rounds_of([np.array([0, np.inf, 0])]))

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxll
-from jaxll._archive.files import read_archive, write_archive
 from jaxll.learners import DecreasingHedge, Exp3, Hedge, Lifelong, Optax, Squint, algorithm5
+from tests.archive.raw import read_archive, write_archive
 from tests.study.common import FIXTURES, hedge_regret
 from tests.study.write_fixtures import LOSSES as TASKS
 
@@ -73,7 +73,7 @@ def test_round_updates_equal_replay():
     learner = Lifelong(Hedge(), Hedge(2), meta_update="round")
     live = jaxll.Live(learner, (2, 3), num_rounds=4, num_tasks=3)
     play_tasks(live, jaxll.replay(learner, TASKS), 0)
-    with pytest.raises(ValueError, match="num_tasks=3"):
+    with pytest.raises(ValueError, match=r"num_tasks have ended, in round 0 of task 3"):
         live.predict()
 
 
@@ -411,3 +411,9 @@ def test_a_state_whose_shape_grew_in_its_first_round_is_saved(reopen):
         live = reopen(live, Widening())
     expected = jax.nn.softmax(-LOSSES[:3].sum(0))
     np.testing.assert_allclose(live.predict(context=[0.0] * 3), expected, atol=1e-6)
+
+
+def test_integer_losses_are_not_cut_to_32_bits():
+    live = jaxll.Live(Hedge(0), 2, loss_range=(0, 2**41))
+    live.update([2**40, 0])
+    assert live.regret == 2**39

@@ -11,11 +11,11 @@ from numpy.testing import assert_allclose
 
 import jaxll
 from jaxll import learners
-from jaxll._archive.files import read_archive
+from tests.archive.raw import read_archive
 
 FOLDER = Path(__file__).parent / "fixtures" / "live-v2"
 LOSSES = np.random.default_rng(0).random((8, 3))
-AWAKE = LOSSES > LOSSES.min(1, keepdims=True)
+AWAKE = LOSSES.min(1, keepdims=True) < LOSSES
 TASKS = np.random.default_rng(1).random((2, 4, 2, 3))
 FAR = 1e8
 LOGISTIC = jaxll.Predictions(num_comparators=1, shape=(3,), loss="logistic")
