@@ -1,9 +1,6 @@
 """Quantities to record beside the regret. Write your own with `jaxll.Metric`."""
 
-from jaxll.metrics._cumulative import Cumulative
-from jaxll.metrics._dynamic import DynamicRegret
-from jaxll.metrics._interval import IntervalRegret
-from jaxll.metrics._predictions import Mistakes
-from jaxll.metrics._quantile import QuantileRegret
+from jaxll.metrics._comparators import DynamicRegret, IntervalRegret, QuantileRegret
+from jaxll.metrics._standard import Cumulative, Mistakes
 
 __all__ = ["Cumulative", "DynamicRegret", "IntervalRegret", "Mistakes", "QuantileRegret"]

@@ -1,28 +1,90 @@
-"""Regret to a comparator that moves."""
+"""Regret to other comparators: one that is good, one on an interval, and one that moves."""
 
 import dataclasses
+import math
 from typing import NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
-from jaxll._core.checks import (
-    REALS,
-    Numbers,
-    as_array,
-    as_integers,
-    check_within,
-    nan_unless,
-)
+from jaxll._core.checks import Numbers, as_array, as_integers, as_number, check_within, is_traced
 from jaxll._core.metric import Metric, Step
 from jaxll._core.numerics import maximum
 from jaxll._core.records import Outcome, Problem
-from jaxll._core.spaces import Ball, Predictions, Simplex, dual_exponent
-from jaxll._core.sums import Sum
-from jaxll.metrics._view import View, check_space
+from jaxll._core.spaces import Ball, Predictions, Simplex, Space, dual_exponent
+from jaxll._core.sums import Sum, select
+from jaxll.metrics._regret import RegretByTask, Running, View
+
+
+def _check_space(metric: Metric, problem: Problem, *kinds: type[Space]) -> None:
+    if not isinstance(problem.space, kinds):
+        names = " or ".join(kind.__name__ for kind in kinds)
+        raise ValueError(f"{type(metric).__name__} is defined on {names}, not on {problem.space}")
+
+
+class QuantileRegret(RegretByTask):
+    """Regret to the ceil(quantile M)-th best of M experts, ranked afresh at each save.
+
+    As in `regret`, each task of a run has its own comparator.
+
+    Args:
+        quantile: in (0, 1]. Up to 1/M it gives the usual regret, and 1 that to the worst expert.
+
+    >>> import jaxll
+    >>> record = {"median": jaxll.metrics.QuantileRegret(0.5)}
+    >>> played = jaxll.replay(jaxll.learners.Hedge(0), [[0, 0.25, 0.75, 1]], record=record)
+    >>> played.metrics["median"].tolist()
+    [0.25]
+    """
+
+    quantile: float = eqx.field(static=True)
+
+    def __init__(self, quantile: float) -> None:
+        if is_traced(quantile):
+            raise ValueError("quantile picks a rank, so it must be a number, not a traced value")
+        self.quantile = as_number("quantile", quantile, high=1, positive=True)
+
+    def init(self, problem: Problem) -> Running:
+        _check_space(self, problem, Simplex, Predictions)
+        return super().init(problem)
+
+    def _pick(self, regrets: Array) -> Array:
+        # 0.28 * 25 comes out a little above 7.
+        return jnp.sort(regrets)[-math.ceil(self.quantile * len(regrets) * (1 - 1e-12))]
+
+
+class _Intervals(NamedTuple):
+    ending_now: Sum  # to each expert, the largest regret on an interval that ends at this round
+    largest: Float[Array, " M"]
+
+
+class IntervalRegret(Metric[_Intervals]):
+    """The largest regret to any expert on any interval of rounds so far, the empty one included.
+
+    It is exact, by Kadane's recursion for each expert, in memory that does not grow with the
+    horizon. An interval may span tasks. A ball has no such recursion, and is refused.
+
+    >>> import jaxll
+    >>> record = {"worst": jaxll.metrics.IntervalRegret()}
+    >>> played = jaxll.replay(jaxll.learners.Hedge(0), [[0, 1], [1, 0], [1, 0]], record=record)
+    >>> played.metrics["worst"].tolist()
+    [0.5, 0.5, 1.0]
+    """
+
+    def init(self, problem: Problem) -> _Intervals:
+        _check_space(self, problem, Simplex, Predictions)
+        return _Intervals(Sum.zeros(problem.space.loss_shape), jnp.zeros(problem.space.loss_shape))
+
+    def update(self, state: _Intervals, step: Step) -> _Intervals:
+        longer = state.ending_now + View().score(step).regret
+        ending_now = select(longer.value < 0, Sum.zeros(), longer)
+        return _Intervals(ending_now, jnp.maximum(state.largest, ending_now.value))
+
+    def value(self, state: _Intervals) -> Array:
+        return maximum(state.largest)
 
 
 class _State(NamedTuple):
@@ -58,13 +120,13 @@ class DynamicRegret(Metric[_State]):
     def __init__(self, comparators: ArrayLike | None = None, *, pseudo: bool = False) -> None:
         if comparators is not None:
             comparators = as_array("comparators", comparators, shapes={1: "[T]", 2: "[T, d]"})
-            comparators = check_within("comparators", comparators, REALS)
+            comparators = check_within("comparators", comparators, (-math.inf, math.inf))
             if comparators.ndim == 1:
-                comparators = as_integers("comparators", comparators, (0, np.inf))
+                comparators = as_integers("comparators", comparators, (0, math.inf))
         self.comparators, self.pseudo = comparators, bool(pseudo)
 
     def init(self, problem: Problem) -> _State:
-        check_space(self, problem, Simplex, Predictions, Ball)
+        _check_space(self, problem, Simplex, Predictions, Ball)
         shape, is_ball = problem.space.loss_shape, isinstance(problem.space, Ball)
         needed = (problem.num_rounds * problem.num_tasks, *(shape if is_ball else ()))
         given = needed if self.comparators is None else self.comparators.shape
@@ -104,8 +166,7 @@ def _with_expert(state: _State, step: Step, given: Array | None) -> tuple[Array,
         is_taken = loss == loss.min()
     else:
         is_taken = jnp.arange(len(loss), dtype=given.dtype) == given
-    regret = maximum(jnp.where(is_taken, regrets, -jnp.inf))
-    regret = nan_unless(is_taken.any(), regret)
+    regret = jnp.where(is_taken.any(), maximum(jnp.where(is_taken, regrets, -jnp.inf)), jnp.nan)
     # Staying with an expert for as long as one will do gives the fewest switches.
     staying = state.last & is_taken
     last = jnp.where(staying.any(), staying, is_taken)
@@ -113,20 +174,14 @@ def _with_expert(state: _State, step: Step, given: Array | None) -> tuple[Array,
 
 
 def _with_point(state: _State, step: Step, given: Array | None) -> tuple[Array, ...]:
-    ball, loss = step.space, step.outcome.loss
+    ball, loss, point, moves = step.space, step.outcome.loss, given, jnp.array(True)
     assert isinstance(ball, Ball)
-    # Every point is best against a loss of 0, so the comparator stays where it is.
-    moves = jnp.array(True) if given is not None else (loss != 0).any()
-    point = jnp.where(moves, _best_point(ball, loss), state.last) if given is None else given
+    if point is None:
+        # Every point is best against a loss of 0, so the comparator stays where it is.
+        moves = (largest := abs(loss).max()) != 0
+        scaled = jnp.where(moves, loss / jnp.where(moves, largest, 1), 1)
+        # By Hölder's inequality, the best point is opposite the gradient of the dual norm.
+        slope = jax.grad(jnp.linalg.norm)(scaled, dual_exponent(ball.norm))
+        point = jnp.where(moves, -ball.radius * slope, state.last)
     distance = jnp.where(state.has_begun, jnp.linalg.norm(point - state.last, ball.norm), 0)
     return step.incurred - (point * loss).sum(), distance, point, state.has_begun | moves
-
-
-def _best_point(ball: Ball, loss: Array) -> Array:
-    """The minimiser of <point, loss>, from the case of equality in Hölder's inequality."""
-    largest = abs(loss).max()
-    size = abs(loss) / jnp.where(largest > 0, largest, 1)
-    is_largest = (abs(loss) == largest).astype(float)
-    size = is_largest if ball.norm == 1 else size ** (dual_exponent(ball.norm) - 1)
-    length = jnp.linalg.norm(jnp.where(largest > 0, size, 1), ball.norm)
-    return -ball.radius * jnp.sign(loss) * size / length
