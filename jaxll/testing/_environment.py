@@ -1,33 +1,30 @@
 """The checks of an environment: whether it keeps to the protocol, and to what it declares."""
 
-import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
-from jaxll._core.checks import Numbers, Range, as_count, check_within
+from jaxll._core.checks import REALS, Numbers, as_count
 from jaxll._core.claims import Claims, claims_of
 from jaxll._core.environment import Environment, as_environment
 from jaxll._core.learner import Learner
 from jaxll._core.leaves import freeze, thaw
 from jaxll._core.records import Feedback, Problem, Round
-from jaxll._core.spaces import Ball, JointPlay, JointSimplex, Predictions, Space
+from jaxll._core.spaces import JointPlay, JointSimplex, Play, Predictions, Space
 from jaxll._game.plan import Plan
-from jaxll.testing._match import Turn
-from jaxll.testing._match import turns as play_turns
-from jaxll.testing._verdict import require, require_same_traces, run_checks
+from jaxll.testing._checks import Turn, play_turns, require, require_same_traces, run_checks
 
 _SEEDS = np.arange(16)
 _LARGEST_RUN = 10**7
 _AXES = "[seed, task, round, ...]"
 
 
-class _Wanderer(Learner):
+class _RandomLearner(Learner):
     """Plays at random, and differently for each `salt`."""
 
     salt: Array
@@ -36,14 +33,12 @@ class _Wanderer(Learner):
     def init(self, problem: Problem, key: PRNGKeyArray) -> None:
         return None
 
-    def play(self, state: None, round: Round) -> tuple[None, Array | JointPlay]:
-        space = self.space
-        draws = round.fork(self.salt).uniform(space.play_shape)
-        if not space.is_distribution:
-            radius = space.radius if isinstance(space, Ball) else 1
-            return None, radius * (2 * draws - 1) / draws.size
+    def play(self, state: None, round: Round) -> tuple[None, Play]:
+        draws = round.fork(self.salt).uniform(self.space.play_shape)
+        if not self.space.is_distribution:
+            return None, getattr(self.space, "radius", 1) * (2 * draws - 1) / draws.size
         weights = jax.nn.softmax(4 * draws)
-        if isinstance(space, JointSimplex):
+        if isinstance(self.space, JointSimplex):
             return None, JointPlay(jax.nn.softmax(4 * draws[:, 0]), weights)
         return None, weights
 
@@ -51,35 +46,39 @@ class _Wanderer(Learner):
         return None
 
 
-@dataclasses.dataclass
-class _Runs:
-    env: Environment
-    num_rounds: int
-    num_tasks: int
+def _counted(values: Numbers, turns: Turn) -> np.ndarray:
+    """Put 0 in place of the values, in the losses' shape, that do not count."""
+    return np.where(np.asarray(turns.awake), values, 0).astype(np.float64)
 
-    @functools.cached_property
-    def plan(self) -> Plan:
+
+def _require_close(message: str, values: np.ndarray, others: np.ndarray) -> None:
+    slack = 1e-5 * abs(values[np.isfinite(values)]).max(initial=0)
+    for place in np.argwhere(~np.isclose(values, others, 0, slack, equal_nan=True))[:1].tolist():
+        evidence = f"{values[*place]:g} against {others[*place]:g} at {_AXES} = {place}"
+        raise AssertionError(f"{message}: {evidence}")
+
+
+class Runs:
+    """The checks, from the most basic on, and the runs that they share."""
+
+    def __init__(self, env: Environment, num_rounds: int, num_tasks: int) -> None:
         try:
-            claims = claims_of(self.env)
-        except (ValueError, TypeError):  # the check that it belongs to reports it
-            claims = Claims.declared_by(self.env)
-        return Plan(num_rounds=self.num_rounds, num_tasks=self.num_tasks, **claims._asdict())
+            claims = claims_of(env)
+        except Exception:  # the check that it belongs to reports it
+            claims = Claims.declared_by(env)
+        self.plan = Plan(num_rounds=num_rounds, num_tasks=num_tasks, **claims._asdict())
+        self.env, self._play_all = env, jax.jit(jax.vmap(self.play, (None, 0, 0)))
 
     def play(self, env: Environment, seed: Array | int = 0, salt: Array | int = 0) -> Turn:
-        env = thaw(env)
-        player = _Wanderer(jnp.asarray(salt), env.space)
-        return play_turns(player, env, self.plan, jax.random.key(seed))
-
-    @functools.cached_property
-    def _play_all(self) -> Callable[..., Turn]:
-        return jax.jit(jax.vmap(self.play, (None, 0, 0)))
+        player = _RandomLearner(jnp.asarray(salt), thaw(env).space)
+        return play_turns(player, thaw(env), self.plan, jax.random.key(seed))
 
     def batch(self, seeds: np.ndarray, salt: int = 0) -> Turn:
-        """Turns `[seeds, K, n, ...]`, in which nobody is awake past the end of a task."""
+        """Play turns `[seeds, K, n, ...]`, in which nobody is awake past the end of a task."""
         turns = jax.device_get(self._play_all(freeze(self.env), seeds, np.full_like(seeds, salt)))
         counts = np.ones(turns.outcome.loss.shape, bool) & (turns.awake is None or turns.awake)
         if self.env.task_lengths is not None:
-            for task, length in enumerate(self.env.task_lengths[: self.num_tasks]):
+            for task, length in enumerate(self.env.task_lengths[: self.plan.num_tasks]):
                 counts[:, task, length:] = False
         return turns._replace(awake=counts)
 
@@ -87,127 +86,75 @@ class _Runs:
     def turns(self) -> Turn:
         return self.batch(_SEEDS)
 
+    def check_shapes(self) -> None:
+        incurred = jax.eval_shape(lambda: self.play(self.env)).outcome.incurred
+        require(incurred is None or incurred.ndim == 2, "`incurred` must be one number")
 
-def _counted(values: Numbers, turns: Turn) -> Float[np.ndarray, "..."]:
-    """Values in the losses' shape, with 0 for those that do not count."""
-    return np.where(np.asarray(turns.awake), values, 0).astype(np.float64)
+    def check_jit(self) -> None:
+        require_same_traces(self.play, freeze(self.env))
 
+    def check_draws(self) -> None:
+        claims_of(self.env)
 
-def _require_close(message: str, values: np.ndarray, others: np.ndarray) -> None:
-    slack = 1e-5 * abs(values[np.isfinite(values)]).max(initial=0)
-    differs = ~np.isclose(values, others, 0, slack, equal_nan=True)
-    place = np.unravel_index(differs.argmax(), differs.shape)
-    evidence = f"{values[place]:g} against {others[place]:g} at {_AXES} = {list(map(int, place))}"
-    require(not differs.any(), f"{message}: {evidence}")
+    def check_vmap(self) -> None:
+        twins = self.batch(np.zeros_like(_SEEDS))
+        mixed, alike = (_counted(run.outcome.loss, run)[:1] for run in (self.turns, twins))
+        _require_close("a seed's losses change with the others in its batch", mixed, alike)
 
-
-def _check_shapes(runs: _Runs) -> None:
-    incurred = jax.eval_shape(lambda: runs.play(runs.env)).outcome.incurred
-    require(incurred is None or incurred.ndim == 2, "`incurred` must be one number")
-
-
-def _check_jit(runs: _Runs) -> None:
-    require_same_traces(runs.play, freeze(runs.env))
-
-
-def _check_draws(runs: _Runs) -> None:
-    claims_of(runs.env)
-
-
-def _check_vmap(runs: _Runs) -> None:
-    twins = runs.batch(np.zeros_like(_SEEDS))
-    mixed, alike = (_counted(run.outcome.loss, run)[:1] for run in (runs.turns, twins))
-    _require_close("a seed's losses change with the others in its batch", mixed, alike)
-
-
-def _check_range(runs: _Runs) -> None:
-    env, turns = runs.env, runs.turns
-    shown = turns.outcome.loss if turns.outcome.shown is None else turns.outcome.shown
-    counts: Bool[np.ndarray, "..."] = np.asarray(turns.awake)
-    in_round = counts.reshape(*counts.shape[:3], -1).max(-1)
-    parts: list[tuple[str, Array | None, str, Range]] = [
-        ("loss", turns.outcome.loss, "loss_range", env.loss_range),
-        ("mean", turns.outcome.mean, "loss_range", env.loss_range),
-        ("shown", shown, "shown_range", env.shown_range),
-        ("incurred", turns.outcome.incurred, "any range", (-math.inf, math.inf)),
-    ]
-    for name, values, declared, (low, high) in parts:
-        if values is not None:
+    def check_range(self) -> None:
+        outcome, counts = self.turns.outcome, np.asarray(self.turns.awake)
+        outcome = outcome.replace(shown=outcome.loss) if outcome.shown is None else outcome
+        in_round = counts.reshape(*counts.shape[:3], -1).any(-1)
+        ranges = {"loss": "loss_range", "mean": "loss_range", "shown": "shown_range"}
+        for name, declared in (ranges | {"incurred": "finiteness"}).items():
+            if (values := getattr(outcome, name)) is None:
+                continue
+            low, high = getattr(self.env, declared, REALS)
             slack = 1e-5 * (high - low) if math.isfinite(high - low) else 0
-            where = counts
-            if values.shape != counts.shape:
-                where = in_round.reshape(in_round.shape + (1,) * (values.ndim - 3))
-            is_inside = (values >= low - slack) & (values <= high + slack) & np.isfinite(values)
-            try:
-                check_within(name, values, (low, high), where=where & ~is_inside)
-            except ValueError as error:
-                raise AssertionError(f"{declared} does not hold by {_AXES}: {error}") from None
+            is_bad = ~((values >= low - slack) & (values <= high + slack) & np.isfinite(values))
+            is_bad[~(counts if values.shape == counts.shape else in_round)] = False
+            for place in np.argwhere(is_bad)[:1].tolist():
+                evidence = f"{name}{place} is {values[*place]}, outside ({low:g}, {high:g})"
+                raise AssertionError(f"{declared} does not hold by {_AXES}: {evidence}")
 
+    def check_oblivious(self) -> None:
+        if not self.env.oblivious:
+            return
+        both = self.turns, self.batch(_SEEDS, salt=1)
+        # What is shown of a prediction is a gradient, which rightly depends on it.
+        for name in ["loss"] if isinstance(self.env.space, Predictions) else ["loss", "shown"]:
+            if getattr(self.turns.outcome, name) is not None:
+                values = (_counted(getattr(run.outcome, name), run) for run in both)
+                _require_close(f"it says `oblivious`, but `{name}` changes with the plays", *values)
 
-def _check_oblivious(runs: _Runs) -> None:
-    if not runs.env.oblivious:
-        return
-    both = runs.turns, runs.batch(_SEEDS, salt=1)
-    # What is shown of a prediction is a gradient, which rightly depends on it.
-    for name in ["loss"] if isinstance(runs.env.space, Predictions) else ["loss", "shown"]:
-        if getattr(runs.turns.outcome, name) is not None:
-            values = (_counted(getattr(run.outcome, name), run) for run in both)
-            _require_close(f"it declares `oblivious`, but `{name}` changes with the plays", *values)
+    def check_stationary(self) -> None:
+        if self.env.stationary and (mean := self.turns.outcome.mean) is not None:
+            values = _counted(mean, self.turns), _counted(mean[:, :, :1], self.turns)
+            _require_close("it says `stationary`, but its mean changes within a task", *values)
 
+    def check_mean(self) -> None:
+        turns, (low, high) = self.turns, self.env.loss_range
+        if turns.outcome.mean is None:
+            return
+        noise = _counted(turns.outcome.loss, turns) - _counted(turns.outcome.mean, turns)
+        width = high - low if math.isfinite(high - low) else abs(noise).max()
+        for axes in ((0, 2), (0, 1, 2)):
+            # A form of Bernstein's inequality. Its second term covers a rare loss that nobody drew.
+            total, allowed = noise.sum(axes), 6.5 * np.sqrt((noise**2).sum(axes)) + 25 * width
+            worst = np.unravel_index((abs(total) - allowed).argmax(), total.shape)
+            count = max(np.asarray(turns.awake).sum(axes)[worst], 1)
+            message = f"over {count} draws, a loss averages {total[worst] / count:+.3g} from `mean`"
+            require(abs(total[worst]) <= allowed[worst], message)
 
-def _check_stationary(runs: _Runs) -> None:
-    turns = runs.turns
-    if runs.env.stationary and (mean := turns.outcome.mean) is not None:
-        first = np.broadcast_to(mean[:, :, :1], mean.shape)
-        message = "it declares `stationary`, but its mean changes within a task"
-        _require_close(message, _counted(mean, turns), _counted(first, turns))
-
-
-def _check_mean(runs: _Runs) -> None:
-    turns = runs.turns
-    if turns.outcome.mean is None:
-        return
-    noise = _counted(turns.outcome.loss, turns) - _counted(turns.outcome.mean, turns)
-    width = runs.env.loss_range[1] - runs.env.loss_range[0]
-    width = width if math.isfinite(width) else abs(noise).max()
-    for axes in ((0, 2), (0, 1, 2)):
-        # A form of Bernstein's inequality: the second term covers a rare loss that nobody drew.
-        total, allowed = noise.sum(axes), 6.5 * np.sqrt((noise**2).sum(axes)) + 25 * width
-        worst = np.unravel_index((abs(total) - allowed).argmax(), total.shape)
-        count = max(np.asarray(turns.awake).sum(axes)[worst], 1)
-        require(
-            abs(total[worst]) <= allowed[worst],
-            f"over {count} draws, a loss averages {total[worst] / count:+.3g} from its `mean`",
-        )
-
-
-def _check_law(runs: _Runs) -> None:
-    law, turns = runs.env.law, runs.turns
-    if law is None or law.is_population:
-        return
-    given = turns.outcome.loss if law.is_recorded else turns.outcome.mean
-    if given is None:
-        return
-    means = np.asarray(law.means)
-    if means.ndim == 3:
-        means = means[:, None]
-    means = means.reshape((1,) * (given.ndim - 1 - means.ndim) + means.shape)
-    stated = np.broadcast_to(means[: runs.num_tasks, : runs.num_rounds], given.shape)
-    message = "law.means differs from its outcomes"
-    _require_close(message, _counted(stated, turns), _counted(given, turns))
-
-
-_CHECKS: dict[str, Callable[[_Runs], None]] = {
-    "shapes": _check_shapes,
-    "jit": _check_jit,
-    "draws": _check_draws,
-    "vmap": _check_vmap,
-    "range": _check_range,
-    "oblivious": _check_oblivious,
-    "stationary": _check_stationary,
-    "mean": _check_mean,
-    "law": _check_law,
-}
+    def check_law(self) -> None:
+        law, turns = self.env.law, self.turns
+        if law is None or law.is_population:
+            return
+        if (given := turns.outcome.loss if law.is_recorded else turns.outcome.mean) is not None:
+            means = np.asarray(law.means)
+            by_round = means[:, None] if means.ndim == 3 else np.array(means, ndmin=given.ndim - 1)
+            stated = _counted(by_round[: self.plan.num_tasks, : self.plan.num_rounds], turns)
+            _require_close("law.means differs from its outcomes", stated, _counted(given, turns))
 
 
 def check_environment(
@@ -245,15 +192,12 @@ def check_environment(
     >>> import jaxll
     >>> jaxll.testing.check_environment(jaxll.envs.Bernoulli([0.3, 0.5]))
     """
-    env = as_environment("env", env)
-    size = math.prod(env.space.loss_shape)
-    if num_tasks is None:
-        num_tasks = min(env.num_tasks or (8 if isinstance(env.space, JointSimplex) else 1), 8)
-    num_tasks = as_count("num_tasks", num_tasks)
-    if num_rounds is None:
-        num_rounds = min(env.num_rounds or 500, 500, max(1, 10**6 // (num_tasks * size)))
-    num_rounds = as_count("num_rounds", num_rounds)
+    size = math.prod(as_environment("env", env).space.loss_shape)
+    tasks = min(env.num_tasks or (8 if isinstance(env.space, JointSimplex) else 1), 8)
+    tasks = as_count("num_tasks", tasks if num_tasks is None else num_tasks)
+    rounds = min(env.num_rounds or 500, 500, max(1, 10**6 // (tasks * size)))
+    rounds = as_count("num_rounds", rounds if num_rounds is None else num_rounds)
     name = "num_rounds * num_tasks * the number of experts"
-    as_count(name, num_rounds * num_tasks * size, maximum=_LARGEST_RUN)
-    env.check_horizon(num_rounds=num_rounds, num_tasks=num_tasks)
-    run_checks(env, _CHECKS, _Runs(env, num_rounds, num_tasks), skip)
+    as_count(name, rounds * tasks * size, maximum=_LARGEST_RUN)
+    env.check_horizon(num_rounds=rounds, num_tasks=tasks)
+    run_checks(env, Runs(env, rounds, tasks), skip)

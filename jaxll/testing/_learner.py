@@ -1,156 +1,287 @@
-"""The checks of a learner, from the most basic to the most demanding."""
+"""The checks of a learner. They share a horizon, so three compilations serve them all."""
 
+import dataclasses
 import functools
+import math
 import reprlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
+import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from jaxll._core.checks import as_count
-from jaxll._core.claims import problem_for, read
+from jaxll._core.checks import Numbers, Range, as_count
+from jaxll._core.claims import read
 from jaxll._core.environment import Environment, as_environment
 from jaxll._core.learner import Learner, as_learner
 from jaxll._core.leaves import freeze, is_built_in, thaw
-from jaxll._core.spaces import Ball, JointSimplex, Predictions, Simplex, Space
-from jaxll._game.plan import plan_for, problem_of
+from jaxll._core.records import Feedback, Outcome, Problem, Round
+from jaxll._core.spaces import Ball, JointSimplex, Play, Predictions, Simplex, Space, space_of
+from jaxll._game.plan import Plan, plan_for, problem_of
 from jaxll._game.vetting import vet_learner
 from jaxll.envs._linear.supervised import PredictionsFromInputs
+from jaxll.envs._wrappers import Wrapper
 from jaxll.learners._lifelong.fitting import fit_to_space
-from jaxll.testing._trials import Plays, Trials, TrialsOn, plan_of, play_through
-from jaxll.testing._verdict import require, require_same_traces, run_checks
+from jaxll.testing._checks import play_turns, require, require_same_traces, run_checks
 
-_TOLERANCE = 1e-3
-_PLAY_TOLERANCE = 1e-4
+_TOLERANCE, _PLAY_TOLERANCE = 1e-3, 1e-4
 _LARGEST_TABLE = 10**8
+_COMPARED_ROUNDS = 200  # later, rounding may rightly flip a leader or a bandit's draw
+
+Plays = list[np.ndarray]
+"""The plays of all tasks end to end: one array, or the meta and the within-task weights."""
 
 
-def _infeasible_play(space: Space, plays: np.ndarray) -> str | None:
-    """What is wrong with the first play of `[rounds, ..., entries]` that is outside the space."""
-    plays = plays.astype(np.float64)
-    wanted, good = "finite", np.isfinite(plays).all(-1)
-    if space.is_distribution:
-        wanted = "a distribution"
-        good &= (plays >= 0).all(-1) & (abs(plays.sum(-1) - 1) < _PLAY_TOLERANCE)
-    elif isinstance(space, Ball) and space.constrained:
-        wanted = "in the ball"
-        good &= np.linalg.norm(plays, space.norm, axis=-1) <= space.radius * (1 + _PLAY_TOLERANCE)
-    if good.all():
-        return None
-    first = good.reshape(len(plays), -1).all(-1).argmin()
-    return f"play {first} is not {wanted}: {reprlib.repr(plays[first].tolist())}"
+class Recorded(Environment):
+    """Losses `[K, n, ...]` in any space. For predictions, a round's first is its target."""
+
+    losses: Float[Numbers, "K n *loss"]
+    space: Space = eqx.field(static=True)
+    oblivious = True
+
+    @property
+    def loss_range(self) -> Range:
+        return (0.0, 1.0) if self.space.is_distribution else (-1.0, 1.0)
+
+    def reveal(self, state: None, round: Round) -> Round:
+        if not isinstance(self.space, Predictions):
+            return round
+        (size,) = self.space.play_shape or self.space.loss_shape
+        return round.replace(context=round.uniform((size,)) / size)
+
+    def step(self, state: None, round: Round, play: Array) -> tuple[None, Outcome]:
+        loss = jnp.asarray(self.losses)[round.task, round.index]
+        if not isinstance(self.space, Predictions):
+            return None, Outcome(loss=loss)
+        is_linear = bool(self.space.play_shape)
+        error = ((play * round.context).sum() if is_linear else play) - loss[0]
+        slope = None if is_linear else jnp.clip(error, -1, 1)
+        return None, Outcome(loss=loss, incurred=error**2, shown=slope, label=loss[0])
 
 
-def _require_feasible(space: Space, run: Plays, losses: str, rounds: int | None = None) -> None:
-    for plays in run:
-        fault = _infeasible_play(space, plays[:rounds])
-        require(not fault, f"on {losses}, {fault}")
+class _Forked(Wrapper):
+    """A user's environment, whose losses and labels are 0 from the run's round `start` on."""
+
+    start: Numbers
+    horizon: int = eqx.field(static=True)
+
+    def step(self, state: PyTree, round: Round, play: Play) -> tuple[PyTree, Outcome]:
+        state, outcome = self.env.step(state, round, play)
+        is_forked = round.task * self.horizon + round.index >= self.start
+        return state, jax.tree.map(lambda x: jnp.where(is_forked, jnp.zeros_like(x), x), outcome)
+
+
+def _rotate(tree: PyTree, shift: Numbers) -> PyTree:
+    """Rotate each array along all of its axes, so that `[G]` and `[G, H]` are treated alike."""
+    return jax.tree.map(lambda x: jnp.roll(jnp.asarray(x), shift, range(jnp.ndim(x))), tree)
+
+
+class _Relabelled(Learner):
+    """Rotates what a learner is told, and puts its play back in the original order.
+
+    Rotating the losses instead would also change which arm the engine draws for a bandit.
+    """
+
+    learner: Learner
+    shift: Numbers
+
+    @property
+    def feedback(self) -> str:
+        return self.learner.feedback
+
+    def init(self, problem: Problem, key: PRNGKeyArray) -> PyTree:
+        return self.learner.init(problem, key)
+
+    def end_task(self, state: PyTree, problem: Problem, key: PRNGKeyArray) -> PyTree:
+        return self.learner.end_task(state, problem, key)
+
+    def play(self, state: PyTree, round: Round) -> tuple[PyTree, PyTree]:
+        state, play = self.learner.play(state, round)
+        return state, _rotate(play, -self.shift)
+
+    def update(self, state: PyTree, feedback: Feedback) -> PyTree:
+        told = {n: getattr(feedback, n) for n in ("loss", "play", "incurred", "regret", "chosen")}
+        return self.learner.update(state, feedback.replace(**_rotate(told, self.shift)))
 
 
 def _difference(run: Plays, other: Plays, rounds: int, tolerance: float = _TOLERANCE) -> str | None:
-    """Where two runs' plays first part."""
+    """Say where two runs' plays first part."""
     for ours, theirs in zip(run, other, strict=True):
         same = np.isclose(ours[:rounds], theirs[:rounds], tolerance, tolerance, equal_nan=True)
-        if not same.all():
-            first = same.reshape(rounds, -1).all(-1).argmin()
+        for first in np.argwhere(~same)[:1, 0]:
             return f"play {first} changes from {ours[first].tolist()} to {theirs[first].tolist()}"
     return None
 
 
-def _check_shapes(trials: Trials) -> None:
-    jax.eval_shape(functools.partial(play_through, trials.learner), trials.env("random"))
+def _require_feasible(space: Space, run: Plays, losses: str, rounds: int | None = None) -> None:
+    for plays in (part[:rounds].astype(np.float64) for part in run):
+        wanted, good = "finite", np.isfinite(plays).all(-1)
+        if space.is_distribution:
+            wanted = "a distribution"
+            good &= (plays >= 0).all(-1) & (abs(plays.sum(-1) - 1) < _PLAY_TOLERANCE)
+        elif isinstance(space, Ball) and space.constrained:
+            wanted, lengths = "in the ball", np.linalg.norm(plays, space.norm, axis=-1)
+            good &= lengths <= space.radius * (1 + _PLAY_TOLERANCE)
+        for first in np.argwhere(~good)[:1, 0]:
+            shown = reprlib.repr(plays[first].tolist())
+            raise AssertionError(f"on {losses}, play {first} is not {wanted}: {shown}")
 
 
-def _check_jit(trials: Trials) -> None:
-    require_same_traces(play_through, freeze(trials.learner), trials.env("random"))
+class Trials:
+    """The checks, from the most basic on, and the runs that they share.
+
+    A run is made from one of the `tables`, which holds its losses. On a user's `env` it holds
+    instead the round from which the losses are changed.
+    """
+
+    def __init__(self, learner: Learner, space: Space, plan: Plan, env: Environment | None) -> None:
+        rounds = plan.num_tasks * plan.num_rounds
+        size = rounds * max(math.prod(space.play_shape), math.prod(space.loss_shape))
+        as_count("num_rounds * num_tasks * the number of experts", size, maximum=_LARGEST_TABLE)
+        self.learner, self.space, self.plan, self.env = learner, space, plan, env
+        self.has_labels = env is None and not isinstance(space, Predictions)
+        self.compared = min(_COMPARED_ROUNDS, rounds)
+        self.fork = self.compared * 5 // 8  # the first round in which "random" and "forked" differ
+        starts = {"random": np.array(np.inf), "forked": np.array(float(self.fork))}
+        self.tables = self._losses() if env is None else starts
+        self._play_one = jax.jit(self.play)
+
+    def _losses(self) -> dict[str, np.ndarray]:
+        """Make losses by name. Random ones are multiples of 1/1024, so their ties are exact."""
+        shape = (self.plan.num_tasks * self.plan.num_rounds, *self.space.loss_shape)
+        rounds = np.arange(shape[0]).reshape(-1, *[1] * len(shape[1:]))
+        rank = np.arange(np.prod(shape[1:])).reshape(shape[1:])
+        random = np.random.default_rng(0).integers(0, 1025, shape) / 1024
+        tied = np.broadcast_to(random.reshape(shape[0], -1)[:, 0].reshape(rounds.shape), shape)
+        tables = {"random": random, "forked": np.where(rounds < self.fork, random, 1 - random)}
+        if not self.space.is_distribution:
+            # A steady loss would rightly send an unconstrained learner to infinity.
+            tables["tied"] = np.where(rounds < 4, 0.5, tied)
+            tables = {name: (2 * table - 1) / shape[1] for name, table in tables.items()}
+        else:
+            tables["tied"] = np.where(rounds < 4, 0, tied)
+            tables["close"] = np.broadcast_to(0.1 + 1e-4 * (rank % 1000), shape)
+            tables["reversed"] = (rank > 0) == (rounds < shape[0] // 2)
+        by_task = (self.plan.num_tasks, -1, *shape[1:])
+        return {name: table.astype(np.float32).reshape(by_task) for name, table in tables.items()}
+
+    def env_for(self, table: Numbers) -> Environment:
+        if self.env is None:
+            return Recorded(table, self.space)
+        return _Forked(self.env, table, self.plan.num_rounds)
+
+    def play(self, learner: Learner, table: Numbers) -> list[Array]:
+        env = thaw(freeze(self.env_for(table)))  # in the precision of this run
+        plays = play_turns(thaw(learner), env, self.plan, jax.random.key(0)).play
+        return [jax.lax.collapse(jnp.atleast_3d(part), 0, 2) for part in jax.tree.leaves(plays)]
+
+    def alone(self, name: str, *, x64: bool) -> Plays:
+        with jax.enable_x64(x64):
+            return jax.device_get(self._play_one(freeze(self.learner), self.tables[name]))
+
+    def _is_per_label(self, leaf: Numbers) -> bool:
+        return leaf.ndim == 1 and len(leaf) in self.space.loss_shape
+
+    @functools.cached_property
+    def batch(self) -> dict[str, Plays]:
+        """Every table's run in float32 under one `vmap`, which maps the hyperparameters too."""
+
+        def play_all(cases: list[tuple[Learner, Array]]) -> list[Array]:
+            return jax.vmap(self.play)(*jax.tree.map(lambda *leaves: jnp.stack(leaves), *cases))
+
+        with jax.enable_x64(False):
+            same = _Relabelled(own := freeze(self.learner), np.int32(0))
+            cases = {name: (same, table) for name, table in self.tables.items()}
+            if self.has_labels:
+                moved = jax.tree.map(lambda x: np.roll(x, 1) if self._is_per_label(x) else x, own)
+                other = _Relabelled(moved, np.int32(1))
+                cases |= {f"relabelled {n}": (other, self.tables[n]) for n in ("random", "tied")}
+            plays = jax.device_get(jax.jit(play_all)(list(cases.values())))
+        return {name: [part[lane] for part in plays] for lane, name in enumerate(cases)}
+
+    def check_shapes(self) -> None:
+        jax.eval_shape(functools.partial(self.play, self.learner), self.tables["random"])
+
+    def check_jit(self) -> None:
+        require_same_traces(self.play, freeze(self.learner), self.tables["random"])
+
+    def check_draws(self) -> None:
+        if not is_built_in(self.learner):
+            env = self.env_for(self.tables["random"])
+            seen = read(env, self.plan.num_rounds, self.plan.num_tasks)
+            vet_learner(self.learner, problem_of(env, self.plan), seen.revealed, seen.outcome)
+
+    def check_vmap(self) -> None:
+        # Agreeing with the float64 run, which is needed anyway, saves a compilation.
+        if self._change_from_alone(x64=True):
+            change = self._change_from_alone(x64=False)
+            require(not change, f"in a batch, {change}")
+
+    def _change_from_alone(self, *, x64: bool) -> str | None:
+        return _difference(self.alone("random", x64=x64), self.batch["random"], self.compared)
+
+    def check_plays(self) -> None:
+        _require_feasible(self.space, self.batch["random"], "random losses", self.compared)
+
+    def check_look_ahead(self) -> None:
+        change = _difference(self.batch["random"], self.batch["forked"], self.fork + 1, 1e-5)
+        require(not change, f"when only the losses from round {self.fork} on change, {change}")
+
+    def check_symmetry(self, table: str = "random") -> None:
+        # A learner's own draws pick positions, so they are symmetric only in distribution.
+        if self.has_labels and not self.learner.randomized:
+            runs = self.batch[table], self.batch[f"relabelled {table}"]
+            change = _difference(*runs, self.compared)
+            advice = "if that is because it draws at random, give it `randomized = True`"
+            require(not change, f"with experts relabelled on {table} losses, {change}; {advice}")
+
+    def check_ties(self) -> None:
+        if "tied" in self.tables:
+            _require_feasible(self.space, self.batch["tied"], "tied losses")
+            self.check_symmetry("tied")
+
+    def check_one_expert(self) -> None:
+        def shrink(path: jax.tree_util.KeyPath, leaf: np.ndarray) -> np.ndarray:
+            if not self._is_per_label(leaf):
+                return leaf
+            return np.ones(1) if jax.tree_util.keystr(path).endswith("prior") else leaf[:1]
+
+        if self.has_labels:
+            space = space_of((1,) * len(self.space.loss_shape))
+            if isinstance(self.space, Ball):
+                space = dataclasses.replace(self.space, dimension=1)
+            plan = _plan(min(self.plan.num_rounds, 16), min(self.plan.num_tasks, 4))
+            small = Trials(jax.tree.map_with_path(shrink, freeze(self.learner)), space, plan, None)
+            _require_feasible(space, small.alone("random", x64=False), "one expert")
+
+    def check_float32(self) -> None:
+        # An adversary may rightly turn a rounding error into another run.
+        if self.plan.oblivious and (change := self._change_from_alone(x64=True)):
+            # Unlike `Round.uniform`, `jax.random` draws other numbers in float64.
+            program = jax.make_jaxpr(self.play)(freeze(self.learner), self.tables["random"])
+            require("random_bits" in str(program), f"from float64 to float32, {change}")
+
+    def check_long_run(self) -> None:
+        for name in (name for name in self.tables if name != "forked"):
+            _require_feasible(self.space, self.batch[name], f"{name} losses")
+        is_exact = self.learner.feedback == "full" and not self.learner.randomized
+        if "close" in self.tables and is_exact:
+            loss = self.tables["close"][0, 0].astype(np.float64)
+            runs = self.batch["close"], self.alone("close", x64=True)
+            weights = (run[0] if len(run) == 1 else run[0][..., None] * run[1] for run in runs)
+            single, double = ((own * (loss - loss.min())).sum() for own in weights)
+            require(
+                abs(single - double) <= _TOLERANCE * max(1, abs(double)),
+                f"on losses 0.1, 0.1001, ..., regret is {single:.6g} in float32 but {double:.6g} "
+                "in float64; add up feedback.regret rather than losses, in a jaxll.Sum",
+            )
 
 
-def _check_draws(trials: Trials) -> None:
-    if is_built_in(trials.learner):
-        return
-    env = thaw(trials.env("random"))
-    seen = read(env, trials.num_rounds, trials.num_tasks)
-    vet_learner(trials.learner, problem_of(env, plan_of(env)), seen.revealed, seen.outcome)
-
-
-def _check_vmap(trials: Trials) -> None:
-    batched = trials.batch["random"]
-    # Agreeing with the float64 run, which is needed anyway, saves a compilation.
-    if _difference(trials.alone("random", x64=True), batched, trials.compared):
-        change = _difference(trials.alone("random", x64=False), batched, trials.compared)
-        require(not change, f"in a batch, {change}")
-
-
-def _check_plays(trials: Trials) -> None:
-    _require_feasible(trials.space, trials.batch["random"], "random losses", trials.compared)
-
-
-def _check_look_ahead(trials: Trials) -> None:
-    runs = trials.batch["random"], trials.batch["forked"]
-    change = _difference(*runs, trials.fork + 1, tolerance=1e-5)
-    require(not change, f"when only the losses from round {trials.fork} on change, {change}")
-
-
-def _require_symmetric(trials: Trials, table: str) -> None:
-    # A learner's own draws pick positions, so they are symmetric only in distribution.
-    if not trials.learner.randomized:
-        runs = trials.batch[table], trials.batch[f"{table}, relabelled"]
-        change = _difference(*runs, trials.compared)
-        advice = "if that is because it draws at random, give it `randomized = True`"
-        message = f"when the experts are relabelled on {table} losses, {change}; {advice}"
-        require(not change, message)
-
-
-def _check_ties(trials: Trials) -> None:
-    _require_feasible(trials.space, trials.batch["tied"], "tied losses")
-    _require_symmetric(trials, "tied")
-
-
-def _check_symmetry(trials: Trials) -> None:
-    _require_symmetric(trials, "random")
-
-
-def _check_one_expert(trials: Trials) -> None:
-    if trials.has_labels:
-        _require_feasible(*trials.shrunk(), "one expert")
-
-
-def _check_float32(trials: Trials) -> None:
-    change = _difference(trials.alone("random", x64=True), trials.batch["random"], trials.compared)
-    require(not change or trials.uses_jax_random, f"from float64 to float32, {change}")
-
-
-def _steady_regret(run: Plays, loss: np.ndarray) -> float:
-    weights = run[0] if len(run) == 1 else run[0][..., None] * run[1]
-    return float((weights * (loss.astype(np.float64) - loss.min())).sum())
-
-
-def _check_long_run(trials: Trials) -> None:
-    for name in (name for name in trials.tables if name != "forked"):
-        _require_feasible(trials.space, trials.batch[name], f"{name} losses")
-    if "close" in trials.tables and trials.learner.feedback == "full":
-        runs = trials.batch["close"], trials.alone("close", x64=True)
-        single, double = (_steady_regret(run, trials.tables["close"][0, 0]) for run in runs)
-        require(
-            trials.learner.randomized or abs(single - double) <= _TOLERANCE * max(1, abs(double)),
-            f"on losses 0.1, 0.1001, ..., regret is {single:.6g} in float32 but {double:.6g} in "
-            "float64; add up feedback.regret rather than losses, in a jaxll.Sum",
-        )
-
-
-_CHECKS: dict[str, Callable[[Trials], None]] = {
-    "shapes": _check_shapes,
-    "jit": _check_jit,
-    "draws": _check_draws,
-    "vmap": _check_vmap,
-    "plays": _check_plays,
-    "look_ahead": _check_look_ahead,
-    "symmetry": _check_symmetry,
-    "ties": _check_ties,
-    "one_expert": _check_one_expert,
-    "float32": _check_float32,
-    "long_run": _check_long_run,
-}
+def _plan(rounds: int, tasks: int) -> Plan:
+    rounds, tasks = as_count("num_rounds", rounds), as_count("num_tasks", tasks)
+    return Plan(num_rounds=rounds, num_tasks=tasks, oblivious=True, independent_tasks=True)
 
 
 def _default_spaces(learner: Learner) -> list[Space]:
@@ -168,44 +299,36 @@ def _default_spaces(learner: Learner) -> list[Space]:
     return [space for space in spaces if isinstance(space, learner.spaces)]
 
 
-def _set_up(learner: Learner, space: Space | None, rounds: int | None, tasks: int | None) -> Trials:
-    """The trials in the first space that the learner accepts."""
-    refusal = ValueError(f"check_learner makes no losses for {space or learner.spaces}")
-    for candidate in _default_spaces(learner) if space is None else [space]:
-        if not isinstance(candidate, Space):
+def _in_space(
+    learner: Learner, given: Space | None, rounds: int | None, tasks: int | None
+) -> Trials:
+    """Set up the checks in the first space that the learner accepts."""
+    refusal = ValueError(f"check_learner makes no losses for {given or learner.spaces}")
+    for space in _default_spaces(learner) if given is None else [given]:
+        predicts = isinstance(space, Predictions)
+        if not isinstance(space, Space) or (predicts and len(space.play_shape) > 1):
             break
-        predicts = isinstance(candidate, Predictions)
-        if predicts and len(candidate.play_shape) > 1:
-            break
-        is_lifelong = isinstance(candidate, JointSimplex) or (predicts and candidate.play_shape)
-        trials = Trials(
-            learner,
-            candidate,
-            as_count("num_rounds", (40 if is_lifelong else 20_000) if rounds is None else rounds),
-            as_count("num_tasks", (100 if is_lifelong else 1) if tasks is None else tasks),
-        )
-        size = trials.num_rounds * trials.num_tasks * int(np.prod(candidate.loss_shape))
-        as_count("num_rounds * num_tasks * the number of experts", size, maximum=_LARGEST_TABLE)
+        is_lifelong = isinstance(space, JointSimplex) or (predicts and space.play_shape)
+        usual = (40, 100) if is_lifelong else (20_000, 1)
+        plan = _plan(usual[0] if rounds is None else rounds, usual[1] if tasks is None else tasks)
+        checks = Trials(learner, space, plan, None)
         try:
-            learner.check(problem_for(trials.env("random"), None, None))
+            learner.check(problem_of(checks.env_for(checks.tables["random"]), plan))
+            return checks
         except ValueError as error:
             refusal = error
-        else:
-            return trials
     raise refusal
 
 
-def _set_up_on(learner: Learner, env: Environment, rounds: int | None, tasks: int | None) -> Trials:
+def _on_env(learner: Learner, env: Environment, rounds: int | None, tasks: int | None) -> Trials:
     is_lifelong = isinstance(env.space, JointSimplex) or (tasks or env.num_tasks or 1) > 1
     if tasks is None:
         tasks = min(env.num_tasks or 100, 100) if is_lifelong else 1
     if rounds is None:
         rounds = min(env.num_rounds or (40 if is_lifelong else 20_000), max(20_000 // tasks, 1))
     plan, fitted = plan_for(env, rounds, tasks), fit_to_space(learner, env.space)
-    size = plan.num_rounds * plan.num_tasks * int(np.prod(env.space.play_shape))
-    as_count("num_rounds * num_tasks * the size of a play", size, maximum=_LARGEST_TABLE)
     fitted.check(problem_of(env, plan))
-    return TrialsOn(fitted, env.space, plan.num_rounds, plan.num_tasks, env, plan)
+    return Trials(fitted, env.space, plan, env)
 
 
 def check_learner(
@@ -258,12 +381,11 @@ def check_learner(
     >>> import jaxll
     >>> jaxll.testing.check_learner(jaxll.learners.Hedge(0.5))
     """
-    learner, skip = as_learner("learner", learner), [skip] if isinstance(skip, str) else [*skip]
+    as_learner("learner", learner)
     if env is None:
-        return run_checks(learner, _CHECKS, _set_up(learner, space, num_rounds, num_tasks), skip)
-    if space is not None:
+        checks = _in_space(learner, space, num_rounds, num_tasks)
+    elif space is None:
+        checks = _on_env(learner, as_environment("env", env), num_rounds, num_tasks)
+    else:
         raise ValueError("give env or space, since an environment has a space of its own")
-    trials = _set_up_on(learner, as_environment("env", env), num_rounds, num_tasks)
-    # An adversary may rightly turn a rounding error into another run.
-    skip += ["symmetry", "ties"] + ["float32"] * (not plan_of(trials.env("random")).oblivious)
-    return run_checks(learner, _CHECKS, trials, skip)
+    run_checks(learner, checks, skip)

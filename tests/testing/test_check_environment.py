@@ -8,8 +8,10 @@ import pytest
 import jaxll
 from jaxll import envs
 from jaxll.testing import check_environment
-from jaxll.testing._environment import _CHECKS
+from jaxll.testing._checks import names_of_checks
+from jaxll.testing._environment import Runs
 
+CHECKS = set(names_of_checks(Runs))
 MEANS = np.array([0.3, 0.5])
 
 
@@ -95,7 +97,7 @@ def faulty(name):
 def test_each_check_catches_its_fault(check, evidence, env):
     message = f"(?s){type(env).__name__} fails the check '{check}': .*{evidence}"
     with pytest.raises(AssertionError, match=message):
-        check_environment(env, skip=_CHECKS.keys() - {check})
+        check_environment(env, skip=CHECKS - {check})
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,10 @@ import pytest
 
 import jaxll
 from jaxll.testing import check_learner
-from jaxll.testing._learner import _CHECKS
-from jaxll.testing._trials import Recorded
+from jaxll.testing._checks import names_of_checks
+from jaxll.testing._learner import Recorded, Trials
+
+CHECKS = set(names_of_checks(Trials))
 
 
 class Sound(jaxll.Learner):
@@ -186,7 +188,7 @@ def test_each_check_catches_its_fault(check, learner, evidence):
     rounds = None if check == "long_run" else 40
     message = f"(?s){type(learner).__name__} fails the check '{check}': .*{evidence}"
     with pytest.raises(AssertionError, match=message):
-        check_learner(learner, num_rounds=rounds, skip=_CHECKS.keys() - {check})
+        check_learner(learner, num_rounds=rounds, skip=CHECKS - {check})
 
 
 @pytest.mark.parametrize("lag", [0, 1])
@@ -199,7 +201,7 @@ def test_look_ahead_of_one_round_is_caught(monkeypatch, lag):
     monkeypatch.setattr(Recorded, "reveal", reveal)
     caught = pytest.raises(AssertionError, match=r"'look_ahead'.* from round 30 on change, play 30")
     with contextlib.nullcontext() if lag else caught:
-        check_learner(TrustsItsHint(), num_rounds=48 + lag, skip=_CHECKS.keys() - {"look_ahead"})
+        check_learner(TrustsItsHint(), num_rounds=48, skip=CHECKS - {"look_ahead"})
 
 
 def test_a_sound_ball_learner_passes():
@@ -207,7 +209,7 @@ def test_a_sound_ball_learner_passes():
 
 
 def test_draws_from_jax_random_are_not_taken_for_rounding_errors():
-    check_learner(PerturbsItsLeader(), num_rounds=40, skip=_CHECKS.keys() - {"float32"})
+    check_learner(PerturbsItsLeader(), num_rounds=40, skip=CHECKS - {"float32"})
 
 
 def test_only_the_named_check_is_skipped():
@@ -276,7 +278,7 @@ def test_a_contextual_learner_is_checked_on_its_environment():
 )
 def test_the_checks_catch_their_faults_there_too(check, fault):
     with pytest.raises(AssertionError, match=f"{fault.__name__} fails the check '{check}'"):
-        check_learner(by_hour(fault), env=Hours(), skip=_CHECKS.keys() - {check})
+        check_learner(by_hour(fault), env=Hours(), skip=CHECKS - {check})
 
 
 def test_built_ins_pass_on_sleepers_short_tasks_and_an_adversary():

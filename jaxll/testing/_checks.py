@@ -1,0 +1,88 @@
+"""What both sets of checks share: a plain scan of the game, and running the checks in order."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray, PyTree
+
+from jaxll._core.checks import as_choice
+from jaxll._core.environment import Environment
+from jaxll._core.fingerprint import fingerprint
+from jaxll._core.learner import Learner
+from jaxll._core.records import Outcome
+from jaxll._core.spaces import Play
+from jaxll._core.streams import BATCH, Stream
+from jaxll._core.sums import select, settle
+from jaxll._game.game import Game, Progress
+from jaxll._game.plan import Plan, problem_of
+from jaxll._game.player import Player
+from jaxll._game.recording import Recorder
+from jaxll._game.shapes import fit
+
+
+class Turn(NamedTuple):
+    play: Play
+    outcome: Outcome
+    awake: Array | None
+
+
+class _Unrecorded(Game):
+    recorder = Recorder([])
+
+
+def play_turns(learner: Learner, env: Environment, plan: Plan, key: PRNGKeyArray) -> Turn:
+    """Return every round's turn, `[K, n, ...]`. Those past the end of a short task repeat its last.
+
+    The engine stops at a bad play or loss. This keeps no accounts, and lets them through to show.
+    """
+    player = Player(learner, problem_of(env, plan), Stream.from_key(key))
+    game = _Unrecorded(player, env, {}, dataclasses.replace(plan, has_tasks=True))
+
+    def one_task(before: Progress, number: Array) -> tuple[Progress, Turn]:
+        def one_round(progress: Progress, tick: Array) -> tuple[Progress, Turn]:
+            last = jnp.minimum(tick, task.length - 1)
+            state, step, _ = game.round(progress.learner, progress.env, task, last, last // BATCH)
+            later = fit(settle(progress._replace(learner=step.state, env=state)), progress)
+            if env.task_lengths is not None:
+                later = select(tick < task.length, later, progress)
+            return later, Turn(step.play, step.outcome, step.round.awake)
+
+        task, ticks = game.task(number), jnp.arange(plan.num_rounds, dtype=jnp.int32)
+        after, played = jax.lax.scan(one_round, game.start_task(before, task), ticks)
+        return game.end_task(before, after, task), played
+
+    return jax.lax.scan(one_task, game.init(), jnp.arange(plan.num_tasks, dtype=jnp.int32))[1]
+
+
+def require(holds: object, message: str) -> None:
+    if not holds:
+        raise AssertionError(message)
+
+
+def require_same_traces(function: Callable[..., PyTree], *arguments: PyTree) -> None:
+    # A new function each time, or JAX would answer from its cache.
+    traces = [jax.make_jaxpr(lambda *traced: function(*traced))(*arguments) for _ in range(2)]
+    require(
+        fingerprint(traces[0]).digest == fingerprint(traces[1]).digest,
+        "two traces differ, so it depends on Python state or on NumPy's random numbers; keep "
+        "what changes in its state, and draw with round.uniform or round.key",
+    )
+
+
+def names_of_checks(checks: type) -> list[str]:
+    """List the methods `check_NAME` of a class, in the order written."""
+    return [name.removeprefix("check_") for name in vars(checks) if name.startswith("check_")]
+
+
+def run_checks(subject: object, checks: object, skip: Iterable[str]) -> None:
+    names, who = names_of_checks(type(checks)), type(subject).__name__
+    skip = [as_choice("skip", name, names) for name in ([skip] if isinstance(skip, str) else skip)]
+    for name in (name for name in names if name not in skip):
+        try:
+            getattr(checks, f"check_{name}")()
+        except Exception as error:
+            why = error if isinstance(error, AssertionError) else f"{type(error).__name__}: {error}"
+            raise AssertionError(f"{who} fails the check {name!r}: {why}") from error
