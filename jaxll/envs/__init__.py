@@ -5,25 +5,17 @@ float parameters change only array values, so that a sweep over them compiles on
 """
 
 from jaxll.envs._adversary import Adversary
-from jaxll.envs._bernoulli import Bernoulli
-from jaxll.envs._counterexamples import factor_n, lock_on, masked_drift
 from jaxll.envs._drift import change_points, drift
 from jaxll.envs._examples.environment import Examples
-from jaxll.envs._gaussian import Gaussian
-from jaxll.envs._instances import bernstein, sca, sca_lifelong
-from jaxll.envs._linear.adversary import LinearAdversary
+from jaxll.envs._instances import bernstein, factor_n, lock_on, masked_drift, sca, sca_lifelong
+from jaxll.envs._linear.ball import LinearAdversary, LinearTable, RandomLinear
 from jaxll.envs._linear.convex import Convex
 from jaxll.envs._linear.supervised import Supervised
-from jaxll.envs._linear.vectors import LinearTable, RandomLinear
-from jaxll.envs._perturbed import Perturbed
-from jaxll.envs._resampled import Resampled
-from jaxll.envs._stochastic import Stochastic
-from jaxll.envs._table import Table
-from jaxll.envs._tasks.branching import Branching
-from jaxll.envs._tasks.linear import LinearTasks
-from jaxll.envs._tasks.regression import RegressionTasks
+from jaxll.envs._means import Bernoulli, Gaussian, Stochastic
+from jaxll.envs._table import Resampled, Table
+from jaxll.envs._tasks.linear import LinearTasks, RegressionTasks
 from jaxll.envs._tasks.suite import suite, suite_instance
-from jaxll.envs._wrappers import Bandit, FreshTasks
+from jaxll.envs._wrappers import Bandit, Branching, FreshTasks, Perturbed
 
 __all__ = [
     "Adversary",

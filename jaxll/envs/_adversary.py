@@ -1,10 +1,8 @@
 """Adversaries with a fixed strategy, for one task or for either level of a lifelong problem."""
 
-from typing import Any
-
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jaxll._core.checks import as_choice, as_count
 from jaxll._core.environment import Environment
@@ -18,7 +16,7 @@ ADAPTIVE = ("punish_leader", "punish_heavy", "reward_lightest")
 def space_from_counts(
     num_experts: int | None, num_representations: int | None, num_hypotheses: int | None
 ) -> Space:
-    """One task over experts, or tasks over representations and hypotheses."""
+    """Return the space of one task over experts, or of tasks over representations."""
     if num_experts is not None and num_representations is None and num_hypotheses is None:
         return Simplex(num_experts)
     if num_experts is None and num_representations is not None and num_hypotheses is not None:
@@ -99,7 +97,7 @@ class Adversary(Environment):
         # A round's own draws change with the task, but the meta level's coins may outlast one.
         return key
 
-    def step(self, state: PRNGKeyArray, round: Round, play: Any) -> tuple[PRNGKeyArray, Outcome]:
+    def step(self, state: PRNGKeyArray, round: Round, play: PyTree) -> tuple[PRNGKeyArray, Outcome]:
         shape = self.space.loss_shape
         if len(shape) == 1:
             return state, Outcome(loss=self._losses(shape, round, play))
@@ -120,15 +118,10 @@ class Adversary(Environment):
         elif self.strategy == "switching":
             loses = experts != turn % shape[-1]
         elif self.strategy == "reward_lightest":
-            loses = ~_first_largest(-weights, experts)
+            loses = experts != weights.argmin(-1, keepdims=True)
         else:
-            loses = _first_largest(weights, experts)
+            loses = experts == weights.argmax(-1, keepdims=True)
             if self.strategy == "punish_heavy":
                 # The margin keeps rounding from lifting equal weights above their own average.
                 loses |= weights > (1 + 1e-6) / shape[-1]
         return loses.astype(float)
-
-
-def _first_largest(values: Array, experts: Array) -> Array:
-    is_largest = values == values.max(-1, keepdims=True)
-    return experts == jnp.where(is_largest, experts, experts.shape[-1]).min(-1, keepdims=True)

@@ -8,8 +8,8 @@ from jaxtyping import PRNGKeyArray
 from jaxll._core.checks import as_choice, as_count, as_number
 from jaxll._core.environment import Environment
 from jaxll.envs._instances import check_size, numpy_generator
-from jaxll.envs._linear.vectors import RandomLinear
-from jaxll.envs._stochastic import Stochastic
+from jaxll.envs._linear.ball import RandomLinear
+from jaxll.envs._means import Stochastic
 
 
 def drift(
@@ -43,7 +43,7 @@ def drift(
     >>> jaxll.envs.drift(num_rounds=3, path_length=1, num_experts=2).means.round(2).tolist()
     [[0.6, 0.4], [0.5, 0.5], [0.4, 0.6]]
     """
-    rounds, size = _size(num_rounds, num_experts, dimension, least_dimension=2)
+    rounds, size = _size(num_rounds, num_experts, dimension, least=2)
     longest = (rounds - 1) * (1 if dimension is None else 2)
     speed = as_number("path_length", path_length, high=longest) / max(rounds - 1, 1)
     rng, steps = numpy_generator(key), np.arange(rounds)
@@ -82,7 +82,7 @@ def change_points(
     >>> env.means.argmin(1).tolist()
     [1, 1, 0, 0]
     """
-    rounds, size = _size(num_rounds, num_experts, dimension, least_dimension=1)
+    rounds, size = _size(num_rounds, num_experts, dimension, least=1)
     count = 1 + as_count("num_changes", num_changes, minimum=0, maximum=rounds - 1)
     rng, segment = numpy_generator(key), np.arange(rounds) * count // rounds
     if dimension is None:
@@ -93,15 +93,13 @@ def change_points(
     return _in_ball(_unit(rng.normal(size=(count, size)))[segment], gap, noise)
 
 
-def _size(
-    num_rounds: int, num_experts: int | None, dimension: int | None, *, least_dimension: int
-) -> tuple[int, int]:
-    if (num_experts is None) == (dimension is None):
+def _size(rounds: int, experts: int | None, dimension: int | None, least: int) -> tuple[int, int]:
+    """Check the number of rounds, and of experts or else of dimensions, which has its `least`."""
+    if (experts is None) == (dimension is None):
         raise ValueError("give either num_experts, for a simplex, or dimension, for a ball")
-    name, size, least = "num_experts", num_experts, 2
-    if dimension is not None:
-        name, size, least = "dimension", dimension, least_dimension
-    rounds, size = as_count("num_rounds", num_rounds), as_count(name, size, minimum=least)
+    name, given = ("num_experts", experts) if dimension is None else ("dimension", dimension)
+    size = as_count(name, given, minimum=2 if dimension is None else least)
+    rounds = as_count("num_rounds", rounds)
     check_size(**{"num_rounds": rounds, name: size})
     return rounds, size
 
@@ -111,7 +109,7 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
 
 
 def _leaders(rng: np.random.Generator, count: int, num_experts: int) -> np.ndarray:
-    """Random experts, each different from the one before."""
+    """Draw experts, each different from the one before."""
     first = rng.integers(num_experts)
     return np.cumsum([first, *rng.integers(1, num_experts, count - 1)]) % num_experts
 

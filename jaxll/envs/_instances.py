@@ -1,22 +1,28 @@
-"""Instances built to order. Only their counts and noise names affect compilation."""
+"""Instances built to order. Only their counts and noise names affect compilation.
+
+The constructions are this project's. The last three are the counterexamples of docs/theory.md.
+"""
 
 import math
 
 import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
+from numpy.random import Generator
 from numpy.typing import ArrayLike
 
-from jaxll._core.checks import as_count, as_number
+from jaxll._core.checks import as_choice, as_count, as_number
 from jaxll._core.law import Noise
 from jaxll._core.streams import as_key
-from jaxll.envs._patterns import risk_table
-from jaxll.envs._stochastic import Stochastic
+from jaxll.envs._means import Stochastic
+from jaxll.envs._wrappers import Perturbed
 
 _MAX_MEANS = 2 * 10**8
+_COIN_ATTEMPTS = 200
+_DEFAULT_NOISE = {"tent": "bernoulli", "coins": "none", "flat": "bernoulli", "strict": "bernoulli"}
 
 
-def numpy_generator(key: PRNGKeyArray | int) -> np.random.Generator:
+def numpy_generator(key: PRNGKeyArray | int) -> Generator:
     return np.random.default_rng(np.asarray(jax.random.key_data(as_key(key))))
 
 
@@ -24,12 +30,6 @@ def check_size(**counts: int) -> None:
     """Refuse a table of means that would not fit in memory, before it is built."""
     if (size := math.prod(counts.values())) > _MAX_MEANS:
         raise ValueError(f"{' * '.join(counts)} is {size:,}, but must be at most {_MAX_MEANS:,}")
-
-
-def _default_noise(noise: Noise | None, pattern: str) -> Noise:
-    if noise is not None:
-        return noise
-    return "none" if pattern == "coins" else "bernoulli"
 
 
 def sca(
@@ -77,22 +77,16 @@ def sca(
     >>> jaxll.certify(env).tau(0.1)
     30
     """
-    experts, rng = as_count("num_experts", num_experts, minimum=2), numpy_generator(key)
     if num_rounds is None and pattern != "flat":
         raise ValueError("num_rounds is needed, unless the pattern is 'flat'")
     steps = 1 if pattern == "flat" else as_count("num_rounds", num_rounds)
+    experts = as_count("num_experts", num_experts, minimum=2)
     check_size(num_rounds=steps, num_experts=experts)
-    tau = as_count("tau", tau) if pattern == "flat" else as_count("tau", tau, maximum=steps)
-    labels = rng.permutation(experts)
-    risks = risk_table(
-        pattern, steps=steps, experts=experts, tau=tau, gap=gap, amplitude=amplitude, top=1, rng=rng
-    )[:, labels].clip(0, 1)
+    risks = _risks(pattern, (steps, experts), tau, gap, amplitude, 1, numpy_generator(key))
+    means = (risks[0] if pattern == "flat" else risks).clip(0, 1)
+    noise = _DEFAULT_NOISE[pattern] if noise is None else noise
     return Stochastic(
-        risks[0] if pattern == "flat" else risks,
-        noise=_default_noise(noise, pattern),
-        width=width,
-        concentration=concentration,
-        num_rounds=num_rounds,
+        means, noise=noise, width=width, concentration=concentration, num_rounds=num_rounds
     )
 
 
@@ -144,25 +138,78 @@ def sca_lifelong(
     hypotheses = as_count("num_hypotheses", num_hypotheses)
     check_size(num_tasks=tasks, num_representations=representations, num_hypotheses=hypotheses)
     hypothesis_gap = as_number("hypothesis_gap", hypothesis_gap, high=0.5)
-    labels = rng.permutation(representations)
-    risks = risk_table(
-        pattern,
-        steps=tasks,
-        experts=representations,
-        tau=as_count("tau", tau, maximum=tasks),
-        gap=gap,
-        amplitude=amplitude,
-        top=1 - hypothesis_gap if hypotheses > 1 else 1,
-        rng=rng,
-    )[:, labels]
+    top = 1 - hypothesis_gap if hypotheses > 1 else 1
+    risks = _risks(pattern, (tasks, representations), tau, gap, amplitude, top, rng)
     is_worse = np.arange(hypotheses) != rng.integers(hypotheses, size=(*risks.shape, 1))
+    means = (risks[..., None] + hypothesis_gap * is_worse).clip(0, 1)
+    noise = _DEFAULT_NOISE[pattern] if noise is None else noise
     return Stochastic(
-        (risks[..., None] + hypothesis_gap * is_worse).clip(0, 1),
-        noise=_default_noise(noise, pattern),
-        width=width,
-        concentration=concentration,
-        num_rounds=num_rounds,
+        means, noise=noise, width=width, concentration=concentration, num_rounds=num_rounds
     )
+
+
+def _risks(
+    pattern: str,
+    shape: tuple[int, int],
+    tau: int,
+    gap: float,
+    amplitude: float | None,
+    top: float,
+    rng: Generator,
+) -> np.ndarray:
+    """Build risks `[steps, experts]` of at most `top`, with exactly this tau and gap."""
+    steps, experts = shape
+    is_strict = as_choice("pattern", pattern, _DEFAULT_NOISE) in ("flat", "strict")
+    if is_strict and as_count("tau", tau) != 1:
+        raise ValueError(f"tau must be 1 for the pattern {pattern!r}, whose gap is in every step")
+    if amplitude is not None and pattern != "tent":
+        raise ValueError(f"amplitude belongs to the pattern 'tent', not to {pattern!r}")
+    tau, gap = as_count("tau", tau, maximum=steps), as_number("gap", gap, low=-math.inf)
+    largest = {"tent": top - 0.5, "flat": 0.5}.get(pattern, top)
+    if not (0 < gap < largest or (is_strict and gap == largest)):
+        hint = "" if top == 1 or pattern == "flat" else "; a smaller hypothesis_gap allows more"
+        feasible = f"(0, {largest:g}{']' if is_strict else ')'} for the pattern {pattern!r}{hint}"
+        raise ValueError(f"gap is {gap:g}, but must be in {feasible}")
+    # Each pattern makes column 0 the best, and this order then hides it.
+    order = rng.permutation(experts)
+    if pattern == "flat":
+        return np.tile(0.5 - gap * (order == 0), (steps, 1))
+    if pattern == "coins":
+        return top * _coins(steps, experts, tau, gap / top, rng)[:, order]
+    if pattern == "strict":  # one rival is worse by exactly the gap, and the others by more
+        best = rng.uniform(0, top - gap, (steps, 1))
+        extra = rng.uniform(0, top - gap - best, (steps, experts - 2))
+        return np.column_stack([best, best + gap, best + gap + extra])[:, order]
+    swing = as_number("amplitude", (gap + largest) / 2 if amplitude is None else amplitude)
+    if not gap < swing <= largest + 1e-12:
+        raise ValueError(f"amplitude is {swing:g}, but must be in ({gap:g}, {largest:g}]")
+    return _tent(steps, experts, tau, gap, min(swing, largest))[:, order]
+
+
+def _tent(steps: int, experts: int, tau: int, gap: float, amplitude: float) -> np.ndarray:
+    """Rival j trails by gap t + amplitude e_j(t): e is a tent below 0 up to tau, then pulses."""
+    t, rivals = np.arange(steps + 1)[:, None], np.arange(1, experts)
+    pulses = (t - tau - rivals) % max(2, experts - 1) == 0
+    excess = np.where(t <= tau, -np.minimum(t, tau - t), pulses)
+    return np.column_stack([np.full(steps, 0.5 - gap), 0.5 + amplitude * np.diff(excess, axis=0)])
+
+
+def _coins(steps: int, experts: int, tau: int, gap: float, rng: Generator) -> np.ndarray:
+    """Toss fair coins for as long as their leader can still gain gap * tau by step tau."""
+    if not (tosses := math.floor((1 - gap) * tau + 1e-9)):
+        raise ValueError(f"the pattern 'coins' needs a tau of at least {math.ceil(1 / (1 - gap))}")
+    for _ in range(_COIN_ATTEMPTS):
+        coins = rng.integers(0, 2, (tosses, experts))
+        coins = coins[:, np.argsort(coins.sum(0), kind="stable")]
+        deficit = coins.sum(0) - coins[:, 0].sum()
+        catch_up = np.clip((gap * tau - deficit) / (tau - tosses), gap, 1)
+        # If no rival has to catch up, the gap is reached before tau.
+        if catch_up[1] > gap + 2e-9 * tau:
+            risks = np.full((steps, experts), gap)
+            risks[:tosses], risks[tosses:tau] = coins, catch_up
+            risks[tosses:, 0] = 0
+            return risks
+    raise ValueError(f"the coins' leader is ahead by chance; use a gap above about {tau**-0.5:.2g}")
 
 
 def bernstein(
@@ -196,16 +243,80 @@ def bernstein(
     """
     experts = as_count("num_experts", num_experts, minimum=2, maximum=_MAX_MEANS)
     gap, kappa = as_number("gap", gap, high=0.5, positive=True), as_number("kappa", kappa, high=1)
-    if largest_gap is not None:
-        largest_gap = as_number("largest_gap", largest_gap, low=gap, high=0.5)
-    gaps = np.geomspace(gap, largest_gap or gap, experts - 1)
+    top = gap if largest_gap is None else as_number("largest_gap", largest_gap, low=gap, high=0.5)
+    gaps = np.geomspace(gap, top, experts - 1)
     means = 0.5 - gaps[-1] + np.append(0, gaps)
     low, high = gaps[-1] ** (2 - kappa), ((means[1:] ** 2 + gaps**2) / gaps**kappa).min()
     if low > high:
-        raise ValueError(
-            f"no constant fits gaps from {gap:g} to {gaps[-1]:g} at kappa = {kappa:g}; "
-            "lower largest_gap"
-        )
+        raise ValueError(f"no constant fits these gaps at kappa = {kappa:g}; lower largest_gap")
     constant = as_number("bernstein", bernstein, low=low * (1 - 1e-12), high=high * (1 + 1e-12))
     width = np.append(0, 2 * np.sqrt(np.maximum(constant * gaps**kappa - gaps**2, 0)))
     return Stochastic(means, noise="sign", width=width.clip(0, 1), num_rounds=num_rounds)
+
+
+def masked_drift(
+    *, tau: int, gap: float = 0.2, epsilon: float = 0.04, noise: str = "bernoulli"
+) -> Perturbed:
+    """Two experts and 2 tau rounds, on which Decreasing Hedge's regret grows as epsilon tau.
+
+    Expert 0 is better in every round. For as long as (tau, gap) allows, its lead is 1.75 epsilon,
+    which the perturbation (epsilon, -epsilon) turns into a deficit. Regret on the true losses then
+    exceeds Theorem 1 as printed, while regret on the perturbed losses does not.
+
+    Args:
+        tau: the instance's exact tau.
+        gap: its exact gap, in (0, 1).
+        epsilon: in [0, gap / 2]. The thesis assumes less than gap / 4.
+        noise: as in `Stochastic`.
+
+    >>> import jaxll
+    >>> jaxll.certify(jaxll.envs.masked_drift(tau=1000)).tau(0.2)
+    1000
+    """
+    gap = as_number("gap", gap, high=1 - 1e-6, positive=True)
+    epsilon = as_number("epsilon", epsilon, high=gap / 2)
+    hidden = 1.75 * epsilon
+    share = (1 - gap) / (1 - hidden)
+    tau = as_count("tau", tau, minimum=math.ceil(1 / share), maximum=5 * 10**7)
+    masked = max(1, math.floor(tau * share))
+    lead = np.full(2 * tau, gap)
+    lead[:masked] = hidden
+    lead[masked:tau] = min(1, (gap * tau - hidden * masked) / (tau - masked))
+    means = 0.5 + np.outer(lead, [-0.5, 0.5])
+    return Perturbed(Stochastic(means, noise=noise), np.array([epsilon, -epsilon]))
+
+
+def factor_n(*, num_tasks: int = 20, num_rounds: int | None = None) -> Stochastic:
+    """Identical noiseless tasks, on which Algorithm 5's meta regret is proportional to n.
+
+    The losses are [[0.2, 0.7], [0.4, 0.9]], so tau = 1, gap = 0.2 and B = 0.5. The meta term of
+    Theorem 2 as printed does not grow with n.
+
+    >>> import jaxll
+    >>> jaxll.envs.factor_n(num_rounds=100).means.shape
+    (20, 2, 2)
+    """
+    tasks = as_count("num_tasks", num_tasks, maximum=5 * 10**7)
+    means = np.tile([[0.2, 0.7], [0.4, 0.9]], (tasks, 1, 1))
+    return Stochastic(means, noise="none", num_rounds=num_rounds)
+
+
+def lock_on(
+    *, num_tasks: int, num_rounds: int = 20, gap: float = 0.1, num_hypotheses: int = 16
+) -> Stochastic:
+    """Identical tasks on which Algorithm 5 settles on the wrong representation if n is small.
+
+    Representation 0 is noiseless, with best risk 1/2 - gap. Representation 1 is Bernoulli, with
+    best risk 1/2. Their other hypotheses are 0.05 worse. The ERM's empirical risk flatters the
+    noisy one, by more than the default gap up to n = 36. `meta_loss="online"` has no such bias.
+
+    >>> import jaxll
+    >>> certificate = jaxll.certify(jaxll.envs.lock_on(num_tasks=250))
+    >>> certificate.best, certificate.erm_best
+    (0, 1)
+    """
+    tasks, hypotheses = as_count("num_tasks", num_tasks), as_count("num_hypotheses", num_hypotheses)
+    check_size(num_tasks=tasks, num_representations=2, num_hypotheses=hypotheses)
+    best = np.array([[0.5 - as_number("gap", gap, high=0.5, positive=True)], [0.5]])
+    means = np.tile(best + 0.05 * (np.arange(hypotheses) > 0), (tasks, 1, 1))
+    return Stochastic(means, noise=("none", "bernoulli"), num_rounds=num_rounds)

@@ -48,16 +48,12 @@ class ShiftedArray(eqx.Module):
         return self.values.shape
 
 
-def as_kept(array: Numbers | ShiftedArray) -> Numbers:
-    return array.values if isinstance(array, ShiftedArray) else array
-
-
 def offset_of(loss_range: Range) -> float:
     return loss_range.offset if isinstance(loss_range, ShiftedRange) else 0.0
 
 
 def as_given_range(loss_range: Range) -> Range:
-    """A checked `loss_range` argument, with any offset put back."""
+    """Check a `loss_range` argument, and put back any offset."""
     low, high = as_range("loss_range", loss_range)
     return low + offset_of(loss_range), high + offset_of(loss_range)
 
@@ -66,16 +62,14 @@ def _is_far(low: float, high: float) -> bool:
     return low < high and max(low, -high) > _FAR * (high - low)
 
 
-def shift_range(
-    loss_range: Range, losses: Iterable[Numbers], where: Numbers | None = None
-) -> Range:
-    """The range less its offset: its low end if the range is far from 0, or else the least loss.
+def shift_range(loss_range: Range, losses: list[Numbers], where: Numbers | None = None) -> Range:
+    """Take an offset off the range: its low end if it is far from 0, or else the least loss.
 
     The losses count only if the range is wide, so a range such as (0, 1) is never moved.
     """
     if is_traced(loss_range):
         return loss_range
-    (low, high), losses = loss_range, list(losses)
+    low, high = loss_range
     offset = low if _is_far(low, high) else 0.0
     if max(offset - low, high - offset) > _FAR and not is_traced(losses, where):
         played = True if where is None else where
@@ -90,7 +84,7 @@ def shift_range(
 
 
 def _check_each_round(losses: np.ndarray, played: Numbers | bool) -> None:
-    """No one offset can save losses whose level moves by far more than they differ."""
+    """Refuse losses whose level moves by far more than they differ, which no offset can save."""
     axes = tuple(range(-1 if losses.ndim < 3 else -2, 0))
 
     def spread(values: np.ndarray) -> np.ndarray:
@@ -100,7 +94,7 @@ def _check_each_round(losses: np.ndarray, played: Numbers | bool) -> None:
     with np.errstate(invalid="ignore", over="ignore"):  # a sleeper's loss may be anything
         lost = spread(losses - losses.astype(jax.numpy.result_type(float)))
     if lost.sum() > 0.01 * spread(losses).sum():
-        place = [*map(int, np.unravel_index(lost.argmax(), lost.shape))]
+        place = np.argwhere(lost == lost.max())[0].tolist()
         raise ValueError(
             f"the losses of the round at {place} lie so far from 0 that rounding loses their "
             "differences; subtract each round's least loss, or enable JAX's x64 mode"
@@ -108,7 +102,7 @@ def _check_each_round(losses: np.ndarray, played: Numbers | bool) -> None:
 
 
 def less_offset(values: Numbers, loss_range: Range) -> Numbers:
-    """Losses in the units of a shifted range."""
+    """Return losses in the units of a shifted range."""
     if not isinstance(loss_range, ShiftedRange):
         return values
     shifted = values.astype(float) - loss_range.offset

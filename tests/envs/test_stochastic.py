@@ -99,7 +99,10 @@ def test_the_compiled_run_does_not_grow_with_the_horizon():
     [
         ({"noise": "normal"}, "'bernoulli', 'shared'"),
         ({"noise": ["none", "beta"]}, "one for each representation"),
-        ({"noise": "uniform", "width": 0.5}, r"means\[1\] is 0.9.*\[0, 0.2\]"),
+        (
+            {"noise": "uniform", "width": 0.5},
+            r"means\[1\] is 0.9.*width/2 or more from 0 and from 1",
+        ),
         ({"width": [0.1] * 3}, "does not broadcast"),
         ({"concentration": 0}, "concentration must be positive"),
     ],

@@ -12,7 +12,7 @@ from benchmarks.baselines import on_examples as simple
 from benchmarks.examples import Stream, streams
 from jaxll import datasets, learners
 from jaxll.estimators import CentroidHead, LifelongRegressor, RidgeHead
-from jaxll.estimators._programs import Programs
+from jaxll.estimators._model import Programs
 from tests.estimators.common import (
     CLASSES,
     REPRESENTATIONS,
@@ -189,8 +189,10 @@ def test_bad_arguments_are_named(options, message):
 
 def test_a_large_model_updates_in_place_to_the_same_predictions(monkeypatch, tmp_path):
     expected = play(classifier(), X, Y, TASK)
-    monkeypatch.setattr("jaxll.estimators._programs._SMALL", 0)
-    monkeypatch.setattr("jaxll.estimators._model.programs_for", Programs)
+    monkeypatch.setattr("jaxll.estimators._model._SMALL", 0)
+    monkeypatch.setattr(
+        "jaxll.estimators._model._programs_for", lambda *parts: Programs(*parts[:2])
+    )
     model = classifier()
     play(model, X[:12], Y[:12], TASK[:12])
     model.partial_fit(X[12:14], Y[12:14], task=1).save(tmp_path / "model")

@@ -105,7 +105,7 @@ def test_certify_names_the_best_representation_and_claims_no_iid_bound():
         ([0, None, 1], "row 1 of y .* missing"),
         ([0, 1, 0.5], "row 2 of y .*LifelongRegressor"),
         ([1, 1, 1], "at least two classes"),
-        ([0, 1], "each of the 3 rows"),
+        ([0, 1], "3 rows, but y has 2"),
     ],
 )
 def test_bad_labels_are_named(y, message):

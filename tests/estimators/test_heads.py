@@ -140,10 +140,10 @@ def test_float32_lasts_through_a_long_task_with_collinear_features_and_no_noise(
 
 
 def test_a_head_that_no_kernel_can_run_gives_the_same_predictions():
-    class ThroughLapack(Frequency):
+    class ThroughFourier(Frequency):
         def predict(self, prior, state, x):
-            return jnp.log(jnp.linalg.solve(jnp.diag(1 / state), jnp.ones(3)))
+            return jnp.log(jnp.fft.ifft(jnp.fft.fft(state)).real)
 
-    heads = ThroughLapack(), Frequency()
+    heads = ThroughFourier(), Frequency()
     found, expected = (play(classifier(heads=[head]), *stream()) for head in heads)
     np.testing.assert_allclose(found, expected, atol=1e-6)

@@ -1,6 +1,6 @@
 """A user's labelled rows as a lifelong problem whose hypotheses are heads."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 import equinox as eqx
@@ -17,12 +17,11 @@ from jaxll._core.labelled import check_aligned
 from jaxll._core.law import Law
 from jaxll._core.leaves import freeze, thaw
 from jaxll._core.records import Outcome, Problem, Round
-from jaxll._core.spaces import JointPlay, JointSimplex
+from jaxll._core.spaces import JointPlay, Space, space_of
 from jaxll._core.sums import select
-from jaxll.envs._examples.features import Inputs, Layout, Representations
-from jaxll.envs._examples.heads import Head
-from jaxll.envs._examples.hypotheses import Hypotheses, Shared, TaskState
-from jaxll.envs._tasks.labels import number_tasks, plain_scalar
+from jaxll.envs._examples.features import Inputs, Layout, Representations, as_labels
+from jaxll.envs._examples.hypotheses import Heads, Hypotheses, Shared, TaskState
+from jaxll.envs._tasks.labels import number_tasks
 
 
 class _State(NamedTuple):
@@ -74,25 +73,23 @@ class Examples(Environment):
         representations: Representations,
         shuffle: bool = False,
         sample: Inputs | None = None,
-        heads: Sequence[Head] | None = None,
+        heads: Heads = None,
     ) -> None:
         check_aligned({"X": X, "y": y, "task": task})
-        has_sample = sample is not None
-        layout = Layout.of(representations, X if sample is None else sample, is_sample=has_sample)
-        features = layout.features(representations, X)
+        layout = Layout.of(representations, X, sample)
+        features = layout.features(X)
         tasks, labels = number_tasks(task, len(features))[0], _number_classes(y, len(features))
         order, lengths = np.argsort(tasks, kind="stable"), np.bincount(tasks).astype(np.int32)
         self.features, self.labels = features[order], labels[order]
         count = int(labels.max()) + 1
-        self.hypotheses = Hypotheses(heads, layout.widths, count, is_standard=has_sample)
+        self.hypotheses = Hypotheses(heads, layout.widths, count, layout.is_standard)
         self.names, self.shuffle = tuple(map(str, representations)), bool(shuffle)
         self.num_rounds, self._starts = int(lengths.max()), lengths.cumsum(dtype=np.int32) - lengths
         self.task_lengths = lengths if lengths.min() < lengths.max() else None
 
     @property
-    def space(self) -> JointSimplex:
-        representations, hypotheses = self.hypotheses.shape
-        return JointSimplex(num_representations=representations, num_hypotheses=hypotheses)
+    def space(self) -> Space:
+        return space_of(self.hypotheses.shape)
 
     @property
     def num_tasks(self) -> int:
@@ -146,9 +143,7 @@ class Examples(Environment):
 def _number_classes(y: Iterable[Hashable], count: int) -> Int[np.ndarray, " rows"]:
     import pandas as pd
 
-    labels = pd.Series(list(map(plain_scalar, y)), dtype=object)
-    if len(labels) != count or getattr(y, "ndim", 1) != 1:
-        raise ValueError(f"y must hold one label for each of the {count} rows of X")
+    labels = pd.Series(as_labels(y, count), dtype=object)
     if labels.isna().any():
         raise ValueError(f"row {labels.isna().argmax()} of y (counting from 0) is missing")
     codes, classes = pd.factorize(labels, sort=True)
@@ -156,8 +151,6 @@ def _number_classes(y: Iterable[Hashable], count: int) -> Int[np.ndarray, " rows
         raise ValueError(f"y must have at least two classes, got only {classes[0]!r}")
     for code, label in enumerate(classes):
         if isinstance(label, float | np.floating) and label % 1:
-            raise ValueError(
-                f"row {(codes == code).argmax()} of y (counting from 0) is {label}, which names no "
-                "class; for numbers use estimators.LifelongRegressor"
-            )
+            fault = f"row {(codes == code).argmax()} of y (counting from 0) is {label}"
+            raise ValueError(f"{fault}, which names no class; use estimators.LifelongRegressor")
     return codes.astype(np.int32)

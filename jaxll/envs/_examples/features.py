@@ -1,11 +1,13 @@
 """From a user's rows to checked, centred features."""
 
 import bisect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from jaxtyping import Float, PyTree
+
+from jaxll.envs._tasks.labels import plain_scalar
 
 MAX_WIDTH = 4096  # a head holds matrices of width x width
 _LARGEST = 1e30  # float32 must hold a row's length
@@ -30,6 +32,7 @@ class Layout(NamedTuple):
     sample it standardises. Without one it only moves the origin to the first row.
     """
 
+    representations: Representations
     widths: list[int]
     columns: list[Columns]  # of the representations that give a DataFrame, or all of one
     is_standard: bool
@@ -37,65 +40,63 @@ class Layout(NamedTuple):
     scale: Float[np.ndarray, " features"]
 
     @classmethod
-    def of(cls, representations: Representations, X: Inputs, *, is_sample: bool) -> "Layout":
+    def of(cls, representations: Representations, X: Inputs, sample: Inputs | None) -> "Layout":
         if not isinstance(representations, Mapping) or not representations:
             raise ValueError("representations must be a dict that names at least one")
-        source = "sample" if is_sample else "X"
-        parts, columns = zip(
-            *(_apply(*one, X, source) for one in representations.items()), strict=True
-        )
-        whole, widths = _joined(representations, parts, source), [part.shape[1] for part in parts]
-        if not is_sample:
-            return cls(widths, list(columns), False, whole[0].copy(), np.ones(sum(widths)))
-        if len(whole) < 2:
-            raise ValueError("sample needs at least two rows to set a scale")
-        # Measured from one of the rows, a constant has a variance of exactly 0.
-        scales = [np.sqrt((part - part[0]).var(0).sum()) or 1.0 for part in parts]
-        origin = whole[0] + (whole - whole[0]).mean(0)
-        return cls(widths, list(columns), True, origin, np.repeat(scales, widths))
+        rows, source = (X, "X") if sample is None else (sample, "sample")
+        whole, widths, columns = _read(representations, rows, source)
+        origin, scale = whole[0].copy(), np.ones(sum(widths))
+        if sample is not None:
+            if len(whole) < 2:
+                raise ValueError("sample needs at least two rows to set a scale")
+            # Measured from one of the rows, a constant has a variance of exactly 0.
+            gaps = whole - origin
+            variances = np.add.reduceat(gaps.var(0), np.cumsum([0, *widths[:-1]]))
+            scale = np.repeat(np.sqrt(np.where(variances > 0, variances, 1)), widths)
+            origin += gaps.mean(0)
+        return cls(dict(representations), widths, columns, sample is not None, origin, scale)
 
-    def features(self, representations: Representations, X: Inputs) -> Features:
-        parts = []
-        for name, width, columns in zip(representations, self.widths, self.columns, strict=True):
-            part, found = _apply(name, representations[name], X, "X")
-            if part.shape[1] != width:
-                raise _error(name, 0, "X", f"has {part.shape[1]} features, but {width} are needed")
-            if found and columns and found != columns:
-                raise _error(name, 0, "X", f"has the columns {found}, but earlier {columns}")
-            parts.append(part)
-        scaled = (_joined(representations, parts, "X") - self.origin) / self.scale
-        return scaled.clip(-2 * _LARGEST, 2 * _LARGEST)  # a sample's scale may be tiny
+    def features(self, X: Inputs) -> Features:
+        whole, widths, columns = _read(self.representations, X, "X")
+        for n, name in enumerate(self.representations):
+            if (width := widths[n]) != (needed := self.widths[n]):
+                raise _error(name, 0, "X", f"has {width} features, but {needed} are needed")
+            if (found := columns[n]) and (earlier := self.columns[n]) and found != earlier:
+                raise _error(name, 0, "X", f"has the columns {found}, but earlier {earlier}")
+        # A sample's scale may be tiny.
+        return ((whole - self.origin) / self.scale).clip(-2 * _LARGEST, 2 * _LARGEST)
+
+
+def as_labels(y: Iterable[Hashable], count: int) -> list[Hashable]:
+    if isinstance(y, str) or not isinstance(y, Iterable) or getattr(y, "ndim", 1) != 1:
+        raise ValueError("y must be a list or a vector, with one label for each row of X")
+    if len(labels := list(map(plain_scalar, y))) != count:
+        raise ValueError(f"X has {count} rows, but y has {len(labels)}")
+    return labels
 
 
 def _error(name: str, row: int, source: str, fault: str) -> ValueError:
     return ValueError(f"row {row} of {source} (counting from 0) in representation {name!r} {fault}")
 
 
-def _joined(representations: Representations, parts: Sequence[Features], source: str) -> Features:
+def _read(
+    given: Representations, X: Inputs, source: str
+) -> tuple[Features, list[int], list[Columns]]:
+    """Return all the features side by side, and each representation's width and columns."""
+    parts, columns = zip(*(_apply(*one, X, source) for one in given.items()), strict=True)
     if len(set(map(len, parts))) > 1:
-        counts = dict(zip(representations, map(len, parts), strict=True))
+        counts = dict(zip(given, map(len, parts), strict=True))
         raise ValueError(f"the representations give different numbers of rows: {counts}")
-    whole = np.concatenate(parts, axis=1)
-    if not abs(whole).max() <= _LARGEST:
-        row, column = np.argwhere(~(abs(whole) <= _LARGEST))[0]
-        places = [
-            (n, i)
-            for n, part in zip(representations, parts, strict=True)
-            for i in range(part.shape[1])
-        ]
-        name, feature = places[column]
-        fault = f"has {whole[row, column]} in feature {feature}"
-        raise _error(
-            name, row, source, f"{fault}; it must be finite and at most {_LARGEST:g} in size"
-        )
-    return whole
+    if not abs(whole := np.concatenate(parts, axis=1)).max() <= _LARGEST:
+        for name, part in zip(given, parts, strict=True):
+            for row, n in np.argwhere(~(abs(part) <= _LARGEST)):
+                rule = f"it must be finite and at most {_LARGEST:g} in size"
+                raise _error(name, row, source, f"has {part[row, n]} in feature {n}; {rule}")
+    return whole, [part.shape[1] for part in parts], list(columns)
 
 
-def _apply(
-    name: str, representation: Representation, X: Inputs, source: str
-) -> tuple[Features, Columns]:
-    transform = getattr(representation, "transform", representation)
-    if not callable(transform):
+def _apply(name: str, function: Representation, X: Inputs, source: str) -> tuple[Features, Columns]:
+    if not callable(transform := getattr(function, "transform", function)):
         raise ValueError(f"representation {name!r} must be a function or a fitted transformer")
 
     def read(X: Inputs) -> tuple[np.ndarray, Columns]:
@@ -122,25 +123,19 @@ def _apply(
 
 def _check_shape(name: str, shape: tuple[int, ...]) -> None:
     if len(shape) != 2 or 0 in shape:
-        raise ValueError(
-            f"representation {name!r} must give [rows, features] with at least one of each, got "
-            f"{list(shape)}. One row is X[i : i + 1]"
-        )
+        wanted = f"[rows, features] with at least one of each, got {list(shape)}"
+        raise ValueError(f"representation {name!r} must give {wanted}. One row is X[i : i + 1]")
     if shape[1] > MAX_WIDTH:
-        raise ValueError(
-            f"representation {name!r} has {shape[1]} features, but the limit is {MAX_WIDTH}; "
-            "reduce them first, as with TruncatedSVD"
-        )
+        advice = f"the limit is {MAX_WIDTH}; reduce them first, as with TruncatedSVD"
+        raise ValueError(f"representation {name!r} has {shape[1]} features, but {advice}")
 
 
 def _first_failure(read: Callable[[Inputs], object], X: Inputs) -> int:
     """Find by bisection the row at which a transformer, which names none, starts to fail."""
-    tables = X if isinstance(X, Mapping) else {"": X}
 
     def fails(row: int) -> bool:
         try:
-            start = {name: table[: row + 1] for name, table in tables.items()}
-            read(start if tables is X else start[""])
+            read({n: X[n][: row + 1] for n in X} if isinstance(X, Mapping) else X[: row + 1])
         except Exception:
             return True
         return False

@@ -75,7 +75,7 @@ def observe(covariance: Array, row: Array) -> tuple[Array, Array, Array]:
 
 
 def _ratio(top: Array, bottom: Array) -> Array:
-    """`top / bottom`, or 0 where there is nothing to divide by."""
+    """Return `top / bottom`, or 0 where there is nothing to divide by."""
     return top / jnp.where(bottom > 0, bottom, jnp.inf)
 
 
@@ -123,10 +123,8 @@ class RidgeHead(Head[_RidgePrior, _RidgeState]):
         self.drift = as_number("drift", drift, high=1)
 
     def init(self, width: int, num_outputs: int) -> _RidgePrior:
-        zero, covariance = jnp.zeros(()), self.scale * jnp.eye(width + 1)
-        return _RidgePrior(
-            _Gaussian(jnp.zeros((num_outputs, width + 1)), covariance, zero, zero), zero
-        )
+        mean, zero = jnp.zeros((num_outputs, width + 1)), jnp.zeros(())
+        return _RidgePrior(_Gaussian(mean, self.scale * jnp.eye(width + 1), zero, zero), zero)
 
     def start_task(self, prior: _RidgePrior) -> _RidgeState:
         zero = jnp.zeros(())

@@ -13,6 +13,7 @@ from jaxll._core.checks import Numbers
 from jaxll.envs._examples.heads import CentroidHead, Head, RidgeHead, Target, observe
 
 Example = Float[Array, " features"]  # those of every representation, side by side
+Heads = Sequence[Head] | None  # None for the defaults
 TaskState = list[list[PyTree]]  # by representation, then by head
 
 _FARTHEST = 16.0  # in units; a row further out is pulled in, so that one typo spoils nothing
@@ -32,7 +33,7 @@ class Units(NamedTuple):
         return cls(jnp.zeros(width), jnp.zeros(()), jnp.zeros(()))
 
     def _gap(self, x: Array) -> tuple[Array, Array]:
-        """The row's direction from the centre, and its distance, without overflow in a square."""
+        """Return the row's direction and distance from the centre, with no overflow in a square."""
         gap = x - self.centre
         size = jnp.maximum(abs(gap).max(), 1e-30)
         length = jnp.linalg.norm(gap / size)
@@ -55,10 +56,6 @@ class _Blend(NamedTuple):
 
     weights: Float[Array, " scores"]
     covariance: Float[Array, "scores scores"]
-
-    @classmethod
-    def blank(cls, count: int) -> "_Blend":
-        return cls(jnp.full(count, 0.5, float), jnp.eye(count) / 10)
 
     def predict(self, scores: Float[Array, "scores classes"]) -> Target:
         return jax.nn.softmax((self.weights[:, None] * scores).sum(0))
@@ -94,14 +91,8 @@ class Hypotheses(eqx.Module):
     num_outputs: int = eqx.field(static=True)  # the classes, or 1 in a regressor
     is_standard: bool = eqx.field(static=True)  # whether a sample has centred and scaled the rows
 
-    def __init__(
-        self,
-        heads: Sequence[Head] | None,
-        widths: Sequence[int],
-        num_outputs: int,
-        is_standard: bool,
-    ) -> None:
-        if heads is None and num_outputs == 1:
+    def __init__(self, heads: Heads, widths: list[int], outputs: int, is_standard: bool) -> None:
+        if heads is None and outputs == 1:
             heads = RidgeHead(), RidgeHead(100.0), RidgeHead(drift=0.5)
         elif heads is None:
             heads = RidgeHead(), CentroidHead()
@@ -109,7 +100,7 @@ class Hypotheses(eqx.Module):
         if not (is_list and all(isinstance(head, Head) for head in heads)):
             raise ValueError(f"heads must be a list such as [RidgeHead()], got {heads!r}")
         self.heads, self.widths = tuple(heads), tuple(widths)
-        self.num_outputs, self.is_standard = num_outputs, is_standard
+        self.num_outputs, self.is_standard = outputs, is_standard
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -123,9 +114,8 @@ class Hypotheses(eqx.Module):
             return shared._replace(targets=_Targets(jnp.zeros(1), Units.blank(1)))
         x = jnp.zeros(sum(self.widths))
         scores = jax.eval_shape(lambda: self._scores(shared, self.start_task(shared), x))
-        blank = _Blend.blank(scores.shape[2])
-        blends = _Blend(*(jnp.broadcast_to(part, self.shape + part.shape) for part in blank))
-        return shared._replace(blends=blends)
+        covariance = jnp.tile(jnp.eye(scores.shape[2]) / 10, (*self.shape, 1, 1))
+        return shared._replace(blends=_Blend(jnp.full(scores.shape[:3], 0.5, float), covariance))
 
     def start_task(self, shared: Shared) -> TaskState:
         return self._each("start_task", shared.priors)
@@ -179,15 +169,13 @@ class Hypotheses(eqx.Module):
         return [[z] * len(self.heads) for z in map(Units.standard, units, self._split(x))]
 
     def _scores(self, shared: Shared, task: TaskState, x: Example) -> Array:
-        """`[G, H, scores, classes]`, with 0 where a hypothesis does not read a score."""
+        """Return `[G, H, scores, classes]`, with 0 where a hypothesis does not read a score."""
         table = self._each("predict", shared.priors, task, self._inputs(shared, x))
         table = [[jnp.atleast_2d(scores) for scores in own] for own in table]
         for head, scores in zip(self.heads, table[0], strict=True):
             if scores.shape[1:] != (self.num_outputs,) or (self.num_outputs == 1 < len(scores)):
-                raise ValueError(
-                    f"{type(head).__name__}.predict must return the shape [{self.num_outputs}], "
-                    f"got {list(scores.shape)}"
-                )
+                shapes = f"the shape [{self.num_outputs}], got {list(scores.shape)}"
+                raise ValueError(f"{type(head).__name__}.predict must return {shapes}")
         scores = jnp.stack([jnp.concatenate(own) for own in table])
         if self.num_outputs == 1:
             return scores

@@ -72,10 +72,8 @@ class _Search:
         """Evaluate at the point, pulled into the ball, and learn from the tangent there."""
         point = point * min(1, self.ball.radius / (self.length(point) or 1))
         value, slope = self.oracle(point)
-        fall = slope @ point + self.ball.radius * np.linalg.norm(
-            slope, dual_exponent(self.ball.norm)
-        )
-        self.floor = max(self.floor, value - fall)
+        steepness = np.linalg.norm(slope, dual_exponent(self.ball.norm))
+        self.floor = max(self.floor, value - (slope @ point + self.ball.radius * steepness))
         if value <= self.least:
             self.best, self.least = point, value
         if len(self.tangents) < _KEPT_TANGENTS:
@@ -89,7 +87,7 @@ class _Search:
         return bool((heights <= values + rounding).all())
 
     def descend(self) -> None:
-        from scipy.optimize import minimize
+        from scipy.optimize import NonlinearConstraint, minimize
 
         def scaled(point: Point) -> tuple[float, Point]:
             # The function need not exist outside the ball, so there its tangent stands for it.
@@ -97,11 +95,7 @@ class _Search:
             beyond = 1 - min(1, self.ball.radius / (self.length(point) or 1))
             return (value + beyond * slope @ point) / self.unit, slope / self.unit
 
-        inside = {
-            "type": "ineq",
-            "fun": lambda point: self.ball.radius - self.length(point),
-            "jac": lambda point: -self.outward(point),
-        }
+        inside = NonlinearConstraint(self.length, -np.inf, self.ball.radius, jac=self.outward)
         options = {"ftol": 1e-15, "maxiter": min(100 + 20 * self.ball.dimension, 2000)}
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             minimize(
@@ -133,10 +127,8 @@ class _Search:
             if self.is_done or not excess < width:
                 return
             depth, normal = excess / width, slope @ axes / width
-            along, across = (
-                d * (1 - depth) / (d + 1),
-                d * math.sqrt((1 - depth**2) / max(d**2 - 1, 1)),
-            )
+            along = d * (1 - depth) / (d + 1)
+            across = d * math.sqrt((1 - depth**2) / max(d**2 - 1, 1))
             longest = axes @ normal
             centre = centre - (1 - along) * longest
             axes = across * axes + (along - across) * np.outer(longest, normal)

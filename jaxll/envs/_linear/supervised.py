@@ -6,26 +6,15 @@ from collections.abc import Callable
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array
 from numpy.typing import ArrayLike
 
-from jaxll._core.checks import (
-    REALS,
-    Numbers,
-    Range,
-    Scalar,
-    as_array,
-    as_choice,
-    as_number,
-    check_within,
-    is_traced,
-    nan_unless,
-)
+from jaxll._core.checks import REALS, Numbers, Range, Scalar, as_choice, as_number, is_traced
 from jaxll._core.environment import Environment
 from jaxll._core.labelled import check_aligned
 from jaxll._core.records import Outcome, Round
 from jaxll._core.spaces import Predictions
+from jaxll.envs._arguments import as_finite, require
 from jaxll.envs._offset import check_resolved
 
 Loss = Callable[[Array, Array], Array]
@@ -53,16 +42,6 @@ class PredictionsFromInputs(Predictions):
     dimension: int
     inputs: Numbers | None = dataclasses.field(default=None, compare=False, repr=False)
     hints: Numbers | None = dataclasses.field(default=None, compare=False, repr=False)
-
-
-def _as_rows(
-    name: str, value: ArrayLike, shapes: dict[int, str], num_rows: int | None = None
-) -> Numbers:
-    array = as_array(name, value, shapes=shapes)
-    if num_rows not in (None, len(array)):
-        raise ValueError(f"{name} has {len(array)} rows, but inputs has {num_rows}")
-    array = check_within(name, array, REALS)
-    return array[:, None] if array.ndim < max(shapes) else array
 
 
 class Supervised(Environment):
@@ -111,25 +90,26 @@ class Supervised(Environment):
     ) -> None:
         given = {"inputs": inputs, "targets": targets, "comparators": comparators, "hints": hints}
         check_aligned(given)
-        self.inputs = _as_rows("inputs", inputs, {2: "[T, d]", 1: "[T]"})
-        rows = len(self.inputs)
-        self.targets = _as_rows("targets", targets, {1: "[T]"}, rows)
-        self.comparators = None
+        inputs = as_finite("inputs", inputs, {2: "[T, d]", 1: "[T]"})
+        self.inputs = inputs.reshape(rows := len(inputs), -1)
+
+        def as_rows(name: str, value: ArrayLike, ranks: dict[int, str]) -> Numbers:
+            if len(array := as_finite(name, value, ranks)) != rows:
+                raise ValueError(f"{name} has {len(array)} rows, but inputs has {rows}")
+            return array
+
+        self.targets, self.comparators = as_rows("targets", targets, {1: "[T]"}), None
         if comparators is not None:
-            self.comparators = _as_rows("comparators", comparators, {2: "[T, C]", 1: "[T]"}, rows)
-        self.hints = None if hints is None else _as_rows("hints", hints, {1: "[T]"}, rows)
+            table = as_rows("comparators", comparators, {2: "[T, C]", 1: "[T]"})
+            self.comparators = table.reshape(rows, -1)
+        self.hints = None if hints is None else as_rows("hints", hints, {1: "[T]"})
         self.loss = loss if callable(loss) else as_choice("loss", loss, _LOSSES)
         least = 0 if callable(loss) else 1
         self.lipschitz = as_number("lipschitz", lipschitz, low=least, positive=True)
         self.resample = bool(resample)
-        needs_signs = loss in ("hinge", "logistic")
-        if needs_signs and is_traced(self.targets):
-            self.targets = nan_unless(abs(self.targets) == 1, self.targets)
-        elif needs_signs and (odd := np.abs(self.targets) != 1).any():
-            raise ValueError(
-                f"targets[{odd.argmax()}] is {self.targets[odd.argmax()]:g}, but the {loss} loss "
-                "needs -1 or 1; for labels 0 and 1, pass 2 * targets - 1"
-            )
+        if loss in ("hinge", "logistic"):
+            rule = f"the {loss} loss needs -1 or 1; for labels 0 and 1, pass 2 * targets - 1"
+            self.targets = require("targets", self.targets, abs(self.targets) == 1, rule)
 
     @property
     def _comparators(self) -> Numbers:
@@ -137,13 +117,10 @@ class Supervised(Environment):
 
     @property
     def space(self) -> Predictions:
-        is_known = not is_traced(self.inputs, self.hints)
-        return PredictionsFromInputs(
-            num_comparators=self._comparators.shape[1],
-            dimension=self.inputs.shape[1],
-            inputs=self.inputs if is_known else None,
-            hints=self.hints if is_known else None,
-        )
+        data = self.inputs, self.hints
+        inputs, hints = (None, None) if is_traced(data) else data
+        count, d = self._comparators.shape[1], self.inputs.shape[1]
+        return PredictionsFromInputs(num_comparators=count, dimension=d, inputs=inputs, hints=hints)
 
     @property
     def num_rounds(self) -> int | None:

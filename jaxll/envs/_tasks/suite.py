@@ -1,8 +1,5 @@
 """Eleven lifelong instances on which to compare learners."""
 
-from collections.abc import Callable
-from typing import NamedTuple
-
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
@@ -12,14 +9,28 @@ from jaxll._core.checks import Numbers, as_choice, as_count, is_traced
 from jaxll._core.environment import Environment
 from jaxll._core.law import Law
 from jaxll._core.records import Outcome, Round
-from jaxll._core.spaces import Space, space_of
 from jaxll.envs._instances import numpy_generator
+from jaxll.envs._means import GivenMeans
 
-_NUM_REPRESENTATIONS, _NUM_HYPOTHESES = 8, 16
+_G, _H = 8, 16
 _MAX_TASKS = 100_000
+# The best risk of g* and of its rivals, before each instance's own changes.
+_RISKS = {
+    "gap": (0.30, 0.35),
+    "rotate": (0.30, 0.40),
+    "decoy": (0.30, 0.45),
+    "variance": (0.30, 0.34),
+    "needle": (0.30, 0.34),
+    "meta alternation": (0.6, 0.6),
+    "switch": (0.45, 0.45),
+    "coins": (0.5, 0.5),
+    "round alternation": (0.6, 0.6),
+    "inner alternation": (0.5, 0.5),
+    "random tasks": (0.0, 0.0),
+}
 
 
-class SuiteInstance(Environment):
+class SuiteInstance(GivenMeans):
     """One form for every instance of the suite, so that a learner compiles once for them all.
 
     Attributes:
@@ -29,20 +40,10 @@ class SuiteInstance(Environment):
             representation at most, since they would share their draws.
     """
 
-    means: Numbers
     swing: Numbers
     width: Numbers
     num_rounds: int = eqx.field(static=True)
-    oblivious = True
-    independent_tasks = True
-
-    @property
-    def space(self) -> Space:
-        return space_of(self.means.shape[1:])
-
-    @property
-    def num_tasks(self) -> int:
-        return len(self.means)
+    stationary = False
 
     @property
     def law(self) -> Law | None:
@@ -60,94 +61,6 @@ class SuiteInstance(Environment):
         noise = self.width * (round.again().uniform((1, mean.shape[1])) - 0.5)
         is_coin = (self.swing == 0) & (self.width == 0)
         return state, Outcome(loss=jnp.where(is_coin, coins, mean + noise), mean=mean)
-
-
-class _Draft(NamedTuple):
-    """An instance being written, with representation 0 as g*."""
-
-    best: np.ndarray  # [K, G], the best hypothesis's risk
-    excess: np.ndarray  # [K, G, H], what each hypothesis loses on top
-    swing: np.ndarray
-    width: np.ndarray
-    rng: np.random.Generator
-
-    def set_risks(self, leader: float, rivals: float) -> None:
-        self.best[:, 0], self.best[:, 1:] = leader, rivals
-
-    @property
-    def tasks(self) -> np.ndarray:
-        return np.arange(len(self.best))
-
-
-def _gap(draft: _Draft) -> None:
-    draft.set_risks(0.30, 0.35)
-
-
-def _rotate(draft: _Draft) -> None:
-    draft.set_risks(0.30, 0.40)
-    draft.best[draft.tasks, 1 + draft.tasks % (_NUM_REPRESENTATIONS - 1)] = 0.15
-
-
-def _decoy(draft: _Draft) -> None:
-    draft.set_risks(0.30, 0.45)
-    draft.best[: len(draft.best) // 5, 1] = 0.15
-
-
-def _variance(draft: _Draft) -> None:
-    draft.set_risks(0.30, 0.34)
-    draft.excess[draft.excess > 0] = 0.02
-    draft.width[0] = 0.1
-
-
-def _needle(draft: _Draft) -> None:
-    draft.set_risks(0.30, 0.34)
-    draft.excess[:, 1:] = 0
-
-
-def _meta_alternation(draft: _Draft) -> None:
-    draft.best[:] = 0.6
-    draft.best[0::2, :2], draft.best[1::2, :2] = (0.1, 0.7), (0.7, 0.1)
-
-
-def _switch(draft: _Draft) -> None:
-    change = len(draft.best) * 9 // 20
-    draft.best[:] = 0.45
-    draft.best[:change, 1] = draft.best[change:, 0] = 0.30
-
-
-def _coins(draft: _Draft) -> None:
-    draft.best[:], draft.excess[:] = 0.5, 0
-
-
-def _round_alternation(draft: _Draft) -> None:
-    draft.best[:] = 0.6
-    draft.best[:, :2], draft.excess[:, :2] = 0.5, 0
-    draft.swing[0], draft.swing[1] = -0.5, 0.5
-
-
-def _inner_alternation(draft: _Draft) -> None:
-    draft.best[:] = 0.5
-    draft.excess[..., :2], draft.excess[..., 2:] = 0, 0.2
-    draft.swing[:, :2] = (-0.5, 0.5)
-
-
-def _random_tasks(draft: _Draft) -> None:
-    draft.best[:] = draft.rng.uniform(0.1, 0.6, draft.best.shape)
-
-
-_RECIPES: dict[str, Callable[[_Draft], None]] = {
-    "gap": _gap,
-    "rotate": _rotate,
-    "decoy": _decoy,
-    "variance": _variance,
-    "needle": _needle,
-    "meta alternation": _meta_alternation,
-    "switch": _switch,
-    "coins": _coins,
-    "round alternation": _round_alternation,
-    "inner alternation": _inner_alternation,
-    "random tasks": _random_tasks,
-}
 
 
 def suite_instance(
@@ -177,19 +90,35 @@ def suite_instance(
         key: fixes the instance, including the order of the representations. The noise comes
             from the run's key.
     """
-    recipe = _RECIPES[as_choice("name", name, _RECIPES)]
-    size = (as_count("num_tasks", num_tasks, maximum=_MAX_TASKS), _NUM_REPRESENTATIONS)
-    rng = numpy_generator(key)
-    order = rng.permutation(_NUM_REPRESENTATIONS)
-    excess = 0.2 * (np.arange(_NUM_HYPOTHESES) != rng.integers(_NUM_HYPOTHESES, size=(*size, 1)))
-    draft = _Draft(np.zeros(size), excess, np.zeros(excess.shape[1:]), np.zeros((size[1], 1)), rng)
-    recipe(draft)
-    return SuiteInstance(
-        means=(draft.best[..., None] + draft.excess)[:, order],
-        swing=draft.swing[order],
-        width=draft.width[order],
-        num_rounds=as_count("num_rounds", num_rounds),
-    )
+    leader, rivals = _RISKS[as_choice("name", name, _RISKS)]
+    tasks, rng = as_count("num_tasks", num_tasks, maximum=_MAX_TASKS), numpy_generator(key)
+    order = rng.permutation(_G)  # until this is applied, g* is representation 0
+    best = np.tile([leader] + [rivals] * (_G - 1), (tasks, 1))
+    excess = 0.2 * (np.arange(_H) != rng.integers(_H, size=(tasks, _G, 1)))
+    swing, width = np.zeros((_G, _H)), np.zeros((_G, 1))
+    match name:
+        case "rotate":
+            best[np.arange(tasks), 1 + np.arange(tasks) % (_G - 1)] = 0.15
+        case "decoy":
+            best[: tasks // 5, 1] = 0.15
+        case "variance":
+            excess[excess > 0], width[0] = 0.02, 0.1
+        case "needle":
+            excess[:, 1:] = 0
+        case "meta alternation":
+            best[0::2, :2], best[1::2, :2] = (0.1, 0.7), (0.7, 0.1)
+        case "switch":
+            best[: tasks * 9 // 20, 1] = best[tasks * 9 // 20 :, 0] = 0.30
+        case "coins":
+            excess[:] = 0
+        case "round alternation":
+            best[:, :2], excess[:, :2], swing[:2] = 0.5, 0, [[-0.5], [0.5]]
+        case "inner alternation":
+            excess[..., :2], excess[..., 2:], swing[:, :2] = 0, 0.2, (-0.5, 0.5)
+        case "random tasks":
+            best = rng.uniform(0.1, 0.6, best.shape)
+    means = (best[..., None] + excess)[:, order]
+    return SuiteInstance(means, swing[order], width[order], as_count("num_rounds", num_rounds))
 
 
 def suite(
@@ -202,6 +131,5 @@ def suite(
     ['gap', 'rotate', 'decoy']
     """
     return {
-        name: suite_instance(name, num_rounds=num_rounds, num_tasks=num_tasks, key=key)
-        for name in _RECIPES
+        n: suite_instance(n, num_rounds=num_rounds, num_tasks=num_tasks, key=key) for n in _RISKS
     }

@@ -204,7 +204,7 @@ def barrier(w, z):
         (lambda w, z: w * z, [1, 2], {}, r"one number for one round, but returns shape \[2\]"),
         (square, (X, Y[:5]), {}, r"data\[1\] has shape \[5\]"),
         (square, (X, np.where(np.arange(60) == 7, np.nan, Y)), {}, r"data\[1\]\[7\] is nan"),
-        (square, (X, Y), {"comparator": [1]}, r"comparator must have shape \[2\]"),
+        (square, (X, Y), {"comparator": [1]}, r"comparator .* must have shape \[2\]"),
         (square, (X, Y), {"space": jaxll.Simplex(2)}, "space must be a jaxll.Ball"),
         ("square", (X, Y), {}, "loss must be a function"),
     ],

@@ -137,14 +137,14 @@ def test_an_environment_can_be_rebuilt_from_its_fields(env):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: LinearTable([[1, 0], [3, 4]]), r"2-norm of losses\[1\] is 5.0.*raise max_norm"),
+        (lambda: LinearTable([[1, 0], [3, 4]]), r"2-norm of losses\[1\] is 5,.*raise max_norm"),
         (lambda: LinearTable([[0.8, 0.6]], norm=3), "1.5-norm of losses"),
         (lambda: LinearTable([[0, np.inf]]), "row 0, column 1"),
         (lambda: LinearTable([[0, 1]], hints=[0, 1]), r"hints has shape \[2\]"),
         (lambda: LinearTable([[0, 1]], hints=[[np.nan, 1]]), r"hints\[0, 0\]"),
         (lambda: LinearTable([[0, 1]], norm=0.5), "norm is 0.5"),
         (lambda: RandomLinear([-0.5, 0], width=1.0), r"\|means\| \+ width"),
-        (lambda: RandomLinear([0, 0], width=[0.1] * 3), "width has 3 entries"),
+        (lambda: RandomLinear([0, 0], width=[0.1] * 3), r"width has shape \[3\]"),
         (lambda: LinearAdversary(dimension=1), "use strategy='aligned'"),
         (lambda: Supervised([1, 2], [1]), "targets has 1 rows, but inputs has 2"),
         (lambda: Supervised([1, np.nan], [1, 1]), r"inputs\[1\] is nan"),
