@@ -4,20 +4,24 @@ import math
 
 import numpy as np
 
+from jaxll._certify.instance import Instance
+
 
 class Curve:
     """From risks `[steps, experts]`. Each step is a round or, for representations, a task."""
 
-    def __init__(self, risks: np.ndarray, tolerance: float) -> None:
-        self.tolerance, self.steps, self.experts = tolerance, *risks.shape
+    def __init__(self, instance: Instance, risks: np.ndarray) -> None:
+        # Every task of a population is the same in the mean, so one step stands for all.
+        risks = risks.mean(0, keepdims=True) if instance.is_population else risks
+        self.tolerance = tolerance = instance.tolerance
+        self.steps, self.experts = risks.shape
         # Summing differences keeps close experts apart over millions of steps.
         totals = (risks - risks[:, :1]).sum(0)
         self.leader = int(totals.argmin())
         is_tied = totals - totals[self.leader] <= tolerance * self.steps
         self.tied = tuple(np.flatnonzero(is_tied).tolist()) if is_tied.sum() > 1 else ()
         behind = np.delete(risks, self.leader, 1) - risks[:, [self.leader]]
-        lead = behind.cumsum(0).min(1, initial=math.inf)
-        lead = lead / np.arange(1, self.steps + 1)
+        lead = behind.cumsum(0).min(1, initial=math.inf) / np.arange(1, self.steps + 1)
         self.running_gap = np.where(np.abs(lead) <= tolerance, 0.0, lead)
         self.gaps = np.minimum.accumulate(self.running_gap[::-1])[::-1]
 
