@@ -1,6 +1,5 @@
 """Is a regret bound achievable? The exact value of the game, by backward induction."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,14 +8,7 @@ from numpy.typing import ArrayLike
 from jaxll._core.environment import Environment
 from jaxll._core.learner import Learner
 from jaxll.minimax import _players
-from jaxll.minimax._rules import (
-    Bound,
-    BoundFunction,
-    ExpertRules,
-    PredictionRules,
-    Rules,
-    back_up,
-)
+from jaxll.minimax._rules import Bound, BoundFunction, ExpertRules, GameTree, PredictionRules
 from jaxll.minimax._states import Gaps, States, Totals
 
 TOLERANCE = 1e-9
@@ -27,7 +19,7 @@ _CONCAVITY_TRIALS = 200
 class Game:
     """A solved game, as returned by `experts_game` and `prediction_game`."""
 
-    _rules: Rules
+    _rules: ExpertRules | PredictionRules
     _states: States
     _values: np.ndarray  # of all states, numbered in a row
     _plays: np.ndarray  # of all states before the last layer
@@ -75,10 +67,8 @@ class Game:
         states = self._states
         shared = self._rules.space, states.num_rounds, self._plays
         if isinstance(states, Totals):
-            starts = states.starts().astype(np.int32)
-            return _players.MinimaxLearner(
-                *shared, starts, isinstance(states, Gaps), self._is_binary
-            )
+            starts, gaps_only = states.starts().astype(np.int32), isinstance(states, Gaps)
+            return _players.MinimaxLearner(*shared, starts, gaps_only, self._is_binary)
         if isinstance(self._rules, ExpertRules):
             return _players.MinimaxHistoryLearner(*shared, states.transitions())
         return _players.MinimaxPredictor(*shared, states.transitions())
@@ -113,11 +103,10 @@ def experts_value(*, num_rounds: int, num_experts: int, offsets: ArrayLike | Non
     >>> experts_value(num_rounds=5, num_experts=2)
     0.9375
     """
-    rules, bound = ExpertRules(num_experts), Bound(offsets, None, None)
-    states = bound.states(rules, num_rounds, max_size=None)
-    values = bound.payoffs(rules, states)
-    for layer, _ in _layers(rules, states, values, central=False):
-        values = layer
+    tree = GameTree(ExpertRules(num_experts), num_rounds, Bound(offsets))
+    values = tree.payoffs()
+    for t in reversed(range(tree.num_rounds)):
+        values, _ = tree.back_up(t, values)
     return float(values[0]) + 0.0
 
 
@@ -157,10 +146,10 @@ def experts_game(
     total = Bound(offsets, bound, history_bound)
     if concave and history_bound is not None:
         raise ValueError("a history_bound is solved for losses of 0 or 1 only; drop concave")
-    is_binary = not (concave or total.is_constant)
-    game = _solve(ExpertRules(num_experts), total, num_rounds, max_size, is_binary=is_binary)
+    tree = GameTree(ExpertRules(num_experts), num_rounds, total, max_size)
+    game = _solve(tree, is_binary=not (concave or total.is_constant))
     if concave and bound is not None:
-        _try_concavity(bound, game._states)
+        _try_concavity(bound, tree.states)
     return game
 
 
@@ -208,31 +197,13 @@ def prediction_game(
     1.25
     """
     total = Bound(offsets, bound, history_bound)
-    return _solve(PredictionRules(predictions), total, num_rounds, max_size, is_binary=True)
+    tree = GameTree(PredictionRules(predictions), num_rounds, total, max_size)
+    return _solve(tree, is_binary=True)
 
 
-def _solve(
-    rules: Rules, bound: Bound, num_rounds: int, max_size: float | None, *, is_binary: bool
-) -> Game:
-    states = bound.states(rules, num_rounds, max_size)
-    payoffs = bound.payoffs(rules, states)
-    values, plays = zip(*_layers(rules, states, payoffs, central=True), strict=True)
-    return Game(
-        rules,
-        states,
-        np.concatenate([*values[::-1], payoffs]),
-        np.concatenate(plays[::-1]),
-        is_binary,
-    )
-
-
-def _layers(
-    rules: Rules, states: States, values: np.ndarray, *, central: bool
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The values and optimal plays of layers n - 1 down to 0, from the values of layer n."""
-    for t in reversed(range(states.num_rounds)):
-        blocks = [
-            back_up(rules, states, t, ids, values, central=central) for ids in states.blocks(t)
-        ]
-        values, plays = map(np.concatenate, zip(*blocks, strict=True))
-        yield values, plays
+def _solve(tree: GameTree, *, is_binary: bool) -> Game:
+    layers = [(tree.payoffs(), np.empty((0, tree.rules.play_size)))]  # the last one has no plays
+    for t in reversed(range(tree.num_rounds)):
+        layers.append(tree.back_up(t, layers[-1][0], central=True))
+    values, plays = map(np.concatenate, zip(*layers[::-1], strict=True))
+    return Game(tree.rules, tree.states, values, plays, is_binary)

@@ -1,20 +1,24 @@
-"""A solved game's optimal strategy as a learner, and its worst case as an environment.
+"""A solved game's strategy as a learner; its worst case, and given examples, as environments.
 
 States are numbered in a row over all rounds, so every step is a look-up in a table.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, PRNGKeyArray
+from numpy.typing import ArrayLike
 
-from jaxll._core.checks import Numbers, nan_unless
+from jaxll._core.checks import Numbers, as_array, is_traced, nan_unless
 from jaxll._core.environment import Environment
 from jaxll._core.learner import Learner
 from jaxll._core.records import Feedback, Outcome, Problem, Round
 from jaxll._core.spaces import Predictions, Simplex, Space
+from jaxll.bounds._inputs import Range, require
 from jaxll.minimax import _round
+from jaxll.minimax._inputs import binary_class
 from jaxll.minimax._states import Gaps, Totals
 
 
@@ -26,9 +30,7 @@ class Scale(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem) -> "Scale":
-        return cls(
-            jnp.asarray(problem.loss_range[0], float), jnp.asarray(problem.loss_width, float)
-        )
+        return cls(*(jnp.asarray(x, float) for x in (problem.loss_range[0], problem.loss_width)))
 
     def __call__(self, loss: Array) -> Array:
         return jnp.clip((loss - self.low) / self.width, 0, 1)
@@ -42,9 +44,7 @@ class Scale(NamedTuple):
 def shown_input(round: Round) -> Array:
     context = jnp.asarray(0.0 if round.context is None else round.context)
     if context.shape != () or not jnp.issubdtype(context.dtype, jnp.integer):
-        raise ValueError(
-            "binary prediction needs the index of the input as round.context; see minimax.Examples"
-        )
+        raise ValueError("round.context must be the index of the input; see minimax.Examples")
     return context.astype(jnp.int32)
 
 
@@ -55,7 +55,7 @@ def shown_move(feedback: Feedback) -> Array:
     return 2 * shown_input(feedback.round) + (feedback.label > 0.5)
 
 
-def labelled(predictions: Numbers, play: Array, x: Array, label: Array) -> Outcome:
+def _labelled(predictions: Numbers, play: Array, x: Array, label: Array) -> Outcome:
     loss = jnp.abs(jnp.asarray(predictions)[:, x] - label)
     return Outcome(loss=loss, incurred=jnp.abs(play - label), label=label)
 
@@ -63,25 +63,23 @@ def labelled(predictions: Numbers, play: Array, x: Array, label: Array) -> Outco
 class _Strategy(Learner):
     space: Space = eqx.field(static=True)
     num_rounds: int = eqx.field(static=True)
-    plays: Any  # [states, experts or inputs]
+    plays: Numbers  # [states, experts or inputs]
+    needs_bounded_losses = True
 
     @property
     def spaces(self) -> tuple[type[Space], ...]:
         return (type(self.space),)
 
     @property
-    def needs_bounded_losses(self) -> bool:
-        return True
+    def supports_sleeping(self) -> bool:
+        return not self.needs_binary_losses
 
     def check(self, problem: Problem) -> None:
         super().check(problem)
         if problem.space != self.space:
             raise ValueError(f"the game was solved for {self.space}, not for {problem.space}")
-        if problem.num_rounds > self.num_rounds:
-            raise ValueError(
-                f"the game was solved for {self.num_rounds} rounds, but there are "
-                f"{problem.num_rounds}"
-            )
+        if (n := problem.num_rounds) > self.num_rounds:
+            raise ValueError(f"the game was solved for {self.num_rounds} rounds, but there are {n}")
 
 
 class _Position(NamedTuple):
@@ -99,13 +97,9 @@ class MinimaxLearner(_Strategy):
     binary loss the interpolated play does as well as the interpolated value, corner by corner.
     """
 
-    starts: Any
+    starts: Numbers
     gaps_only: bool = eqx.field(static=True)
     needs_binary_losses: bool = eqx.field(static=True, default=False)
-
-    @property
-    def supports_sleeping(self) -> bool:
-        return not self.needs_binary_losses
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> _Position:
         zeros = jnp.zeros(problem.num_experts)
@@ -132,17 +126,13 @@ class MinimaxLearner(_Strategy):
 class MinimaxHistoryLearner(_Strategy):
     """Follows the tree of histories. A loss that is not binary leads to node -1, and NaN."""
 
-    transitions: Any
+    transitions: Numbers
     needs_binary_losses = True
-
-    @property
-    def supports_sleeping(self) -> bool:
-        return False
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> tuple[Array, Scale]:
         return jnp.int32(0), Scale.of(problem)
 
-    def play(self, state: tuple[Array, Scale], round: Round) -> tuple[Any, Array]:
+    def play(self, state: tuple[Array, Scale], round: Round) -> tuple[tuple[Array, Scale], Array]:
         return state, look_up(jnp.asarray(self.plays), state[0])
 
     def update(self, state: tuple[Array, Scale], feedback: Feedback) -> tuple[Array, Scale]:
@@ -156,12 +146,8 @@ class MinimaxHistoryLearner(_Strategy):
 class MinimaxPredictor(_Strategy):
     """Predicts the label of the input shown."""
 
-    transitions: Any
+    transitions: Numbers
     needs_binary_losses = True
-
-    @property
-    def supports_sleeping(self) -> bool:
-        return False
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Array:
         return jnp.int32(0)
@@ -181,8 +167,8 @@ def look_up(table: Array, x: Array) -> Array:
 class _Adversary(Environment):
     space: Space = eqx.field(static=True)
     num_rounds: int = eqx.field(static=True)
-    values: Any  # [states]
-    transitions: Any  # [states, moves]
+    values: Numbers  # [states]
+    transitions: Numbers  # [states, moves]
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Array:
         return jnp.int32(0)
@@ -200,7 +186,7 @@ class MinimaxAdversary(_Adversary):
     """Answers the weights played with the binary losses that maximise loss plus value."""
 
     space: Simplex = eqx.field(static=True)
-    drift: Any
+    drift: Numbers
 
     def step(self, state: Array, round: Round, play: Array) -> tuple[Array, Outcome]:
         losses = jnp.asarray(_round.outcomes(self.space.num_experts), float)
@@ -213,7 +199,7 @@ class MinimaxLabeller(_Adversary):
     """Shows the input of the highest value, then gives the label that costs the learner most."""
 
     space: Predictions = eqx.field(static=True)
-    predictions: Any
+    predictions: Numbers
 
     def reveal(self, state: Array, round: Round) -> Round:
         zero, one = self._ahead(state)[1].reshape(-1, 2).T
@@ -223,4 +209,56 @@ class MinimaxLabeller(_Adversary):
     def step(self, state: Array, round: Round, play: Array) -> tuple[Array, Outcome]:
         following, values = (row.reshape(-1, 2)[round.context] for row in self._ahead(state))
         label = (jnp.abs(play - jnp.arange(2.0)) + values).argmax()
-        return following[label], labelled(self.predictions, play, round.context, label * 1.0)
+        return following[label], _labelled(self.predictions, play, round.context, label * 1.0)
+
+
+class Examples(Environment):
+    """Shows `inputs[t]` as `round.context`, then charges |prediction - targets[t]|.
+
+    Args:
+        predictions: the class to compare with, f(x) in {0, 1}, as [hypotheses, inputs].
+        inputs: column indices of `predictions`, [T].
+        targets: 0 or 1, [T].
+
+    >>> import jaxll
+    >>> constants = [[0], [1]]
+    >>> learner = jaxll.minimax.prediction_game(constants, num_rounds=3).learner()
+    >>> env = Examples(constants, inputs=[0, 0, 0], targets=[1, 1, 0])
+    >>> float(jaxll.simulate(learner, env, key=0).regret[0, -1])
+    0.75
+    """
+
+    predictions: Numbers
+    inputs: Numbers
+    targets: Numbers
+    oblivious = True
+
+    def __init__(self, predictions: ArrayLike, *, inputs: ArrayLike, targets: ArrayLike) -> None:
+        self.predictions = binary_class(predictions)
+        columns = as_array("inputs", inputs, shapes={1: "[T]"})
+        self.targets = as_array("targets", targets, shapes={1: "[T]"})
+        if len(columns) != len(self.targets):
+            raise ValueError(f"inputs has {len(columns)} entries, but targets {len(self.targets)}")
+        known = np.arange(self.predictions.shape[1])
+        if is_traced(columns, self.targets):
+            is_valid = jnp.isin(columns, known) & jnp.isin(self.targets, np.arange(2))
+            self.targets = nan_unless(is_valid, self.targets)
+        else:
+            Range(0, known[-1], is_whole=True)("inputs", columns)
+            require("targets", self.targets, np.isin(self.targets, (0, 1)), "0 or 1")
+        self.inputs = columns.astype(np.int32)
+
+    @property
+    def space(self) -> Predictions:
+        return Predictions(num_comparators=len(self.predictions))
+
+    @property
+    def num_rounds(self) -> int:
+        return len(self.inputs)
+
+    def reveal(self, state: None, round: Round) -> Round:
+        return round.replace(context=jnp.asarray(self.inputs)[round.index])
+
+    def step(self, state: None, round: Round, play: Array) -> tuple[None, Outcome]:
+        label = jnp.asarray(self.targets)[round.index]
+        return state, _labelled(self.predictions, play, round.context, label)

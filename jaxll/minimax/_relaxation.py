@@ -1,30 +1,29 @@
-"""Relaxations: exponential weights, and a checker for the poster's two conditions."""
+"""Relaxations: exponential weights, a checker for the poster's two conditions, and a learner."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from types import ModuleType
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, PRNGKeyArray
 from numpy.typing import ArrayLike
 
-from jaxll._core.checks import as_number, as_prior
-from jaxll.minimax import _inputs
+from jaxll._core.checks import Numbers, Prior, Scalar, as_number, as_prior
+from jaxll._core.learner import Learner
+from jaxll._core.records import Feedback, Problem, Round
+from jaxll._core.spaces import Predictions, Simplex, Space
+from jaxll.minimax import _round
 from jaxll.minimax._game import TOLERANCE
-from jaxll.minimax._rules import (
-    Bound,
-    BoundFunction,
-    ExpertRules,
-    PredictionRules,
-    Rules,
-    back_up,
-)
-from jaxll.minimax._states import Histories, States
+from jaxll.minimax._inputs import binary_class
+from jaxll.minimax._players import Scale, look_up, shown_input, shown_move
+from jaxll.minimax._rules import Bound, BoundFunction, ExpertRules, GameTree, PredictionRules
+from jaxll.minimax._states import Histories
 
-Relaxation = Callable[[jax.Array, jax.Array], Any]
+Relaxation = Callable[[Array, Array], ArrayLike]
 
 _BATCH = 4096
 
@@ -41,9 +40,9 @@ class ExponentialWeights(eqx.Module):
     True
     """
 
-    rate: Any
-    prior: Any
-    constant: Any
+    rate: Scalar
+    prior: Prior
+    constant: Scalar
 
     def __init__(
         self, rate: ArrayLike, prior: ArrayLike | None = None, *, constant: ArrayLike = 1 / 8
@@ -52,7 +51,7 @@ class ExponentialWeights(eqx.Module):
         self.prior = as_prior(prior)
         self.constant = as_number("constant", constant)
 
-    def __call__(self, losses: jax.Array, rounds_left: jax.Array) -> jax.Array:
+    def __call__(self, losses: Array, rounds_left: Array) -> Array:
         return self.constant * self.rate * rounds_left - self._soft_minimum(jnp, losses)
 
     def bound(self, losses: ArrayLike) -> float:
@@ -63,7 +62,7 @@ class ExponentialWeights(eqx.Module):
         totals = np.asarray(losses, dtype=float)
         return float(self._soft_minimum(np, totals) - totals.min())
 
-    def _soft_minimum(self, xp: Any, losses: Any) -> Any:
+    def _soft_minimum(self, xp: ModuleType, losses: Numbers) -> Array:
         prior = xp.ones_like(losses) if self.prior is None else xp.asarray(self.prior, float)
         if prior.shape != losses.shape:
             raise ValueError(f"prior has shape {prior.shape}, but there are {len(losses)} experts")
@@ -141,7 +140,7 @@ def check_relaxation(
     >>> check.admissible, round(check.recursive.slack, 6)
     (False, -0.020115)
     """
-    rules: Rules
+    rules: ExpertRules | PredictionRules
     if num_experts is not None and predictions is None:
         rules = ExpertRules(num_experts)
     elif num_experts is None and predictions is not None:
@@ -149,93 +148,65 @@ def check_relaxation(
     else:
         raise ValueError("give either num_experts or predictions")
     total = Bound(offsets, bound, history_bound)
-    states = total.states(rules, num_rounds, max_size, totals=True, history=history)
-    num_rounds = states.num_rounds
-    if history:
-        log_size = states.log_counts()[1] + math.log(num_rounds * rules.records.shape[1])
-        _inputs.refuse_large(f"The histories of {num_rounds} rounds", log_size, max_size)
+    tree = GameTree(rules, num_rounds, total, max_size, sees="history" if history else "losses")
 
     def least(slacks: np.ndarray, t: int) -> WorstState:
-        ids = np.array([slacks.argmin()])
-        if isinstance(states, Histories):
-            state = rules.records[states.moves(t, ids)]
-        else:
-            state = states.losses(t, ids).astype(float)
-        return WorstState(slack=float(slacks[ids[0]]), round=t, state=state[0])
+        ids, is_history = slacks.argmin(keepdims=True), isinstance(tree.states, Histories)
+        (state,) = tree.history(t, ids) if is_history else tree.states.losses(t, ids).astype(float)
+        return WorstState(slack=float(slacks.min()), round=t, state=state)
 
-    relaxed = _Evaluator("relaxation", relaxation, (), rules, states, history)
+    relaxed = _on_layers("relaxation", relaxation, (), tree, history)
     if strategy is not None:
-        shape = (rules.width if isinstance(rules, ExpertRules) else rules.table.shape[1],)
-        played = _Evaluator("strategy", strategy, shape, rules, states, history)
-    following = relaxed.layer(num_rounds)
-    initial = least(following - total.payoffs(rules, states), num_rounds)
-    candidates = []
-    for t in reversed(range(num_rounds)):
-        needed = []
-        for ids in states.blocks(t):
-            if strategy is None:
-                needed.append(back_up(rules, states, t, ids, following, central=False)[0])
-            else:
-                losses = rules.learner_losses(_valid_plays(rules, played.at(t, ids), t))
-                needed.append((losses + following[states.successors(t, ids)]).max(axis=1))
-        following = relaxed.layer(t)
-        candidates.append(least(following - np.concatenate(needed), t))
+        played = _on_layers("strategy", strategy, (rules.play_size,), tree, history)
+    values, candidates = relaxed(tree.num_rounds), []
+    initial = least(values - tree.payoffs(), tree.num_rounds)
+    for t in reversed(range(tree.num_rounds)):
+        plays = None if strategy is None else _valid_plays(played(t), t, predictions is None)
+        needed, values = tree.back_up(t, values, plays)[0], relaxed(t)
+        candidates.append(least(values - needed, t))
     recursive = min(candidates, key=lambda candidate: candidate.slack)
     return RelaxationCheck(
         admissible=min(initial.slack, recursive.slack) >= -TOLERANCE,
         outcomes=rules.outcomes,
-        value=float(following[0]),
+        value=float(values[0]),
         initial=initial,
         recursive=recursive,
     )
 
 
-class _Evaluator:
-    """Runs a user's JAX function over states, in float64 and with one compilation."""
+def _on_layers(
+    name: str, function: Relaxation, shape: tuple[int, ...], tree: GameTree, history: bool
+) -> Callable[[int], np.ndarray]:
+    """Make a function of t that runs a user's JAX function on all of layer t, in float64."""
+    batched = jax.jit(jax.vmap(lambda *args: jnp.asarray(function(*args)), (0, None)))
+    size = min(_BATCH, tree.states.count(tree.num_rounds))
 
-    def __init__(
-        self,
-        name: str,
-        function: Relaxation,
-        shape: tuple[int, ...],
-        rules: Rules,
-        states: States,
-        history: bool,
-    ) -> None:
-        self.name, self.shape, self.history = name, shape, history
-        self.rules, self.states = rules, states
-        self.batched = jax.jit(jax.vmap(lambda *args: jnp.asarray(function(*args)), (0, None)))
-        self.batch = min(_BATCH, states.count(states.num_rounds))
-
-    def layer(self, t: int) -> np.ndarray:
-        return np.concatenate([self.at(t, ids) for ids in self.states.blocks(t)])
-
-    def at(self, t: int, ids: np.ndarray) -> np.ndarray:
-        rounds_left = self.states.num_rounds - t
-        padded = np.resize(ids, -(-len(ids) // self.batch) * self.batch)
-        if self.history:
-            assert isinstance(self.states, Histories)
-            past = self.rules.records[self.states.moves(t, padded)]
-            arguments = np.pad(past, ((0, 0), (0, rounds_left), (0, 0)))
+    def batch(t: int, ids: np.ndarray) -> np.ndarray:
+        left = tree.num_rounds - t
+        if history:
+            seen = np.pad(tree.history(t, ids), ((0, 0), (0, left), (0, 0)))
         else:
-            arguments = self.states.losses(t, padded).astype(float)
+            seen = tree.states.losses(t, ids).astype(float)
         with jax.enable_x64(True):
-            batches = np.split(arguments, len(padded) // self.batch)
-            parts = [np.asarray(self.batched(batch, rounds_left), float) for batch in batches]
-        results = np.concatenate(parts)[: len(ids)]
-        if results.shape[1:] != self.shape:
-            raise ValueError(f"{self.name} must return shape {self.shape}, got {results.shape[1:]}")
+            results = np.asarray(batched(seen, left), float)
+        if results.shape[1:] != shape:
+            raise ValueError(f"{name} must return shape {shape}, got {results.shape[1:]}")
         for row in np.argwhere(~np.isfinite(results))[:1, 0]:
-            raise ValueError(
-                f"{self.name}({arguments[row].tolist()}, {rounds_left}) is {results[row]};"
-                " it must be finite"
-            )
+            raise ValueError(f"{name}({seen[row].tolist()}, {left}) is {results[row]}, not finite")
         return results
 
+    def layer(t: int) -> np.ndarray:
+        # States are repeated to fill the last batch, so that all batches share one compilation.
+        count = tree.states.count(t)
+        batches = np.resize(np.arange(count), (-(-count // size), size))
+        return np.concatenate([batch(t, ids) for ids in batches])[:count]
 
-def _valid_plays(rules: Rules, plays: np.ndarray, t: int) -> np.ndarray:
+    return layer
+
+
+def _valid_plays(plays: np.ndarray, t: int, are_weights: bool) -> np.ndarray:
     valid = ((plays >= -TOLERANCE) & (plays <= 1 + TOLERANCE)).all(axis=1)
-    if isinstance(rules, ExpertRules):
+    if are_weights:
         valid &= np.abs(plays.sum(axis=1) - 1) <= TOLERANCE
     if not valid.all():
         raise ValueError(
@@ -243,3 +214,114 @@ def _valid_plays(rules: Rules, plays: np.ndarray, t: int) -> np.ndarray:
             " [0, 1], and weights must sum to 1"
         )
     return plays
+
+
+class _State(NamedTuple):
+    past: Array  # cumulative losses, or the history
+    rounds_left: Array
+    scale: Scale
+
+
+class RelaxationLearner(Learner):
+    """Plays q_t = argmin_q max_y [loss(q, y) + Rel_t], the rule of Foster, Rakhlin and Sridharan.
+
+    If `check_relaxation` passes, Reg(f) <= B(f) + Rel_0. The maximum is over binary outcomes,
+    which covers all of [0, 1] if the relaxation is admissible there and convex in the losses.
+    Other loss ranges are mapped onto [0, 1]. With N experts (at most 12) a round evaluates the
+    relaxation 2^N times and solves a small linear program; binary prediction takes two
+    evaluations for a class of any size.
+
+    Args:
+        relaxation: a JAX function `(cumulative losses [N], rounds_left) -> number`. The arrays
+            of a callable pytree, such as `ExponentialWeights`, can be swept and differentiated.
+        predictions: a class [hypotheses, inputs], to play binary prediction instead.
+        history: pass the relaxation the history, as in `check_relaxation`.
+
+    >>> import jaxll
+    >>> played = jaxll.replay(RelaxationLearner(ExponentialWeights(1.0)), [[0, 1], [0, 0]])
+    >>> round(float(played.weights[1, 0]), 4)
+    0.7169
+    """
+
+    relaxation: Relaxation
+    predictions: Numbers | None
+    history: bool = eqx.field(static=True)
+    needs_bounded_losses = True
+
+    def __init__(
+        self, relaxation: Relaxation, *, predictions: ArrayLike | None = None, history: bool = False
+    ) -> None:
+        if not callable(relaxation):
+            raise ValueError(f"relaxation must be a function, got {relaxation!r}")
+        is_leaf = jax.tree_util.all_leaves([relaxation])
+        self.relaxation = jax.tree_util.Partial(relaxation) if is_leaf else relaxation
+        self.predictions = None if predictions is None else binary_class(predictions)
+        self.history = bool(history)
+
+    @property
+    def spaces(self) -> tuple[type[Space], ...]:
+        return (Simplex,) if self.predictions is None else (Predictions,)
+
+    @property
+    def needs_binary_losses(self) -> bool:
+        return self.predictions is not None
+
+    @property
+    def supports_sleeping(self) -> bool:
+        return self.predictions is None
+
+    def check(self, problem: Problem) -> None:
+        super().check(problem)
+        if self.predictions is None:
+            _round.few_experts(problem.num_experts)
+        elif problem.space != (space := Predictions(num_comparators=len(self.predictions))):
+            raise ValueError(f"predictions is for {space}, not for {problem.space}")
+
+    def init(self, problem: Problem, key: PRNGKeyArray) -> _State:
+        if not self.history:
+            past = jnp.zeros(problem.space.loss_shape)
+        elif self.predictions is None:
+            past = jnp.zeros((problem.num_rounds, problem.num_experts))
+        else:
+            past = jnp.zeros((problem.num_rounds, 2), jnp.int32)
+        return _State(past, jnp.int32(problem.num_rounds), Scale.of(problem))
+
+    def play(self, state: _State, round: Round) -> tuple[_State, Array]:
+        if self.predictions is None:
+            entries = jnp.asarray(_round.outcomes(state.past.shape[-1]), float)
+        else:
+            entries = jax.vmap(self._entry)(2 * shown_input(round) + jnp.arange(2))
+        rounds_left = jnp.int32(0) if self._sees_only_gaps else state.rounds_left - 1
+        values = jax.vmap(lambda entry: self.relaxation(self._extend(state, entry), rounds_left))
+        continuation = jnp.asarray(values(entries), float)
+        if continuation.ndim != 1:
+            raise ValueError(f"relaxation must return shape (), got {continuation.shape[1:]}")
+        if self.predictions is None:
+            return state, _round.weights(continuation)
+        return state, _round.prediction(jnp, *continuation)
+
+    def update(self, state: _State, feedback: Feedback) -> _State:
+        if self.predictions is None:
+            past = self._extend(state, state.scale(feedback.loss))
+        else:
+            past = self._extend(state, self._entry(shown_move(feedback)))
+        if self._sees_only_gaps:
+            past = past - past.min()
+        return _State(past, state.rounds_left - 1, state.scale)
+
+    @property
+    def _sees_only_gaps(self) -> bool:
+        """Terms common to all outcomes move no play, and would use up float32's digits."""
+        return type(self.relaxation) is ExponentialWeights
+
+    def _entry(self, move: Array) -> Array:
+        """What an example adds to the past."""
+        x, label = jnp.divmod(move, 2)
+        if self.history:
+            return jnp.stack([x, label]).astype(jnp.int32)
+        return jnp.abs(look_up(jnp.asarray(self.predictions, float).T, x) - label)
+
+    def _extend(self, state: _State, entry: Array) -> Array:
+        if self.history:
+            return state.past.at[len(state.past) - state.rounds_left].set(entry)
+        return state.past + entry

@@ -4,29 +4,40 @@ Everything here takes NumPy arrays with a leading axis of states (the solvers) o
 one state (the learners, inside the scan). `xp` is the matching array module.
 """
 
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxll._core.checks import Numbers
 from jaxll._core.numerics import normalise
 
+_MAX_EXPERTS = 12
 _MAX_PIVOTS = 1000
 
 
+def few_experts(count: int) -> int:
+    if count > _MAX_EXPERTS:
+        raise ValueError(
+            f"a round would have 2^{count} outcomes; the limit is {_MAX_EXPERTS} experts"
+        )
+    return count
+
+
 def outcomes(num_experts: int) -> np.ndarray:
-    """The 2^N binary loss vectors, in counting order: [2^N, N]."""
+    """List the 2^N binary loss vectors, in counting order: [2^N, N]."""
     return (np.arange(2**num_experts)[:, None] >> np.arange(num_experts)[::-1]) & 1
 
 
-def prediction(xp: Any, after_zero: Any, after_one: Any) -> Any:
-    """The q in [0, 1] that minimises max(q + after_zero, 1 - q + after_one)."""
+def prediction(xp: ModuleType, after_zero: Numbers, after_one: Numbers) -> Numbers:
+    """Find the q in [0, 1] that minimises max(q + after_zero, 1 - q + after_one)."""
     return xp.clip((1 + after_one - after_zero) / 2, 0, 1)
 
 
-def weights(continuation: Any, *, central: bool = True) -> Any:
-    """A distribution q minimising max_y <q, y> + continuation[y]: [..., 2^N] -> [..., N].
+def weights(continuation: Numbers, *, central: bool = True) -> Numbers:
+    """Find a distribution q minimising max_y <q, y> + continuation[y]: [..., 2^N] -> [..., N].
 
     The minimisers can form a whole polytope. If `central`, the choice ignores the experts' order
     and is midway between two opposite corners; otherwise it is any corner, which costs half.
@@ -38,16 +49,14 @@ def weights(continuation: Any, *, central: bool = True) -> Any:
         first = prediction(xp, continuation[..., 0b10], continuation[..., 0b01])
         return xp.stack([first, 1 - first], axis=-1)
     program = _Program(xp, num_experts, continuation.dtype)
+    solve = _solve_on_host if on_host else _solve_traced
     # An outcome more than 1 below the best can never matter, and clipping keeps pivots accurate.
     gains = xp.maximum(continuation - continuation.max(axis=-1, keepdims=True), -2)
     fixed = xp.zeros_like(gains, shape=(*gains.shape[:-1], num_experts + 1))
     costs = xp.concatenate([gains, fixed[..., 1:], fixed[..., :1] + 1], axis=-1)
 
-    def corner(ranks: Any) -> Any:
-        prices = (_solve_on_host if on_host else _solve_traced)(
-            program, program.start(ranks), costs
-        )
-        return normalise(xp.maximum(prices[..., :num_experts], 0))
+    def corner(ranks: Numbers) -> Numbers:
+        return normalise(xp.maximum(solve(program, program.start(ranks), costs)[..., :-1], 0))
 
     precise: dict[str, Any] = {"optimize": True} if on_host else {"precision": "highest"}
     losses = xp.asarray(outcomes(num_experts), gains.dtype)
@@ -64,17 +73,17 @@ def weights(continuation: Any, *, central: bool = True) -> Any:
     alike = xp.abs(effects[..., None] - effects[..., None, :]) <= program.tolerance
     shared = normalise((alike * play[..., None, :]).sum(axis=-1) / alike.sum(axis=-1))
 
-    def worst(candidate: Any) -> Any:
+    def worst(candidate: Numbers) -> Numbers:
         return (xp.einsum("...i,yi->...y", candidate, losses, **precise) + gains).max(axis=-1)
 
     return xp.where((worst(shared) <= worst(play) + program.tolerance)[..., None], shared, play)
 
 
 class _Basis(NamedTuple):
-    columns: Any  # [..., N + 1]
-    adjugate: Any  # [..., N + 1, N + 1], whole numbers
-    determinant: Any  # [...], a positive whole number
-    right_side: Any  # [..., N + 1]
+    columns: Numbers  # [..., N + 1]
+    adjugate: Numbers  # [..., N + 1, N + 1], whole numbers
+    determinant: Numbers  # [...], a positive whole number
+    right_side: Numbers  # [..., N + 1]
 
 
 class _Program:
@@ -86,7 +95,7 @@ class _Program:
     inside a scan. The constraints are whole numbers, so fraction-free pivots do not round.
     """
 
-    def __init__(self, xp: Any, num_experts: int, dtype: Any) -> None:
+    def __init__(self, xp: ModuleType, num_experts: int, dtype: np.dtype) -> None:
         self.xp, self.dtype, self.size = xp, dtype, num_experts
         moves = 2**num_experts
         constraints = np.zeros((num_experts + 1, moves + num_experts + 1))
@@ -99,30 +108,28 @@ class _Program:
         nudges = np.sqrt(epsilon) * np.exp(np.arange(num_experts) / num_experts)
         self.nudges = xp.asarray(nudges, dtype)
 
-    def start(self, ranks: Any) -> _Basis:
+    def start(self, ranks: Numbers) -> _Basis:
         """All losses zero. Among optimal plays, the nudges favour experts of low rank."""
         xp, moves, rows = self.xp, 2**self.size, self.xp.arange(self.size + 1)
         one = xp.ones_like(ranks[..., :1], self.dtype)
         # The expert of rank 0 has no slack, and s takes its row.
         first = rows == ranks.argmin(axis=-1)[..., None]
         columns = xp.where(first, moves + self.size, xp.where(rows < self.size, moves + rows, 0))
-        slack = ~first & (rows < self.size)
-        adjugate = xp.eye(self.size + 1, dtype=self.dtype) - (
-            slack[..., None] & first[..., None, :]
-        )
+        slack = (~first & (rows < self.size))[..., None]
+        adjugate = xp.eye(self.size + 1, dtype=self.dtype) - (slack & first[..., None, :])
         return _Basis(columns, adjugate, one[..., 0], xp.concatenate([self.nudges[ranks], one], -1))
 
-    def prices(self, basis: _Basis, costs: Any) -> Any:
+    def prices(self, basis: _Basis, costs: Numbers) -> Numbers:
         basic = self.xp.take_along_axis(costs, basis.columns, axis=-1)
         scaled = self.xp.einsum("...i,...ij->...j", basic, basis.adjugate)
         return scaled / basis.determinant[..., None]
 
-    def entering(self, basis: _Basis, costs: Any) -> tuple[Any, Any]:
-        """The most profitable column, and whether it is profitable at all."""
+    def entering(self, basis: _Basis, costs: Numbers) -> tuple[Numbers, Numbers]:
+        """Find the most profitable column, and say whether it is profitable at all."""
         profits = costs - self.prices(basis, costs) @ self.constraints
         return profits.argmax(axis=-1), profits.max(axis=-1) > self.tolerance
 
-    def pivot(self, basis: _Basis, column: Any) -> _Basis:
+    def pivot(self, basis: _Basis, column: Numbers) -> _Basis:
         xp, rows = self.xp, self.xp.arange(self.size + 1)
         direction = xp.einsum("...ij,...j->...i", basis.adjugate, self.constraints.T[column])
         levels = xp.einsum("...ij,...j->...i", basis.adjugate, basis.right_side)
@@ -133,16 +140,12 @@ class _Program:
         determinant = xp.take_along_axis(direction, leaving, axis=-1)
         others = determinant[..., None] * basis.adjugate - direction[..., None] * row
         others = xp.round(others / basis.determinant[..., None, None])
-        replaced = rows == leaving
-        return _Basis(
-            xp.where(replaced, column[..., None], basis.columns),
-            xp.where(replaced[..., None], row, others),
-            determinant[..., 0],
-            basis.right_side,
-        )
+        columns = xp.where(rows == leaving, column[..., None], basis.columns)
+        adjugate = xp.where((rows == leaving)[..., None], row, others)
+        return _Basis(columns, adjugate, determinant[..., 0], basis.right_side)
 
 
-def _solve_on_host(program: _Program, basis: _Basis, costs: Any) -> Any:
+def _solve_on_host(program: _Program, basis: _Basis, costs: Numbers) -> Numbers:
     prices = np.empty((len(costs), program.size + 1))
     unsolved = np.arange(len(costs))
     for _ in range(_MAX_PIVOTS):
@@ -156,7 +159,7 @@ def _solve_on_host(program: _Program, basis: _Basis, costs: Any) -> Any:
     raise RuntimeError(f"a round of the game was not solved in {_MAX_PIVOTS} pivots")
 
 
-def _solve_traced(program: _Program, basis: _Basis, costs: Any) -> Any:
+def _solve_traced(program: _Program, basis: _Basis, costs: Numbers) -> Numbers:
     # The optimal basis is locally constant in the costs, so gradients need only the last line.
     frozen = jax.lax.stop_gradient(costs)
 
@@ -166,9 +169,6 @@ def _solve_traced(program: _Program, basis: _Basis, costs: Any) -> Any:
         return pivots + 1, basis, *program.entering(basis, frozen)
 
     with jax.default_matmul_precision("highest"):
-        _, basis, _, _ = jax.lax.while_loop(
-            lambda carry: carry[3] & (carry[0] < _MAX_PIVOTS),
-            step,
-            (0, basis, *program.entering(basis, frozen)),
-        )
-        return program.prices(basis, costs)
+        first = 0, basis, *program.entering(basis, frozen)
+        last = jax.lax.while_loop(lambda carry: carry[3] & (carry[0] < _MAX_PIVOTS), step, first)
+        return program.prices(last[1], costs)

@@ -1,18 +1,22 @@
-"""The two games, and the bound that decides what the last round pays."""
+"""The two games, and the one walk back through their states."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxll._core.checks import as_count
 from jaxll._core.spaces import Predictions, Simplex
-from jaxll.minimax import _inputs, _round
+from jaxll.minimax import _round
+from jaxll.minimax._inputs import binary_class, bound_values, refuse_large
 from jaxll.minimax._states import Gaps, Histories, States, Totals, Walk
 
 BoundFunction = Callable[[np.ndarray], ArrayLike]
+
+# A call of a user's Python function costs as much as this many table entries.
+_CALL_SIZE = 50
 
 
 class ExpertRules:
@@ -21,33 +25,13 @@ class ExpertRules:
     outcomes = "losses of 0 or 1"
 
     def __init__(self, num_experts: int) -> None:
-        self.width = as_count("num_experts", num_experts)
-        self.name, self.space = f"{self.width} experts", Simplex(self.width)
+        size = as_count("num_experts", num_experts)
+        self.name, self.space, self.play_size = f"{size} experts", Simplex(size), size
+        # For each move: the comparators' losses, and what it writes in the history.
+        self.losses = self.records = _round.outcomes(_round.few_experts(size)).astype(float)
 
-    @property
-    def losses(self) -> np.ndarray:
-        return _round.outcomes(self.width).astype(float)
-
-    @property
-    def records(self) -> np.ndarray:
-        """What each move writes in the history."""
-        return self.losses
-
-    def states(
-        self, num_rounds: int, *, totals: bool, history: bool, max_size: float | None
-    ) -> States:
-        if self.width > _inputs.MAX_EXPERTS:
-            per_state = self.width * math.log(2) + math.log(self.width)
-            log_size = self.width * math.log(num_rounds) + per_state
-            limit = f"{self.name} (the most is {_inputs.MAX_EXPERTS})"
-            _inputs.refuse_large(f"A game of {num_rounds} rounds with {limit}", log_size, max_size)
-            raise ValueError(
-                f"num_experts is {self.width}, and each round would have 2^{self.width} outcomes;"
-                f" the limit is {_inputs.MAX_EXPERTS} experts"
-            )
-        if history:
-            return Histories(num_rounds, self.losses)
-        return (Totals if totals else Gaps)(num_rounds, self.width)
+    def states(self, num_rounds: int, needs_totals: bool) -> States:
+        return (Totals if needs_totals else Gaps)(num_rounds, self.play_size)
 
     def best_plays(self, continuation: np.ndarray, central: bool) -> np.ndarray:
         return _round.weights(continuation, central=central)
@@ -63,19 +47,14 @@ class PredictionRules:
     outcomes = "labels of 0 or 1"
 
     def __init__(self, predictions: ArrayLike) -> None:
-        self.table = _inputs.class_table("predictions", predictions)
-        _inputs.require("predictions", self.table, np.isin(self.table, (0, 1)), "0 or 1")
-        self.width, num_inputs = self.table.shape
-        self.name = f"{self.width} hypotheses on {num_inputs} inputs"
-        self.space = Predictions(num_comparators=self.width)
-        self.records = np.stack(np.divmod(np.arange(2 * num_inputs), 2), axis=-1)
+        self.table = binary_class(predictions)
+        size, self.play_size = self.table.shape
+        self.name = f"{size} hypotheses on {self.play_size} inputs"
+        self.space = Predictions(num_comparators=size)
+        self.records = np.stack(np.divmod(np.arange(2 * self.play_size), 2), axis=-1)
         self.losses = self.learner_losses(self.table).T
 
-    def states(
-        self, num_rounds: int, *, totals: bool, history: bool, max_size: float | None
-    ) -> States:
-        if history:
-            return Histories(num_rounds, self.losses)
+    def states(self, num_rounds: int, needs_totals: bool) -> States:
         return Walk(num_rounds, 0.5 - self.table, centre=0.5)
 
     def best_plays(self, continuation: np.ndarray, central: bool) -> np.ndarray:
@@ -86,92 +65,92 @@ class PredictionRules:
         return np.stack([plays, 1 - plays], axis=-1).reshape(len(plays), -1)
 
 
-Rules = ExpertRules | PredictionRules
-
-
-@dataclass(frozen=True)
-class Bound:
-    """B = offsets + of_losses(cumulative losses) + of_history(history)."""
+class Bound(NamedTuple):
+    """B = offsets + bound(cumulative losses) + history_bound(history)."""
 
     offsets: ArrayLike | None
-    of_losses: BoundFunction | None
-    of_history: BoundFunction | None
-
-    def __post_init__(self) -> None:
-        for name, function in (("bound", self.of_losses), ("history_bound", self.of_history)):
-            if function is not None and not callable(function):
-                raise ValueError(f"{name} must be a function; give constants as offsets")
+    bound: BoundFunction | None = None
+    history_bound: BoundFunction | None = None
 
     @property
     def is_constant(self) -> bool:
-        return self.of_losses is None and self.of_history is None
+        return self.bound is None and self.history_bound is None
 
-    def states(
+
+class GameTree:
+    """A game up to a horizon, on the coarsest states that determine its bound.
+
+    `sees` asks for states that also determine the `"losses"` so far, or the whole `"history"`.
+    """
+
+    def __init__(
         self,
-        rules: Rules,
+        rules: ExpertRules | PredictionRules,
         num_rounds: int,
-        max_size: float | None,
-        *,
-        totals: bool = False,
-        history: bool = False,
-    ) -> States:
-        """The coarsest states that determine the bound, unless there are too many."""
-        num_rounds = as_count("num_rounds", num_rounds)
-        states = rules.states(
-            num_rounds,
-            totals=totals or self.of_losses is not None,
-            history=history or self.of_history is not None,
-            max_size=max_size,
-        )
-        log_size = states.log_size()
-        if not self.is_constant:
-            log_size = max(log_size, states.log_counts()[1] + math.log(_inputs.CALL_SIZE))
-        _inputs.refuse_large(f"A game of {num_rounds} rounds with {rules.name}", log_size, max_size)
-        return states
+        bound: Bound,
+        max_size: float | None = None,
+        sees: str = "",
+    ) -> None:
+        if not all(part is None or callable(part) for part in bound[1:]):
+            raise ValueError("a bound or history_bound must be a function; constants are offsets")
+        self.rules, self.bound = rules, bound
+        self.num_rounds = n = as_count("num_rounds", num_rounds)
+        if sees == "history" or bound.history_bound is not None:
+            self.states: States = Histories(n, rules.losses)
+        else:
+            self.states = rules.states(n, sees == "losses" or bound.bound is not None)
+        # The entries that each last state costs, for a call of the bound or for its history.
+        entries = 1 if bound.is_constant else _CALL_SIZE
+        entries = max(entries, n * rules.records.shape[1] * (sees == "history"))
+        log_size = max(self.states.log_size(), self.states.log_last + math.log(entries))
+        refuse_large(f"A game of {n} rounds with {rules.name}", log_size, max_size)
 
-    def values(self, rules: Rules, states: States, ids: np.ndarray) -> np.ndarray:
-        """B at the given states of the last layer: [len(ids), comparators]."""
-        n, width = states.num_rounds, rules.width
-        total = np.tile(_inputs.bound_values("offsets", self.offsets, width), (len(ids), 1))
-        if self.of_losses is not None:
-            total += _call("bound", self.of_losses, states.losses(n, ids).astype(float), width)
-        if self.of_history is not None:
-            assert isinstance(states, Histories)
-            histories = rules.records[states.moves(n, ids)]
-            total += _call("history_bound", self.of_history, histories, width)
+    def history(self, t: int, ids: np.ndarray) -> np.ndarray:
+        assert isinstance(self.states, Histories)
+        return self.rules.records[self.states.moves(t, ids)]
+
+    def charges(self, ids: np.ndarray) -> np.ndarray:
+        """Return L_f + B_f at these states of the last layer: [len(ids), comparators]."""
+        (offsets, bound, history_bound), width = self.bound, self.states.width
+        losses = self.states.losses(self.num_rounds, ids).astype(float)
+        total = np.tile(bound_values("offsets", offsets, width), (len(ids), 1))
+        if bound is not None:
+            total += _call("bound", bound, losses, width)
+        if history_bound is not None:
+            total += _call(
+                "history_bound", history_bound, self.history(self.num_rounds, ids), width
+            )
         if not np.isfinite(total).any(axis=1).all():
             raise ValueError("the bound is +inf for every comparator; at least one must be finite")
-        return total
+        return losses + total
 
-    def payoffs(self, rules: Rules, states: States) -> np.ndarray:
-        """-min_f (L_f + B_f) at each state of the last layer."""
-        n = states.num_rounds
-        return -np.concatenate(
-            [
-                (states.losses(n, ids) + self.values(rules, states, ids)).min(axis=1)
-                for ids in states.blocks(n)
-            ]
-        )
+    def payoffs(self) -> np.ndarray:
+        """Return -min_f (L_f + B_f) at each state of the last layer."""
+        blocks = self.states.blocks(self.num_rounds)
+        return -np.concatenate([self.charges(ids).min(axis=1) for ids in blocks])
+
+    def back_up(
+        self, t: int, following: np.ndarray, plays: np.ndarray | None = None, central: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the values and plays of layer t, given the values of layer t + 1.
+
+        Unless `plays` are given, they are the min-max ones. Each value is the worst case of its
+        play, so it holds whatever error the play has.
+        """
+        values, played = [], []
+        for ids in self.states.blocks(t):
+            ahead = following[self.states.successors(t, ids)] - self.states.drift
+            played.append(self.rules.best_plays(ahead, central) if plays is None else plays[ids])
+            values.append((self.rules.learner_losses(played[-1]) + ahead).max(axis=1))
+        return np.concatenate(values), np.concatenate(played)
 
 
 def _call(name: str, function: BoundFunction, arguments: np.ndarray, width: int) -> np.ndarray:
-    """One call for each state, so that reductions such as `losses.min()` mean what they say."""
+    """Call once for each state, so that reductions such as `losses.min()` mean what they say."""
     results = np.empty((len(arguments), width))
     for row, argument in enumerate(arguments):
         result = np.asarray(function(argument.copy()), dtype=float)
         if result.shape not in ((), (width,)) or not -np.inf < result.min() < np.inf:
-            _inputs.bound_values(f"{name}({argument.tolist()})", result, width)
+            bound_values(f"{name}({argument.tolist()})", result, width)
         results[row] = result
     return results
-
-
-def back_up(
-    rules: Rules, states: States, t: int, ids: np.ndarray, next_values: np.ndarray, *, central: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """The min-max values and plays at states of layer t, given the values of layer t + 1.
-
-    Each value is the worst case of its play, so it holds whatever error the play has.
-    """
-    continuation = next_values[states.successors(t, ids)] - states.drift
-    plays = rules.best_plays(continuation, central)
-    return (rules.learner_losses(plays) + continuation).max(axis=1), plays

@@ -3,11 +3,13 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from functools import cached_property
-from typing import Any
+from functools import cached_property, reduce
+from types import ModuleType
 
 import numpy as np
+from scipy.special import betaln, logsumexp
 
+from jaxll._core.checks import Numbers
 from jaxll.minimax._round import outcomes
 
 _BLOCK_ENTRIES = 2**18
@@ -19,10 +21,8 @@ class States(ABC):
     num_rounds: int
     num_moves: int
     width: int  # the number of comparators
-
-    @abstractmethod
-    def log_counts(self) -> tuple[float, float]:
-        """Upper bounds on ln(states before the last layer) and ln(states in the last layer)."""
+    log_inner: float  # at least ln(states before the last layer)
+    log_last: float  # at least ln(states in the last layer)
 
     @abstractmethod
     def count(self, t: int) -> int:
@@ -42,7 +42,7 @@ class States(ABC):
         return np.zeros(self.num_moves)
 
     def log_size(self) -> float:
-        return self.log_counts()[0] + math.log(self.num_moves * self.width)
+        return self.log_inner + math.log(self.num_moves * self.width)
 
     def blocks(self, t: int) -> Iterator[np.ndarray]:
         """The ids of layer t, in pieces that keep temporary arrays small."""
@@ -57,13 +57,9 @@ class States(ABC):
     def transitions(self) -> np.ndarray:
         """`successors` for all layers but the last, with the states numbered in a row."""
         starts = self.starts()
-        return np.concatenate(
-            [
-                (starts[t + 1] + self.successors(t, ids)).astype(np.int32)
-                for t in range(self.num_rounds)
-                for ids in self.blocks(t)
-            ]
-        )
+        blocks = ((t, ids) for t in range(self.num_rounds) for ids in self.blocks(t))
+        rows = [(starts[t + 1] + self.successors(t, ids)).astype(np.int32) for t, ids in blocks]
+        return np.concatenate(rows)
 
 
 class Totals(States):
@@ -71,18 +67,16 @@ class Totals(States):
 
     def __init__(self, num_rounds: int, num_experts: int) -> None:
         self.num_rounds, self.width, self.num_moves = num_rounds, num_experts, 2**num_experts
+        n, power = num_rounds, num_experts + 1
+        self.log_inner = min(power * math.log(n + 0.5) - math.log(power), power * math.log(n))
+        self.log_last = num_experts * math.log(n + 1)
 
     @staticmethod
-    def index(xp: Any, t: Any, losses: Any) -> Any:
-        index = 0
-        for expert in range(losses.shape[-1]):
+    def index(xp: ModuleType, t: int | Numbers, losses: Numbers) -> Numbers:
+        index = losses[..., 0]
+        for expert in range(1, losses.shape[-1]):
             index = index * (t + 1) + losses[..., expert]
         return index
-
-    def log_counts(self) -> tuple[float, float]:
-        n, power = self.num_rounds, self.width + 1
-        integral = power * math.log(n + 0.5) - math.log(power)
-        return min(integral, power * math.log(n)), self.width * math.log(n + 1)
 
     def count(self, t: int) -> int:
         return (t + 1) ** self.width
@@ -101,12 +95,15 @@ class Gaps(Totals):
     those before k lie in 1 ... t and those after k in 0 ... t.
     """
 
+    def __init__(self, num_rounds: int, num_experts: int) -> None:
+        super().__init__(num_rounds, num_experts)
+        self.log_inner = num_experts * math.log(num_rounds)
+        self.log_last += math.log(num_experts / (num_rounds + 1))
+
     @staticmethod
-    def index(xp: Any, t: Any, losses: Any) -> Any:
+    def index(xp: ModuleType, t: int | Numbers, losses: Numbers) -> Numbers:
         columns = [losses[..., expert] for expert in range(losses.shape[-1])]
-        least = columns[0]
-        for column in columns[1:]:
-            least = xp.minimum(least, column)
+        least = reduce(xp.minimum, columns)
         # Horner's rule, both for the place within the block and for the states from it onwards.
         within, onwards, passed = 0, 1, False
         for column in columns:
@@ -121,10 +118,6 @@ class Gaps(Totals):
     @property
     def drift(self) -> np.ndarray:
         return outcomes(self.width)[:, 0]
-
-    def log_counts(self) -> tuple[float, float]:
-        n, width = self.num_rounds, self.width
-        return width * math.log(n), math.log(width) + (width - 1) * math.log(n + 1)
 
     def count(self, t: int) -> int:
         return (t + 1) ** self.width - t**self.width
@@ -146,10 +139,8 @@ class Histories(States):
     def __init__(self, num_rounds: int, move_losses: np.ndarray) -> None:
         self.num_rounds, self.move_losses = num_rounds, move_losses
         self.num_moves, self.width = move_losses.shape
-
-    def log_counts(self) -> tuple[float, float]:
-        leaves = self.num_rounds * math.log(self.num_moves)
-        return leaves - math.log(self.num_moves - 1), leaves
+        self.log_last = num_rounds * math.log(self.num_moves)
+        self.log_inner = self.log_last - math.log(self.num_moves - 1)
 
     def count(self, t: int) -> int:
         return self.num_moves**t
@@ -175,7 +166,9 @@ class Walk(States):
     def __init__(self, num_rounds: int, steps: np.ndarray, centre: float = 0.0) -> None:
         self.num_rounds, self.steps, self.centre = num_rounds, steps, centre
         self.width, self.num_moves = len(steps), 2 * steps.shape[1]
-        self._log_counts = tuple(self._log_net_counts(last) for last in (False, True))
+        m = steps.shape[1]
+        self.log_inner = _log_net_counts(m, num_rounds - 1, pole=m + 1)
+        self.log_last = _log_net_counts(m, num_rounds, pole=m)
         self._grid = 0
         for grid in range(1, 21) if np.abs(steps).max() <= 1000 else ():
             whole = np.rint(steps * grid).astype(int)
@@ -183,31 +176,14 @@ class Walk(States):
                 spacing = np.gcd.reduce(np.c_[whole - whole[:, :1], 2 * whole[:, 0]], axis=1)
                 reach = 2 * np.abs(whole).max(axis=1) / np.maximum(spacing, 1)
                 last = float(np.log1p(reach * num_rounds).sum())
-                if last < self._log_counts[1]:
-                    self._grid, self._log_counts = grid, (last + math.log(num_rounds), last)
+                if last < self.log_last:
+                    self._grid, self.log_last = grid, last
+                    self.log_inner = last + math.log(num_rounds)
                 break
-
-    def _log_net_counts(self, last: bool) -> float:
-        """Counts the c in Z^m with |c|_1 <= t and of t's parity, for t = n or for all t < n.
-
-        Their generating function in t is (1 + z)^(m - 1) / (1 - z)^(m + 1).
-        """
-        from scipy.special import betaln, logsumexp
-
-        def log_choose(total: Any, chosen: Any) -> Any:
-            return -np.log1p(total) - betaln(total - chosen + 1, chosen + 1)
-
-        m = self.steps.shape[1]
-        degree, pole = (self.num_rounds, m) if last else (self.num_rounds - 1, m + 1)
-        k = np.arange(min(m - 1, degree) + 1.0)
-        return float(logsumexp(log_choose(m - 1, k) + log_choose(degree - k + pole, pole)))
-
-    def log_counts(self) -> tuple[float, float]:
-        return self._log_counts[0], self._log_counts[1]
 
     def log_size(self) -> float:
         coordinates = self.width if self._grid else max(self.steps.shape)
-        return self._log_counts[0] + math.log(self.num_moves * coordinates)
+        return self.log_inner + math.log(self.num_moves * coordinates)
 
     @cached_property
     def _layers(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
@@ -236,3 +212,16 @@ class Walk(States):
 
     def successors(self, t: int, ids: np.ndarray) -> np.ndarray:
         return self._layers[1][t][ids]
+
+
+def _log_net_counts(m: int, degree: int, *, pole: int) -> float:
+    """Return ln of the coefficient of z^degree in (1 + z)^(m - 1) / (1 - z)^(pole + 1).
+
+    With `pole` m, that counts the c in Z^m with |c|_1 <= t and of t's parity, for t = `degree`.
+    With m + 1 it sums those counts over all t up to `degree`.
+    """
+    k = np.arange(min(m - 1, degree) + 1.0)
+    # Each term is C(m - 1, k) C(degree - k + pole, pole), and 1 / C(a + b, a) is
+    # (a + b + 1) Beta(a + 1, b + 1).
+    a, b = np.stack([k, degree - k]), np.stack([m - 1 - k, np.full_like(k, pole)])
+    return float(logsumexp(-(np.log1p(a + b) + betaln(a + 1, b + 1)).sum(0)))

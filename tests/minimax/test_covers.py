@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.optimize import LinearConstraint, milp
 
-from jaxll.minimax import Tree, _covers, _set_cover, covering_number
+from jaxll.minimax import Tree, _covers, covering_number
 from tests.minimax.reference import cube, thresholds
 
 EVEN = [[0, 0, 0], [0, 1, 1], [1, 0, 1], [1, 1, 0]]
@@ -80,7 +80,7 @@ def test_positive_radius_agrees_with_integer_programming(norm, alpha, monkeypatc
         assert number.lower <= number.upper == least
         assert number.exact or norm < math.inf
         with monkeypatch.context() as patch:
-            patch.setattr(_set_cover, "_MAX_EXACT_SETS", 0)
+            patch.setattr(_covers, "_MAX_EXACT_SETS", 0)
             bracket = covering_number(table, **options)
         assert bracket.lower <= least <= bracket.upper <= least + 1
 
@@ -88,7 +88,7 @@ def test_positive_radius_agrees_with_integer_programming(norm, alpha, monkeypatc
 def test_the_greedy_cover_respects_the_allowance():
     """The midpoint misses each constant by 1.05 times the allowance in the one round."""
     for alpha, size in ((0.5 / 1.05, 2), (0.5, 1)):
-        problem = _set_cover.CoverProblem(np.eye(2, 1), Tree.constant([0]), alpha, 1, None)
+        problem = _covers.CoverProblem(np.eye(2, 1), Tree.constant([0]), alpha, 1, None)
         assert problem.greedy(5) == size
 
 

@@ -166,7 +166,7 @@ def test_blocks_do_not_change_the_value(monkeypatch):
 def test_sizes_are_upper_bounds_and_not_far_off(states):
     starts = states.starts()
     for log_count, count in zip(
-        states.log_counts(), (starts[-2], np.diff(starts)[-1]), strict=True
+        (states.log_inner, states.log_last), (starts[-2], np.diff(starts)[-1]), strict=True
     ):
         assert count * (1 - 1e-9) <= math.exp(log_count) <= 10 * count
 
@@ -176,7 +176,7 @@ def test_sizes_are_upper_bounds_and_not_far_off(states):
     [
         ((1000, 3), {}, r"1000 rounds with 3 experts.*2\.40e\+10.*limit is 1\.00e\+08"),
         ((10**9, 2), {}, r"8\.00e\+18.*limit"),
-        ((1000, 10**6), {}, r"e\+3301035.*limit"),
+        ((1000, 10**6), {}, "limit is 12 experts"),
         ((1, 13), {}, "limit is 12 experts"),
         ((50, 2), {"history_bound": np.sum}, r"6\.34e\+31.*limit"),
         ((10, 2), {"max_size": 799}, r"8\.00e\+02.*limit is 7\.99e\+02"),
