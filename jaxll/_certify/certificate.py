@@ -18,6 +18,7 @@ from jaxll._core.environment import Environment, as_environment
 from jaxll.envs import Examples
 
 
+@dataclasses.dataclass(init=False, repr=False, eq=False)
 class Certificate:
     """Which of the thesis's assumptions an instance meets, up to its horizon and no further.
 
@@ -25,37 +26,44 @@ class Certificate:
     representations, each at its best hypothesis. All figures are float64, in the losses' units.
     What does not apply, or needs an unknown number of rounds, is None. `print` gives a report.
     Only `certify` makes one.
+
+    Attributes:
+        exact: True if the figures come from true means, and False if from recorded losses.
+        num_rounds: the rounds in a task.
+        epsilon: the largest perturbation; 0 if there is none.
+        best: g* or i*, whose total risk is the smallest. None if there is a tie, and SCA fails.
+        tied: those that share the smallest total risk; empty if one alone has it.
+        gaps: `[steps]`, the whole curve: `gaps[tau - 1]` is `gap(tau)`. `[1]` for constant means.
+        running_gap: `[steps]`, the best's lead over its nearest rival after each step, per step.
+        erm_bias: `[K, G]`, the best true risk minus the mean of what Algorithm 5's meta level is
+            fed.
+        erm_bias_basis: what that is: `"exact"`, a Monte Carlo `"estimate"`, or an upper `"bound"`.
     """
 
+    exact: bool
+    num_rounds: int | None
+    epsilon: float
+    best: int | None
+    tied: tuple[int, ...]
+    gaps: np.ndarray
+    running_gap: np.ndarray
+    erm_bias: np.ndarray | None
+    erm_bias_basis: str | None
+
     def __init__(self, _instance: Instance) -> None:
-        self._instance, self._curve = _instance, Curve(_instance, _instance.risks)
-        steps = _instance.num_rounds if _instance.is_constant else len(_instance.risks)
-        self._horizon = None if _instance.is_population else steps
-
-    @property
-    def exact(self) -> bool:
-        """True if the figures come from true means, and False if from recorded losses."""
-        return not self._instance.is_recorded
-
-    @property
-    def num_rounds(self) -> int | None:
-        """The rounds in a task."""
-        return self._instance.num_rounds
-
-    @property
-    def best(self) -> int | None:
-        """g* or i*, whose total risk is the smallest. None if there is a tie, and SCA fails."""
-        return None if self.tied else self._curve.leader
-
-    @property
-    def tied(self) -> tuple[int, ...]:
-        """Those that share the smallest total risk; empty if one alone has it."""
-        return self._curve.tied
+        self._instance = instance = _instance
+        self._curve = curve = Curve(instance, instance.risks)
+        self.exact, self.num_rounds = not instance.is_recorded, instance.num_rounds
+        self.best, self.tied, self.epsilon = curve.best, curve.tied, instance.epsilon
+        self.gaps, self.running_gap = curve.gaps, curve.running_gap
+        self.erm_bias, self.erm_bias_basis = instance.bias, instance.bias_basis
+        steps = instance.num_rounds if instance.is_constant else len(instance.risks)
+        self._horizon = None if instance.is_population else steps
 
     def gap(self, tau: int) -> float:
         """The largest gap that holds at every step from `tau` on. SCA needs it to be positive."""
         tau = as_count("tau", tau, maximum=self._horizon or 2**31 - 1)
-        return float(self._curve.gaps[min(tau, len(self.gaps)) - 1])
+        return float(self.gaps[min(tau, len(self.gaps)) - 1])
 
     def tau(self, gap: float) -> int | None:
         """The first step from which `gap` holds, or None if it does not hold at the horizon.
@@ -63,16 +71,6 @@ class Certificate:
         `tau(0)` is the first step from which the best is strictly ahead.
         """
         return self._curve.tau(as_number("gap", gap))
-
-    @property
-    def gaps(self) -> np.ndarray:
-        """`[steps]`, the whole curve: `gaps[tau - 1]` is `gap(tau)`. `[1]` for constant means."""
-        return self._curve.gaps
-
-    @property
-    def running_gap(self) -> np.ndarray:
-        """`[steps]`: the best's lead over its nearest rival after each step, per step."""
-        return self._curve.running_gap
 
     @property
     def strict_gap(self) -> float:
@@ -114,16 +112,6 @@ class Certificate:
         return self._instance.bernstein() if self._instance.is_lifelong else None
 
     @property
-    def erm_bias(self) -> np.ndarray | None:
-        """`[K, G]`: the best true risk minus the mean of what Algorithm 5's meta level is fed."""
-        return self._instance.bias
-
-    @property
-    def erm_bias_basis(self) -> str | None:
-        """What `erm_bias` is: `"exact"`, a Monte Carlo `"estimate"`, or an upper `"bound"`."""
-        return self._instance.bias_basis
-
-    @property
     def erm_best(self) -> int | None:
         """The representation that looks best once the ERM's bias is counted, where that is known.
 
@@ -131,13 +119,7 @@ class Certificate:
         """
         if self.erm_bias is None or self.erm_bias_basis == "bound":
             return None
-        curve = Curve(self._instance, self._instance.risks - self.erm_bias)
-        return None if curve.tied else curve.leader
-
-    @property
-    def epsilon(self) -> float:
-        """The largest perturbation; 0 if there is none."""
-        return self._instance.epsilon
+        return Curve(self._instance, self._instance.risks - self.erm_bias).best
 
     @property
     def plateau(self) -> int | None:
@@ -264,18 +246,13 @@ def certify(
     (0, 3, 0.1)
     """
     if not isinstance(env, Environment) and np.ndim(env) > 0:
-        raise ValueError(
-            "env must be an Environment: use envs.Bernoulli(means) for means, or "
-            "envs.Table(losses) for recorded losses"
-        )
+        raise ValueError("env must be an Environment: envs.Bernoulli(means) or envs.Table(losses)")
     if is_traced(as_environment("env", env)):
         raise ValueError("certify works on the host in float64, so call it outside jit and grad")
     num_rounds = env.num_rounds if num_rounds is None else as_count("num_rounds", num_rounds)
     num_tasks = env.num_tasks if num_tasks is None else as_count("num_tasks", num_tasks)
     env.check_horizon(num_rounds=num_rounds or 1, num_tasks=num_tasks or 1)
     if isinstance(env, Examples) and env.shuffle:
-        raise ValueError(
-            "the heads' losses depend on the rows' order, so certify with shuffle=False"
-        )
+        raise ValueError("heads' losses depend on the rows' order, so certify with shuffle=False")
     law = law_of(env) or played_law(env, num_rounds=num_rounds, num_tasks=num_tasks)
     return Certificate(Instance(env, law, num_rounds, num_tasks))

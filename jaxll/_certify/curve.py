@@ -20,6 +20,7 @@ class Curve:
         self.leader = int(totals.argmin())
         is_tied = totals - totals[self.leader] <= tolerance * self.steps
         self.tied = tuple(np.flatnonzero(is_tied).tolist()) if is_tied.sum() > 1 else ()
+        self.best = None if self.tied else self.leader
         behind = np.delete(risks, self.leader, 1) - risks[:, [self.leader]]
         lead = behind.cumsum(0).min(1, initial=math.inf) / np.arange(1, self.steps + 1)
         self.running_gap = np.where(np.abs(lead) <= tolerance, 0.0, lead)
@@ -30,7 +31,7 @@ class Curve:
         return int(holds.argmax()) + 1 if holds.any() else None
 
     def corners(self, count: int) -> list[tuple[int, float]]:
-        """Up to `count` valid pairs, from the smallest tau to the largest gap, none dominated."""
+        """List up to `count` valid pairs, from the smallest tau to the largest gap, none dominated."""
         if self.experts == 1 or self.gaps[-1] <= 0:
             return []
         smallest = self.gaps[self.gaps > 0][0]
@@ -38,7 +39,7 @@ class Curve:
         return [(tau, float(self.gaps[tau - 1])) for tau in sorted(taus)]
 
     def plateau(self, width: float) -> int | None:
-        """Roughly the step by which Decreasing Hedge has paid nine tenths of its regret.
+        """Estimate the step by which Decreasing Hedge has paid nine tenths of its regret.
 
         Under a constant gap its weight on the rivals is (M - 1) exp(-x) or so, where
         x = 2 gap sqrt(t ln M), and a tenth of the regret is left at about x = ln M + 4.

@@ -5,7 +5,6 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxll._core.answers import as_revealed
@@ -54,9 +53,8 @@ def played_law(env: Environment, *, num_rounds: int | None, num_tasks: int | Non
     lowest, highest = jax.device_get(play(jax.random.key(0)))
     if not np.isfinite(lowest).all():
         raise _refusal(env, "its means are not finite")
-    for seed in range(1, _SEEDS):
-        if not np.array_equal(play(jax.random.key(seed))[0], lowest):
-            raise _refusal(env, "its means differ from seed to seed")
+    if not all(np.array_equal(play(jax.random.key(seed))[0], lowest) for seed in range(1, _SEEDS)):
+        raise _refusal(env, "its means differ from seed to seed")
     if is_joint and (lowest != highest).any():
         raise _refusal(env, "its means change within a task, where the theorems need them fixed")
     if not is_joint and (lowest != lowest[0]).any():
@@ -64,16 +62,14 @@ def played_law(env: Environment, *, num_rounds: int | None, num_tasks: int | Non
     means = lowest if is_joint else lowest[0]
     is_constant = not is_joint and (means == means[0]).all()
     widenings = (env.loss_range[0] - env.shown_range[0], env.shown_range[1] - env.loss_range[1])
-    return Law(
-        means=means[0] if is_constant else means,
-        perturbation=max([0.0, *(float(size) for size in widenings if size > 0)]),
-    )
+    # An infinite end widens by NaN, which `max` passes over since it comes after a number.
+    return Law(means=means[0] if is_constant else means, perturbation=float(max(0, *widenings)))
 
 
 def _extreme_means(
     env: Environment, problem: Problem, num_rounds: int, key: PRNGKeyArray
 ) -> tuple[Float[Array, "tasks ..."], Float[Array, "tasks ..."]]:
-    """The least and largest means `[K, G, H]` of each task; or, twice, all means `[K, T, M]`."""
+    """Return each task's least and largest means `[K, G, H]`; or, twice, all means `[K, T, M]`."""
     shape, is_joint = env.space.loss_shape, isinstance(env.space, JointSimplex)
     uniform = jnp.full(shape, 1 / shape[-1])
     play = JointPlay(jnp.full(shape[0], 1 / shape[0]), uniform) if is_joint else uniform
@@ -93,8 +89,8 @@ def _extreme_means(
             return state, jnp.broadcast_to(jnp.asarray(outcome.mean, float), shape)
 
         started = env.start_task(state, first.fork(2**31))
-        state, means = lax.scan(one_round, started, jnp.arange(num_rounds, dtype=jnp.int32))
+        state, means = jax.lax.scan(one_round, started, jnp.arange(num_rounds, dtype=jnp.int32))
         extremes = (means.min(0), means.max(0)) if is_joint else (means, means)
         return initial if claims.independent_tasks else state, extremes
 
-    return lax.scan(one_task, initial, jnp.arange(problem.num_tasks, dtype=jnp.int32))[1]
+    return jax.lax.scan(one_task, initial, jnp.arange(problem.num_tasks, dtype=jnp.int32))[1]

@@ -79,12 +79,10 @@ def _applicable(instance: Instance, best: int) -> dict[str, Callable[..., float]
         return {} if instance.is_lifelong else {"sca_single_task": perturbed}
     bernstein = instance.relative_bernstein()
     if not instance.is_lifelong:
-        squint = partial(bounds.squint_bernstein, bernstein=bernstein.max())
-        return {
-            "decreasing_hedge": bounds.decreasing_hedge,
-            **({"squint_bernstein": squint} if instance.is_constant else {}),
-            "sca_single_task": bounds.sca_single_task,
-        }
+        found: dict[str, Callable[..., float]] = {"decreasing_hedge": bounds.decreasing_hedge}
+        if instance.is_constant:
+            found["squint_bernstein"] = partial(bounds.squint_bernstein, bernstein=bernstein.item())
+        return found | {"sca_single_task": bounds.sca_single_task}
     if instance.bias is None:  # the hypotheses are heads, whose losses are not i.i.d.
         return {"adversarial_lifelong": bounds.adversarial_lifelong}
     bias = instance.bias if instance.bias_basis == "exact" else instance.bias_bound()

@@ -11,10 +11,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxll import Environment, Learner, Replay, bounds, envs, learners, minimax
+from jaxll._core.checks import Numbers
 from jaxll._core.spaces import dual_exponent
 from jaxll._reproduce.figure import Figure, log_spaced, replay_all
 
 _MakeEnv = Callable[..., Environment]
+_Shape = tuple[int, ...]
+_Limits = Mapping[str, ArrayLike]
 
 _EXPERTS, _DIMENSION = 16, 8
 _RADII = np.geomspace(0.01, 100, 9)
@@ -25,9 +28,9 @@ _signed_table = functools.partial(envs.Table, loss_range=(-1, 1))
 def easy_and_hard(
     figure: Figure,
     titles: tuple[str, str],
-    regrets: Mapping[str, np.ndarray],
-    limits: Mapping[str, ArrayLike],
-    baselines: Mapping[str, np.ndarray] | None = None,
+    regrets: Mapping[str, Numbers],
+    limits: _Limits,
+    baselines: Mapping[str, Numbers] | None = None,
     *,
     x: tuple[str, np.ndarray] | None = None,
     log: str = "",
@@ -67,7 +70,7 @@ def _replay(learner: Learner, make_env: _MakeEnv, *arrays: np.ndarray) -> Replay
 
 
 def _own_losses(learner: Learner, env: _MakeEnv, losses: np.ndarray) -> np.ndarray:
-    return (_replay(learner, env, losses).weights * losses).sum(-1)
+    return (losses * _replay(learner, env, losses).weights).sum(-1)
 
 
 def _size(quick: bool) -> tuple[int, int]:
@@ -75,13 +78,13 @@ def _size(quick: bool) -> tuple[int, int]:
     return (8, 1024) if quick else (64, 4096)
 
 
-def _signs(means: ArrayLike, shape: tuple[int, ...], *, seed: int = 0) -> np.ndarray:
+def _signs(means: float | np.ndarray, shape: _Shape, *, seed: int = 0) -> np.ndarray:
     """Draw independent signs, -1 or 1, with these means."""
     return np.where(np.random.default_rng(seed).uniform(-1, 1, shape) < means, 1.0, -1.0)
 
 
 def _edge(num_rounds: int) -> np.ndarray:
-    """What each rival of expert 0 loses on top: so little that it takes the whole run to see."""
+    """Return the extra loss of expert 0's rivals: so small that it takes the whole run to see."""
     return 4 / np.sqrt(num_rounds) * (np.arange(_EXPERTS) > 0)
 
 
@@ -229,11 +232,7 @@ def model_selection(figure: Figure, quick: bool) -> None:
 
 
 def _unconstrained(
-    figure: Figure,
-    players: Mapping[str, Learner],
-    limits: Mapping[str, ArrayLike],
-    norm: float,
-    shape: tuple[int, int],
+    figure: Figure, players: Mapping[str, Learner], limits: _Limits, norm: float, shape: _Shape
 ) -> None:
     """Draw regret to the best point of each norm, at its worst over 32 sequences of each kind."""
     (horizon, dimension), dual, count = shape, dual_exponent(norm), 32

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 import jaxll
 from jaxll import bounds, envs, learners
 from jaxll._reproduce.figure import Figure, Panel, as_result, log_spaced, run
+from jaxll.bounds._inputs import Values
 
 _META = "meta_pseudo_regret"
 _META_LABEL, _WITHIN_LABEL = "meta pseudo-regret", "within-task pseudo-regret"
@@ -45,9 +46,9 @@ def _add_theorem_2(panel: Panel, limits: np.ndarray, worst: np.ndarray) -> None:
 
 def _add_gap_bound(panel: Panel, tasks: ArrayLike, lengths: ArrayLike) -> None:
     """Draw Theorem 2's meta part on `_gap_instance`, with the ERM's exact bias."""
-    size = {"num_representations": 8, "num_hypotheses": 16, "tau": 1, "gap": _GAP}
-    bias = _largest_biases(_gap_instance(1), lengths)
-    limits = bounds.sca_lifelong_meta(num_tasks=tasks, num_rounds=lengths, bias=bias, **size)
+    size: dict[str, Values] = {"num_representations": 8, "num_hypotheses": 16, "tau": 1}
+    size |= {"gap": _GAP, "bias": _largest_biases(_gap_instance(1), lengths)}
+    limits = bounds.sca_lifelong_meta(num_tasks=tasks, num_rounds=lengths, **size)
     _add_theorem_2(panel, limits, _GAP * np.multiply(tasks, lengths))
 
 
@@ -74,8 +75,8 @@ def meta_vs_rounds(figure: Figure, quick: bool) -> None:
     long = [100, 10_000] if quick else [100, 1000, 10_000, 100_000]
     runs = [_meta_only(envs.factor_n(num_rounds=n), seeds=1) for n in long]
     noiseless = [one.meta_pseudo_regret[0, -1] for one in runs]
-    size = {"num_tasks": 20, "num_rounds": long, "num_representations": 2, "num_hypotheses": 2}
-    size |= {"tau": 1, "gap": 0.2, "bernstein": 0.5}
+    size: dict[str, Values] = {"num_tasks": 20, "num_rounds": long, "num_representations": 2}
+    size |= {"num_hypotheses": 2, "tau": 1, "gap": 0.2, "bernstein": 0.5}
     printed = bounds.sca_lifelong_as_printed(epsilon=0.2 / 8, **size)
     left = figure.panel("20 noiseless tasks", long, _LENGTH_LABEL, _META_LABEL, log="xy")
     _add_theorem_2(left, bounds.sca_lifelong_meta(**size), 0.2 * 20 * left.x)

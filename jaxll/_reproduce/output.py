@@ -1,7 +1,6 @@
 """Running the figures, and writing their pictures, tables and numbers."""
 
 import gc
-import importlib
 import math
 import textwrap
 import threading
@@ -11,6 +10,7 @@ from pathlib import Path
 import matplotlib.figure
 import numpy as np
 import pandas as pd
+import scipy.stats  # noqa: F401  (two threads that import it at once can each see it half loaded)
 from matplotlib.axes import Axes
 
 from jaxll import Estimate, plot
@@ -38,8 +38,6 @@ def measure(name: str, *, quick: bool) -> Figure:
 
 def write_all(names: Sequence[str], folder: Path, *, quick: bool) -> None:
     """Run figures side by side, since one alone leaves cores idle while it compiles."""
-    # Two threads that import the same package can each see it half loaded.
-    importlib.import_module("scipy.stats")
     # Tracing makes much garbage, and each collection would walk through all that was imported.
     gc.freeze()
     drawing, failures = threading.Lock(), []
@@ -82,7 +80,7 @@ def number_text(number: Estimate | float) -> str:
 
 
 def _table(panel: Panel) -> pd.DataFrame:
-    rows = [
+    rows: list[dict[str, object]] = [
         {"series": name, "kind": "measured", "value": one.value}
         | ({"low": one.low, "high": one.high} if one.num_seeds > 1 else {})
         for name, one in panel.curves.items()
@@ -101,18 +99,13 @@ def _picture(title: str, figure: Figure, *, dpi: int) -> matplotlib.figure.Figur
     (row,) = canvas.subplots(1, count, squeeze=False, sharey=figure.share_y)
     pairs = list(zip(figure.panels, row, strict=True))
     headroom = _LINE * max(_draw(panel, for_paper(ax)) for panel, ax in pairs)
-    for panel, ax in pairs:
-        ax.set_title(panel.title, loc="left", y=1, pad=7 + 72 * headroom, size=8, weight="bold")
     below = _LINE * len(caption) + (_EDGE if figure.panels[0].header_lines else _X_AXIS)
     height = below + up + headroom + _TITLE
     canvas.set_size_inches(width, height)
-    canvas.subplots_adjust(
-        left=figure.margin / width,
-        right=1 - _EDGE / width,
-        bottom=below / height,
-        top=(below + up) / height,
-        wspace=figure.margin / across,
-    )
+    for number, (panel, ax) in enumerate(pairs):
+        left = figure.margin + number * (figure.margin + across)
+        ax.set_position((left / width, below / height, across / width, up / height))
+        ax.set_title(panel.title, loc="left", y=1, pad=7 + 72 * headroom, size=8, weight="bold")
     canvas.text(0.05 / width, 0.06 / height, "\n".join(caption), size=6.5, color="#333333")
     return canvas
 

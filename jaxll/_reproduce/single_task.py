@@ -3,6 +3,7 @@
 import functools
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxll import bounds, envs, learners
 from jaxll._reproduce.figure import Figure, as_result, log_spaced, replay_all, run
@@ -32,7 +33,7 @@ def plateau_vs_experts(figure: Figure, quick: bool) -> None:
     figure.setting = f"Bernoulli experts, one better by {gap}; {horizon:,} rounds, {runs} runs."
 
     # Each M compiles afresh, which `replay` does several times faster than `run`.
-    def pseudo_regrets(count: int, seed: int) -> np.ndarray:
+    def pseudo_regrets(count: int, seed: int) -> ArrayLike:
         means = 0.5 - gap * (np.arange(count) == 0)
         losses = np.random.default_rng(seed).random((batch, horizon, count), np.float32) < means
         played = replay_all(_HEDGE, envs.Table, losses.astype(np.float32))
@@ -56,7 +57,7 @@ def regret_vs_tau(figure: Figure, quick: bool) -> None:
     size = {"num_experts": 8, "num_rounds": (horizon := taus[-1] + 2000)}
     figure.setting = f"8 experts, {horizon:,} rounds; {draws} draws of coins for each τ*."
 
-    def final_regrets(instances: list[envs.Stochastic]) -> np.ndarray:
+    def final_regrets(instances: list[envs.Stochastic]) -> ArrayLike:
         return replay_all(_HEDGE, envs.Table, [one.means for one in instances]).regret[:, -1]
 
     # An instance fixes its coins, so the samples are instances and not seeds.

@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jaxll._core.checks import as_choice
+from jaxll._core.checks import as_choice, as_range
 
 Floats: TypeAlias = NDArray[np.float64]
 # No static type fits these two. `Values` is anything array-like to the caller, and `Floats` inside
@@ -79,13 +79,6 @@ def _bernstein(name: str, value: ArrayLike) -> Floats:
     return values
 
 
-def _ends(name: str, value: ArrayLike) -> Floats:
-    ends = REAL(name, value)
-    if ends.shape != (2,) or ends[0] >= ends[1]:
-        raise ValueError(f"{name} must be (low, high) with low < high; got {value}")
-    return ends
-
-
 def distribution(name: str, value: ArrayLike) -> Floats:
     """Check probabilities along the last axis, and renormalise to remove float32 rounding."""
     values = np.atleast_1d(Range(0, 1, ROUNDING)(name, value)).clip(0)
@@ -114,7 +107,7 @@ _NAMES: dict[Rule, str] = {
     functools.partial(as_choice, choices=("erm", "online")): "meta_loss",
     distribution: "weights meta_weights",
     _bernstein: "bernstein",
-    _ends: "loss_range",
+    lambda name, value: REAL(name, as_range(name, value)): "loss_range",
 }
 _RULES = {name: rule for rule, names in _NAMES.items() for name in names.split()}
 

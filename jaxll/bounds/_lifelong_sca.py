@@ -12,13 +12,12 @@ from jaxll.bounds._single_task import Split
 
 def _check_table(bernstein: Floats, tasks: Floats, columns: Floats | None = None) -> None:
     """Accept one constant for all, or one for each task and representation."""
-    if bernstein.ndim and (bernstein.ndim != 2 or len(bernstein) < tasks.max()):
+    fits = bernstein.ndim == 2 and (columns is None or np.all(columns == bernstein.shape[1]))
+    if bernstein.ndim and not (fits and len(bernstein) >= tasks.max()):
         raise ValueError(
-            "bernstein must be one number, or have shape [tasks, representations] with at least "
-            f"{tasks.max():.0f} tasks; got {bernstein.shape}"
+            f"bernstein must be one number, or have rows for at least {tasks.max():.0f} tasks and "
+            f"a column for each representation; got shape {bernstein.shape}"
         )
-    if bernstein.ndim and columns is not None and np.any(columns != bernstein.shape[1]):
-        raise ValueError(f"bernstein must have a column for each representation: {bernstein.shape}")
 
 
 def _squint(rounds: Floats, hypotheses: Floats, b: Floats, kappa: Floats) -> Bound:

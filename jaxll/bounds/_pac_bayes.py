@@ -201,6 +201,15 @@ def fixed_versus_best(
     return np.full_like(bound, 3 * max_deviation) if comparator == fixed else bound
 
 
+def _cover_variance(values: Floats, hints: Floats | None, radius: float, most: float) -> Floats:
+    """Bound V for the function of the cover that is within `radius` of the predictions."""
+    if values.ndim == 0 or values.size == 0:
+        raise ValueError(f"predictions must have shape [..., rounds]; got {values.shape}")
+    missed = surprises(values, hints)
+    check.at_most("predictions - hints", missed, most + radius, "max_deviation + resolution")
+    return (np.minimum(abs(missed) + radius, most) ** 2).cumsum(-1)
+
+
 @_on_a_cover
 def lipschitz_cover(
     *,
@@ -219,11 +228,7 @@ def lipschitz_cover(
     `finite_class`, with `C = ln(n * num_hypotheses)` and
     `V = sum_t min(|f(x_t) - hint_t| + resolution, max_deviation)^2`.
     """
-    if predictions.ndim == 0 or predictions.size == 0:
-        raise ValueError(f"predictions must have shape [..., rounds]; got {predictions.shape}")
-    missed, most = surprises(predictions, hints), max_deviation + resolution
-    check.at_most("predictions - hints", missed, most, "max_deviation + resolution")
-    variance = (np.minimum(abs(missed) + resolution, max_deviation) ** 2).cumsum(-1)
+    variance = _cover_variance(predictions, hints, resolution, max_deviation)
     cover = _second_order(np.log(num_hypotheses), variance, max_deviation, num_rounds)
     return cover + resolution * np.arange(1, predictions.shape[-1] + 1)
 
@@ -245,18 +250,11 @@ def chained_cover(
 
         resolution (6.25 sqrt(N t) + t 2^(-J-1))
     """
-    cover = lipschitz_cover(
-        predictions=predictions,
-        num_hypotheses=num_hypotheses,
-        resolution=resolution,
-        hints=hints,
-        max_deviation=max_deviation,
-        num_rounds=num_rounds,
-    )
+    variance = _cover_variance(predictions, hints, resolution, max_deviation)
+    cover = _second_order(np.log(num_hypotheses), variance, max_deviation, num_rounds)
     rounds = np.arange(1, cover.shape[-1] + 1)
     depth = np.ceil(np.log2(check.horizon(num_rounds, len(rounds))) / 2)
-    chain = 6.25 * np.sqrt(num_cells * rounds) + rounds * 0.5 ** (depth + 1)
-    return cover + resolution * (chain - rounds)
+    return cover + resolution * (6.25 * np.sqrt(num_cells * rounds) + rounds * 0.5 ** (depth + 1))
 
 
 @checked()

@@ -115,7 +115,7 @@ class _Splitter:
         return [group & members for members in self.groups[x] if group & members]
 
     def on_tree(self, tree: Tree) -> tuple[int, bool]:
-        """The size of the cover, and whether the recursion ran to the end."""
+        """Return the size of the cover, and whether the recursion ran to the end."""
         labels, children = tree._labels, tree._children
 
         @cache
@@ -137,12 +137,12 @@ class _Splitter:
         return total, size.cache_info().currsize < _MAX_SUBPROBLEMS
 
     def worst(self, num_rounds: int) -> tuple[int, Tree]:
-        """An upper bound over all trees, and a tree that attains it if splits have two parts."""
+        """Bound the size over all trees, with a tree that attains it if splits have two parts."""
         branching, work = max(map(len, self.groups)), 0
 
         @cache
         def splits(group: int) -> list[tuple[int, list[int]]]:
-            """The distinct ways to split a group, the most even first."""
+            """List the distinct ways to split a group, the most even first."""
             nonlocal work
             work += len(self.groups)
             ways = {frozenset(self.split(group, x)): x for x in range(len(self.groups))}
@@ -190,7 +190,7 @@ class _Splitter:
 
 
 def _intervals(column: np.ndarray, width: float) -> list[int]:
-    """The hypotheses in each of the fewest intervals of this width that hold all the values."""
+    """Group the hypotheses into the fewest intervals of this width that hold all the values."""
     groups, left = [], np.ones(len(column), bool)
     while left.any():
         inside = left & (column - column[left].min() <= width)
@@ -217,14 +217,14 @@ class CoverProblem:
     grid: np.ndarray | None
 
     def cost(self, distance: np.ndarray) -> np.ndarray:
-        """The share of a path's allowance that a distance uses; a covered pair sums to <= 1."""
+        """Price a distance as a share of a path's allowance; a covered pair sums to at most 1."""
         if self.norm == math.inf or self.radius == 0:
             return np.where(np.abs(distance) <= self.radius, 0.0, 2.0)
         with np.errstate(over="ignore"):
             return np.minimum(np.abs(distance / self.radius) ** self.norm / self.tree.num_rounds, 2)
 
     def choices(self, x: int) -> np.ndarray:
-        """The cost to each hypothesis of each value a covering tree may take at input x."""
+        """Price, for each hypothesis, each value that a covering tree may take at input x."""
         column = self.table[:, x]
         values = np.unique(column)
         if self.norm == math.inf:
@@ -237,7 +237,7 @@ class CoverProblem:
         return self.cost(np.union1d(values, extra)[:, None] - column)
 
     def packing(self) -> int:
-        """The size of a set of pairs no two of which one covering tree can serve."""
+        """Count pairs, no two of which one covering tree can serve."""
         size, n = len(self.table), self.tree.num_rounds
         num_paths = int(np.clip(_MAX_ARRAY_WORK // (8 * size**2 * n), 1, 64))
         if 2 ** (n - 1) <= num_paths:
@@ -260,11 +260,10 @@ class CoverProblem:
         return most
 
     def optimum(self) -> int | None:
-        """The least cover by trees made of `choices`, or None if that is out of reach."""
+        """Find the least cover by trees made of `choices`, or None if that is out of reach."""
         from scipy.optimize import LinearConstraint, milp
 
-        num_pairs = len(self.table) << (self.tree.num_rounds - 1)
-        if num_pairs > _MAX_EXACT_PAIRS:
+        if (num_pairs := len(self.table) << (self.tree.num_rounds - 1)) > _MAX_EXACT_PAIRS:
             return None
         try:
             sets = self._maximal_sets()
@@ -308,7 +307,7 @@ class CoverProblem:
         return below(0, self.tree.num_rounds, (0.0,) * size)
 
     def greedy(self, known: int) -> int:
-        """The size of a greedy cover, or `known` if that is smaller or the tree is too large."""
+        """Count a greedy cover, or return `known` if that is less or the tree is too large."""
         size, n = len(self.table), self.tree.num_rounds
         inputs = np.unique(self.tree._labels)
         width = 2 * max(len(np.unique(self.table[:, x])) for x in inputs) + 4
@@ -332,7 +331,7 @@ class CoverProblem:
     def _grown(
         self, inputs: np.ndarray, costs: np.ndarray, uncovered: np.ndarray, path: int, anchor: int
     ) -> np.ndarray:
-        """The pairs covered by a tree chosen node by node, which always keeps (path, anchor)."""
+        """Mark the pairs covered by a tree chosen node by node, which keeps (path, anchor)."""
         size, n = len(self.table), self.tree.num_rounds
         nodes, spent = np.zeros(1, int), np.zeros((1, size))
         for t in range(n):
@@ -349,7 +348,7 @@ class CoverProblem:
         return spent <= 1
 
     def _centred(self, met: np.ndarray, uncovered: np.ndarray, anchor: int) -> list[np.ndarray]:
-        """The pairs covered by the midranges of more and more of the anchor's neighbours."""
+        """Mark the pairs covered by the midranges of more and more of the anchor's neighbours."""
         waiting = self.table[uncovered.any(axis=0)]
         nearest = waiting[np.abs(waiting - self.table[anchor])[:, met].sum(axis=(1, 2)).argsort()]
         centres = (np.minimum.accumulate(nearest) + np.maximum.accumulate(nearest)) / 2

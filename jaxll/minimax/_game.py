@@ -103,7 +103,7 @@ def experts_value(*, num_rounds: int, num_experts: int, offsets: ArrayLike | Non
     >>> experts_value(num_rounds=5, num_experts=2)
     0.9375
     """
-    tree = GameTree(ExpertRules(num_experts), num_rounds, Bound(offsets))
+    tree = GameTree(ExpertRules(num_experts), num_rounds, Bound(offsets), max_size=None)
     values = tree.payoffs()
     for t in reversed(range(tree.num_rounds)):
         values, _ = tree.back_up(t, values)

@@ -140,18 +140,14 @@ def check_relaxation(
     >>> check.admissible, round(check.recursive.slack, 6)
     (False, -0.020115)
     """
-    rules: ExpertRules | PredictionRules
-    if num_experts is not None and predictions is None:
-        rules = ExpertRules(num_experts)
-    elif num_experts is None and predictions is not None:
-        rules = PredictionRules(predictions)
-    else:
+    if (num_experts is None) == (predictions is None):
         raise ValueError("give either num_experts or predictions")
+    rules = ExpertRules(num_experts) if predictions is None else PredictionRules(predictions)
     total = Bound(offsets, bound, history_bound)
     tree = GameTree(rules, num_rounds, total, max_size, sees="history" if history else "losses")
 
     def least(slacks: np.ndarray, t: int) -> WorstState:
-        ids, is_history = slacks.argmin(keepdims=True), isinstance(tree.states, Histories)
+        ids, is_history = slacks.argmin(0, keepdims=True), isinstance(tree.states, Histories)
         (state,) = tree.history(t, ids) if is_history else tree.states.losses(t, ids).astype(float)
         return WorstState(slack=float(slacks.min()), round=t, state=state)
 
@@ -305,8 +301,7 @@ class RelaxationLearner(Learner):
             past = self._extend(state, state.scale(feedback.loss))
         else:
             past = self._extend(state, self._entry(shown_move(feedback)))
-        if self._sees_only_gaps:
-            past = past - past.min()
+        past = past - past.min() if self._sees_only_gaps else past
         return _State(past, state.rounds_left - 1, state.scale)
 
     @property

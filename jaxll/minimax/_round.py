@@ -5,7 +5,7 @@ one state (the learners, inside the scan). `xp` is the matching array module.
 """
 
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,8 @@ import numpy as np
 
 from jaxll._core.checks import Numbers
 from jaxll._core.numerics import normalise
+
+Either = TypeVar("Either", bound=Numbers)  # NumPy in, NumPy out; JAX in, JAX out
 
 _MAX_EXPERTS = 12
 _MAX_PIVOTS = 1000
@@ -31,12 +33,12 @@ def outcomes(num_experts: int) -> np.ndarray:
     return (np.arange(2**num_experts)[:, None] >> np.arange(num_experts)[::-1]) & 1
 
 
-def prediction(xp: ModuleType, after_zero: Numbers, after_one: Numbers) -> Numbers:
+def prediction(xp: ModuleType, after_zero: Either, after_one: Either) -> Either:
     """Find the q in [0, 1] that minimises max(q + after_zero, 1 - q + after_one)."""
     return xp.clip((1 + after_one - after_zero) / 2, 0, 1)
 
 
-def weights(continuation: Numbers, *, central: bool = True) -> Numbers:
+def weights(continuation: Either, *, central: bool = True) -> Either:
     """Find a distribution q minimising max_y <q, y> + continuation[y]: [..., 2^N] -> [..., N].
 
     The minimisers can form a whole polytope. If `central`, the choice ignores the experts' order
@@ -55,7 +57,7 @@ def weights(continuation: Numbers, *, central: bool = True) -> Numbers:
     fixed = xp.zeros_like(gains, shape=(*gains.shape[:-1], num_experts + 1))
     costs = xp.concatenate([gains, fixed[..., 1:], fixed[..., :1] + 1], axis=-1)
 
-    def corner(ranks: Numbers) -> Numbers:
+    def corner(ranks: Numbers) -> Either:
         return normalise(xp.maximum(solve(program, program.start(ranks), costs)[..., :-1], 0))
 
     precise: dict[str, Any] = {"optimize": True} if on_host else {"precision": "highest"}

@@ -24,7 +24,7 @@ class ExpertRules:
 
     outcomes = "losses of 0 or 1"
 
-    def __init__(self, num_experts: int) -> None:
+    def __init__(self, num_experts: int | None) -> None:
         size = as_count("num_experts", num_experts)
         self.name, self.space, self.play_size = f"{size} experts", Simplex(size), size
         # For each move: the comparators' losses, and what it writes in the history.
@@ -65,6 +65,9 @@ class PredictionRules:
         return np.stack([plays, 1 - plays], axis=-1).reshape(len(plays), -1)
 
 
+Rules = ExpertRules | PredictionRules
+
+
 class Bound(NamedTuple):
     """B = offsets + bound(cumulative losses) + history_bound(history)."""
 
@@ -84,12 +87,7 @@ class GameTree:
     """
 
     def __init__(
-        self,
-        rules: ExpertRules | PredictionRules,
-        num_rounds: int,
-        bound: Bound,
-        max_size: float | None = None,
-        sees: str = "",
+        self, rules: Rules, num_rounds: int, bound: Bound, max_size: float | None, sees: str = ""
     ) -> None:
         if not all(part is None or callable(part) for part in bound[1:]):
             raise ValueError("a bound or history_bound must be a function; constants are offsets")

@@ -9,8 +9,7 @@ from types import ModuleType
 import numpy as np
 from scipy.special import betaln, logsumexp
 
-from jaxll._core.checks import Numbers
-from jaxll.minimax._round import outcomes
+from jaxll.minimax._round import Either, outcomes
 
 _BLOCK_ENTRIES = 2**18
 
@@ -72,11 +71,9 @@ class Totals(States):
         self.log_last = num_experts * math.log(n + 1)
 
     @staticmethod
-    def index(xp: ModuleType, t: int | Numbers, losses: Numbers) -> Numbers:
-        index = losses[..., 0]
-        for expert in range(1, losses.shape[-1]):
-            index = index * (t + 1) + losses[..., expert]
-        return index
+    def index(xp: ModuleType, t: int | Either, losses: Either) -> Either:
+        """Number the states of layer t. `xp` is NumPy for the solver and JAX for the learner."""
+        return reduce(lambda index, loss: index * (t + 1) + loss, xp.moveaxis(losses, -1, 0))
 
     def count(self, t: int) -> int:
         return (t + 1) ** self.width
@@ -101,8 +98,8 @@ class Gaps(Totals):
         self.log_last += math.log(num_experts / (num_rounds + 1))
 
     @staticmethod
-    def index(xp: ModuleType, t: int | Numbers, losses: Numbers) -> Numbers:
-        columns = [losses[..., expert] for expert in range(losses.shape[-1])]
+    def index(xp: ModuleType, t: int | Either, losses: Either) -> Either:
+        columns = list(xp.moveaxis(losses, -1, 0))
         least = reduce(xp.minimum, columns)
         # Horner's rule, both for the place within the block and for the states from it onwards.
         within, onwards, passed = 0, 1, False
