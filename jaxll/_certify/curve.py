@@ -31,7 +31,7 @@ class Curve:
         return int(holds.argmax()) + 1 if holds.any() else None
 
     def corners(self, count: int) -> list[tuple[int, float]]:
-        """List up to `count` valid pairs, from the smallest tau to the largest gap, none dominated."""
+        """List up to `count` undominated pairs, from the smallest tau to the largest gap."""
         if self.experts == 1 or self.gaps[-1] <= 0:
             return []
         smallest = self.gaps[self.gaps > 0][0]

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxll._core.answers import as_revealed
-from jaxll._core.claims import claims_of
+from jaxll._core.claims import claims_of, problem_for
 from jaxll._core.environment import Environment
 from jaxll._core.law import Law
 from jaxll._core.records import Problem, Round
@@ -38,14 +38,7 @@ def played_law(env: Environment, *, num_rounds: int | None, num_tasks: int | Non
         raise _refusal(env, "its means may change by round, so num_rounds is needed")
     if is_joint and num_tasks is None:
         raise _refusal(env, "it has no number of tasks, so num_tasks is needed")
-    problem = Problem(
-        space=env.space,
-        num_rounds=num_rounds or _STEADY_ROUNDS,
-        num_tasks=num_tasks or 1,
-        loss_range=env.shown_range,
-        loss_scale=env.loss_scale,
-        oblivious=True,
-    )
+    problem = problem_for(env, num_rounds, num_tasks)
     rounds = min(problem.num_rounds, _STEADY_ROUNDS) if claims.stationary else problem.num_rounds
     if not is_joint and rounds * math.prod(env.space.loss_shape) > _MAX_MEANS:
         raise _refusal(env, f"it has over {_MAX_MEANS:,} means; if constant, set `stationary`")

@@ -59,7 +59,8 @@ def easy_and_hard(
             panel.bounds[caption] = mean = drawn(limit)[case].mean(0)
             figure.numbers[f"{kind}: {caption}"] = mean[-1]
     pairs = zip(regrets.values(), limits.values(), strict=False)
-    figure.numbers["largest regret / bound in any run"] = max(drawn(r / b).max() for r, b in pairs)
+    ratios = [drawn(regret) / drawn(limit) for regret, limit in pairs]
+    figure.numbers["largest regret / bound in any run"] = np.max(ratios)
     figure.share_y = "y" in log
 
 

@@ -57,7 +57,7 @@ def weights(continuation: Either, *, central: bool = True) -> Either:
     fixed = xp.zeros_like(gains, shape=(*gains.shape[:-1], num_experts + 1))
     costs = xp.concatenate([gains, fixed[..., 1:], fixed[..., :1] + 1], axis=-1)
 
-    def corner(ranks: Numbers) -> Either:
+    def corner(ranks: Numbers) -> Numbers:
         return normalise(xp.maximum(solve(program, program.start(ranks), costs)[..., :-1], 0))
 
     precise: dict[str, Any] = {"optimize": True} if on_host else {"precision": "highest"}
@@ -65,7 +65,7 @@ def weights(continuation: Either, *, central: bool = True) -> Either:
     effects = xp.einsum("...y,yi->...i", gains, losses / len(losses), **precise)
     ranks = xp.argsort(xp.argsort(effects, axis=-1), axis=-1)
     if not central:
-        return corner(ranks)
+        return xp.asarray(corner(ranks))
     opposite = num_experts - 1 - ranks
     if on_host:
         play = (corner(ranks) + corner(opposite)) / 2

@@ -89,7 +89,7 @@ class GameTree:
     def __init__(
         self, rules: Rules, num_rounds: int, bound: Bound, max_size: float | None, sees: str = ""
     ) -> None:
-        if not all(part is None or callable(part) for part in bound[1:]):
+        if not all(f is None or callable(f) for f in (bound.bound, bound.history_bound)):
             raise ValueError("a bound or history_bound must be a function; constants are offsets")
         self.rules, self.bound = rules, bound
         self.num_rounds = n = as_count("num_rounds", num_rounds)
@@ -115,9 +115,8 @@ class GameTree:
         if bound is not None:
             total += _call("bound", bound, losses, width)
         if history_bound is not None:
-            total += _call(
-                "history_bound", history_bound, self.history(self.num_rounds, ids), width
-            )
+            histories = self.history(self.num_rounds, ids)
+            total += _call("history_bound", history_bound, histories, width)
         if not np.isfinite(total).any(axis=1).all():
             raise ValueError("the bound is +inf for every comparator; at least one must be finite")
         return losses + total

@@ -110,7 +110,7 @@ class Gaps(Totals):
             within = xp.where(before, within * t + gap - 1, within)
             onwards = onwards * (t + 1 - before.astype(gap.dtype))
             passed = ~before
-        return (t + 1) ** len(columns) - onwards + within
+        return xp.add((t + 1) ** len(columns) - onwards, within)
 
     @property
     def drift(self) -> np.ndarray:
