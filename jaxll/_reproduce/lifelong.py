@@ -186,7 +186,7 @@ def _add_lock_on_map(figure: Figure, quick: bool, seeds: int) -> None:
     gaps, count = ([0.01, 0.05, 0.2], 2000) if quick else ([0.01, 0.02, 0.05, 0.1, 0.2], 10_000)
     title, biases = f"Weight on g* after {count:,} tasks", [_rival_bias(n) for n in lengths]
     panel = figure.panel(title, lengths, _LENGTH_LABEL, "weight on g*")
-    panel.bounds["the rival's ERM bias"] = biases
+    panel.bounds["the rival's ERM bias"] = np.array(biases)
     for gap in gaps:
         instances = [envs.lock_on(num_tasks=count, num_rounds=n, gap=gap) for n in lengths]
         runs = [_meta_only(env, seeds=seeds, save_at=[count]) for env in instances]
