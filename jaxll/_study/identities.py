@@ -57,6 +57,7 @@ class Identities:
         plan = self._plan_config(cell.plan, isinstance(cell.env.space, JointSimplex))
         config = {"learner": learner.config, "env": env.config, **self.shared, **plan}
         config |= {"record": self.grid.description["record"], "metrics": metrics.config}
+        # This is the hash that 0.2.0 stored, so its cells that had a state still serve.
         start = *map(int, cell.clock or ()), cell.state_seeds, *jax.tree.leaves(cell.state)
         config["state"] = cell.clock and digest(*map(to_numpy, start))
         if all(side.is_built_in for side in cell.sides):

@@ -34,6 +34,10 @@ def with_gap(gap):
     return envs.Bernoulli([0.5 - gap, 0.5, 0.5])
 
 
+def cycling(*, num_rounds):
+    return envs.Table(np.eye(3)[np.arange(num_rounds) % 3])
+
+
 STUDIES = {
     "swept": {
         "learner": {"hedge": learners.Hedge(1), "decreasing": learners.DecreasingHedge()},
@@ -51,6 +55,12 @@ STUDIES = {
         "env": envs.Bernoulli(np.linspace(0.1, 0.9, 12).reshape(2, 2, 3)),
         "save_at": [1, 2],
     },
+    "horizons": {
+        "learner": learners.Hedge(0.5),
+        "env": cycling,
+        "sweep": {"num_rounds": [6, 12]},
+        "save_at": None,
+    },
     "mine": {"learner": {"mine": Mine(), "hedge": learners.Hedge(0.5)}, "env": COINS},
 }
 # 0.1.0 had neither final states nor users' metrics.
@@ -66,6 +76,11 @@ def main(folder):
             shard.save(folder / f"{name}-{index}.npz")
     if jaxll.__version__ != "0.1.0":
         jaxll.run(**OPTIONS | STATES, checkpoint=folder / "states").save(folder / "states.npz")
+        state = jaxll.run(**OPTIONS | STATES).final_state
+        jaxll.run(**OPTIONS | STATES, state=state, checkpoint=folder / "continued")
+        for seeds, rates in ((8, [0.5]), (4, [0.5, 1])):
+            options = OPTIONS | {"seeds": seeds, "sweep": {"learner.rate": rates}}
+            jaxll.run(learners.Hedge(1), COINS, **options, checkpoint=folder / "narrowed")
 
 
 if __name__ == "__main__":

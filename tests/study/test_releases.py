@@ -28,7 +28,7 @@ def run(name, **changes):
     return jaxll.run(**OPTIONS | STUDIES[name] | changes)
 
 
-@pytest.mark.parametrize("name", ["swept", "factories", "table", "lifelong"])
+@pytest.mark.parametrize("name", ["swept", "factories", "table", "lifelong", "horizons"])
 def test_built_ins_resume_without_running_again(stored, name, seeds_run):
     loaded = jaxll.load(stored / name)
     for _ in range(2):
@@ -43,6 +43,7 @@ def test_built_ins_resume_without_running_again(stored, name, seeds_run):
 
 def test_an_old_folder_grows_but_serves_no_edited_factory(stored):
     folder = stored / "factories"
+    old = jaxll.load(folder)
     grown = run("factories", checkpoint=folder, sweep={"env.gap": [0.1, 0.2, 0.3]})
     assert grown.info["updates"] == ONE_CELL
 
@@ -53,6 +54,9 @@ def test_an_old_folder_grows_but_serves_no_edited_factory(stored):
     with pytest.warns(UserWarning, match="anew"):
         edited = run("factories", env=doubled, checkpoint=folder)
     np.testing.assert_allclose(edited.regret, run("factories", env=doubled).regret, atol=1e-5)
+    assert len(jaxll.merge([old, run("factories", seeds=[4])]).seeds) == 5
+    with pytest.raises(ValueError, match="built_env"):
+        jaxll.merge([old, run("factories", env=doubled, seeds=[4])])
 
 
 @pytest.mark.parametrize("same_code", [False, True])
@@ -92,6 +96,33 @@ def test_final_states_come_back_from_an_old_folder(tmp_path, seeds_run):
         for one in (saved, *results, jaxll.run(**OPTIONS | STATES))
     ]
     np.testing.assert_allclose(later[:-1], [later[-1]] * 4, atol=1e-6)
+
+
+def test_a_cell_that_went_on_from_a_state_resumes(tmp_path):
+    folder = shutil.copytree(FIXTURES / "0.2.0" / "continued", tmp_path / "continued")
+    state = jaxll.load(FIXTURES / "0.2.0" / "states.npz").final_state
+    assert jaxll.run(**OPTIONS | STATES, state=state, checkpoint=folder).info["updates"] == 0
+
+
+def test_an_old_folder_that_once_had_more_seeds_loads_those_of_its_latest_study():
+    loaded = jaxll.load(FIXTURES / "0.2.0" / "narrowed")
+    assert loaded.seeds.tolist() == [0, 1, 2, 3] and np.isfinite(loaded.regret).all()
+
+
+def test_a_cell_that_the_second_release_found_changed_runs_again(tmp_path):
+    folder = shutil.copytree(FIXTURES / "0.2.0" / "table", tmp_path / "table")
+    header, arrays = read_archive(folder / "study.npz", kind="checkpoint", version=2)
+    header |= {"checked": {f"{header['cells'][0][0]}/edited": False}, "cells": [["edited"]]}
+    write_archive(folder / "study.npz", kind="checkpoint", version=2, header=header, arrays=arrays)
+    with pytest.warns(UserWarning, match="nothing to compare"):
+        assert run("table", checkpoint=folder).info["updates"] == ONE_CELL
+
+
+def test_a_block_of_another_old_folder_is_refused(tmp_path):
+    folder = shutil.copytree(FIXTURES / "0.1.0" / "table", tmp_path / "table")
+    shutil.copy(next((FIXTURES / "checkpoint-v1").glob("block-*")), folder)
+    with pytest.raises(ValueError, match="belongs to a different experiment; remove it"):
+        run("table", checkpoint=folder)
 
 
 def test_a_learner_that_the_second_release_corrected_runs_again(tmp_path):
