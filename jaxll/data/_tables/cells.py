@@ -71,7 +71,8 @@ def to_number(cell: object, decimal: str | None) -> float | None:
 
     With an unknown decimal mark, a cell such as 1,234 that has two readings is no number.
     """
-    if isinstance(cell, Real | Decimal | np.bool_):
+    # Testing for `Real` is slow, and most cells that get here are text.
+    if not isinstance(cell, str) and isinstance(cell, Real | Decimal | np.bool_):
         return float(cell)
     if decimal is None:
         values = {to_number(cell, mark) for mark in ".,"} - {None}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
@@ -170,6 +171,6 @@ def _expert_names(sheet: Sheet, columns: list[int]) -> tuple[str, ...]:
         column = columns[names.index("")]
         where = sheet.place(int(sheet.cells[column].notna().argmax()), column)
         raise ValueError(f"{where}: the row has a value here, but the header has no name")
-    if len(repeated := pd.Index(names)[pd.Index(names).duplicated()]):
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise sheet.error(f"two experts are named {repeated[0]!r}; rename one")
     return tuple(names)
