@@ -139,17 +139,3 @@ def _has_ended(process: int) -> bool:
     except ProcessLookupError:
         return True
     return False
-
-
-# These two go once their callers use `Format`.
-def _format(kind: str, version: int):  # type: ignore[no-untyped-def]
-    steps = (lambda *contents: contents,) * (version - 1)
-    return __import__("jaxll._archive.migrations", fromlist=["Format"]).Format(kind, steps)
-
-
-def write_archive(path, *, kind, version, header, arrays):  # type: ignore[no-untyped-def]
-    _format(kind, version).write(path, header, arrays)
-
-
-def read_archive(path, *, kind, version, header_only=False):  # type: ignore[no-untyped-def]
-    return _format(kind, version).read(path, header_only=header_only)
