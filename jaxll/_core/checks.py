@@ -21,17 +21,17 @@ REALS: Range = (-math.inf, math.inf)
 _LONGEST_RANGE = 10**8
 
 
-def is_traced(*values: Any) -> bool:
+def is_traced(*values: object) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
 
 def is_stepped() -> bool:
-    """Whether runs are to step in Python, as they do under `jax.disable_jit`."""
+    """Tell whether runs are to step in Python, as they do under `jax.disable_jit`."""
     return jax.config.jax_disable_jit  # type: ignore[attr-defined]
 
 
 def as_count(name: str, value: Any, *, minimum: int = 1, maximum: int = 2**31 - 1) -> int:
-    """A whole number known before compilation. `1e6` is accepted, `2.5` and `True` are not."""
+    """Return a whole number known before compilation. `1e6` is one; `2.5` and `True` are not."""
     if is_traced(value):
         raise ValueError(f"{name} sets a shape, so it must be a Python integer, not a traced value")
     if getattr(value, "shape", None) == ():
@@ -43,7 +43,7 @@ def as_count(name: str, value: Any, *, minimum: int = 1, maximum: int = 2**31 - 
     return int(float(value))
 
 
-def as_choice(name: str, value: Any, choices: Iterable[str]) -> str:
+def as_choice(name: str, value: object, choices: Iterable[str]) -> str:
     choices = tuple(choices)
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
@@ -51,7 +51,7 @@ def as_choice(name: str, value: Any, choices: Iterable[str]) -> str:
 
 
 def as_array(name: str, value: Any, *, shapes: Mapping[int, str] | None = None) -> Any:
-    """A float array: a private NumPy copy, or a JAX array if traced.
+    """Return a float array: a private NumPy copy, or a JAX array if traced.
 
     `shapes` maps each accepted rank to its description, such as `{2: "[T, M]"}`.
     """
@@ -84,49 +84,50 @@ def as_array(name: str, value: Any, *, shapes: Mapping[int, str] | None = None) 
 
 
 def nan_unless(is_valid: Any, value: Any) -> Any:
-    """The form that a refusal takes under a trace."""
+    """Refuse a traced value, in the only way that a trace allows."""
     return jax.numpy.where(jax.numpy.all(is_valid), value, math.nan)
 
 
-def check_within(name: str, array: Any, bounds: Range, *, where: Any = None) -> Any:
-    """`array`, if the entries that `where` keeps are finite and within `bounds`."""
+def _require(is_valid: Any, value: Any, message: str) -> Any:
+    """Return a valid value. Refuse another: by NaN if it is traced, and else with the message."""
+    if is_traced(value):
+        return nan_unless(is_valid, value)
+    if not np.all(is_valid):
+        raise ValueError(message)
+    return value
+
+
+def check_within(name: str, array: Any, bounds: Range, *, where: Any = None, hint: str = "") -> Any:
+    """Return `array`, if the entries that `where` keeps are finite and within `bounds`."""
     if is_traced(array, bounds, where):
         is_valid = jax.numpy.isfinite(array) & (array >= bounds[0]) & (array <= bounds[1])
         return nan_unless(is_valid if where is None else is_valid | ~where, array)
-    _name_first_outside(name, np.asarray(array), bounds, where)
-    return array
-
-
-def _name_first_outside(name: str, array: np.ndarray, bounds: Range, where: Any) -> None:
-    low, high = np.asarray(bounds).astype(array.dtype)
-    least, most = array.min(initial=high), array.max(initial=low)
+    values = np.asarray(array)
+    low, high = np.asarray(bounds).astype(values.dtype)
+    least, most = values.min(initial=high), values.max(initial=low)
     if low <= least and most <= high and np.isfinite([least, most]).all():
-        return
-    bad = ~(np.isfinite(array) & (array >= low) & (array <= high))
-    if where is not None:
-        bad &= where
-    if bad.any():
-        position = np.unravel_index(bad.argmax(), bad.shape)
-        cell = f"{name}[{', '.join(map(str, position))}]" if position else name
-        if len(position) == 2:
-            cell += f" (row {position[0]}, column {position[1]}, counting from 0)"
-        raise ValueError(
-            f"{cell} is {array[position]}, but must be a finite number in [{low:g}, {high:g}]"
-        )
+        return array
+    bad = ~(np.isfinite(values) & (values >= low) & (values <= high))
+    if not (bad := bad if where is None else bad & where).any():
+        return array
+    position = np.unravel_index(bad.argmax(), bad.shape)
+    cell = f"{name}[{', '.join(map(str, position))}]" if position else name
+    if len(position) == 2:
+        cell += f" (row {position[0]}, column {position[1]}, counting from 0)"
+    raise ValueError(
+        f"{cell} is {values[position]}, but must be a finite number in [{low:g}, {high:g}]{hint}"
+    )
 
 
 def check_nearly_within(name: str, array: Any, bounds: Range, *, remedy: str) -> None:
-    """`check_within`, with room for the rounding of data that was scaled to fit."""
+    """Check as `check_within` does, with room for the rounding of data that was scaled to fit."""
     slack = 1e-6 * (bounds[1] - bounds[0])
     is_outside = (array < bounds[0] - slack) | (array > bounds[1] + slack)
-    try:
-        check_within(name, array, bounds, where=is_outside)
-    except ValueError as error:
-        raise ValueError(f"{error}; {remedy}") from None
+    check_within(name, array, bounds, where=is_outside, hint=f"; {remedy}")
 
 
 def as_integers(name: str, value: Any, bounds: Range, *, dtype: type = np.int32) -> Any:
-    """A vector of whole numbers within `bounds`."""
+    """Return a vector of whole numbers within `bounds`."""
     array = as_array(name, value, shapes={1: "[n] (a list)"})
     check_within(name, array, bounds)
     if not is_traced(array) and (is_broken := array % 1 != 0).any():
@@ -138,61 +139,49 @@ def as_integers(name: str, value: Any, bounds: Range, *, dtype: type = np.int32)
 def as_number(
     name: str, value: Any, *, low: float = 0.0, high: float = math.inf, positive: bool = False
 ) -> Any:
-    """A finite scalar in [low, high], as a Python float unless it is traced."""
+    """Return a finite scalar in [low, high], as a Python float unless it is traced."""
     number = as_array(name, value, shapes={0: "[] (one number)"})
     number = check_within(name, number, (low, high))
-    if is_traced(number):
-        return nan_unless(number > 0, number) if positive else number
-    if positive and number <= 0:
-        raise ValueError(f"{name} must be positive, got {number}")
-    return float(number)
+    if positive:
+        number = _require(number > 0, number, f"{name} must be positive, got {number}")
+    return number if is_traced(number) else float(number)
 
 
 def as_positive(name: str, value: Any) -> Numbers:
-    """One positive number, or one for each expert."""
+    """Return one positive number, or one for each expert."""
     array = as_array(name, value, shapes={0: "[] (one number)", 1: "[M]"})
     array = check_within(name, array, (0, math.inf))
-    if is_traced(array):
-        return nan_unless(array > 0, array)
-    if not array.all():
-        raise ValueError(f"{name} must be positive for every expert, got {array}")
-    return array
+    return _require(array > 0, array, f"{name} must be positive for every expert, got {array}")
 
 
 def as_range(name: str, value: Any) -> Range:
-    """A pair (low, high) with low < high. Either end may be infinite."""
-    pair = as_array(name, value)
-    if pair.shape != (2,) or not (is_traced(pair) or pair[0] < pair[1]):
-        raise ValueError(f"{name} must be a pair (low, high) with low < high, got {value!r}")
-    if is_traced(pair):
-        pair = nan_unless(pair[0] < pair[1], pair)
-        return pair[0], pair[1]
-    return float(pair[0]), float(pair[1])
+    """Return a pair (low, high) with low < high. Either end may be infinite."""
+    pair, message = as_array(name, value), f"{name} must be a pair (low, high) with low < high"
+    if pair.shape != (2,):
+        raise ValueError(f"{message}, got {value!r}")
+    low, high = _require(pair[0] < pair[1], pair, f"{message}, got {value!r}")
+    return (low, high) if is_traced(pair) else (float(low), float(high))
 
 
 def as_prior(prior: Any, name: str = "prior") -> Any:
-    """A probability vector, or None for the uniform one."""
+    """Return a probability vector, or None for the uniform one."""
     if prior is None:
         return None
     prior = as_array(name, prior, shapes={1: "[M]"})
     prior = check_within(name, prior, (0, math.inf))
-    is_whole = abs(prior.sum() - 1) <= 1e-3
-    if is_traced(prior):
-        return nan_unless(is_whole, prior)
-    if not is_whole:
-        raise ValueError(f"{name} must sum to 1, but sums to {prior.sum():g}; divide it by its sum")
-    return prior
+    message = f"{name} must sum to 1, but sums to {prior.sum().round(6)}; divide it by its sum"
+    return _require(abs(prior.sum() - 1) <= 1e-3, prior, message)
 
 
-def as_pair(method: str, form: str, returned: Any) -> tuple[Any, Any]:
-    """What a user's method returned. An array of two entries would unpack too."""
+def as_pair(method: str, form: str, returned: object) -> tuple[Any, Any]:
+    """Check what a user's method returned. An array of two entries would unpack too."""
     if not isinstance(returned, tuple) or len(returned) != 2:
         raise ValueError(f"{method} must return {form}")
     return returned
 
 
-def as_names(names: Iterable[Any] | None, count: int) -> tuple[str, ...] | None:
-    """One name for each expert, or for each representation."""
+def as_names(names: Iterable[object] | None, count: int) -> tuple[str, ...] | None:
+    """Return one name for each expert, or for each representation."""
     if names is None:
         return None
     labels = (names,) if isinstance(names, str) else tuple(str(name) for name in names)

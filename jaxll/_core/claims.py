@@ -109,7 +109,8 @@ def read(env: Environment, num_rounds: int | None, num_tasks: int | None) -> Rea
         restarts = any(_is_users_word(part, "independent_tasks") for part in users)
         holds = not reads_play, not mean_moves, restarts or not _remembers(start, step)
         claims = Claims(*map(all, zip(claims, holds, strict=False)))
-    return Reading(claims._replace(draws_apart=is_apart), *step.shapes[1:], mean_moves)
+    _, revealed, outcome = step.shapes
+    return Reading(claims._replace(draws_apart=is_apart), revealed, outcome, mean_moves)
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
@@ -213,11 +214,11 @@ def _check_means(env: Environment, law: Law, restarts: bool) -> None:
 
     def one_task(state: PyTree, task: Array) -> tuple[PyTree, Array | None]:
         def one_round(state: PyTree, index: Array) -> tuple[PyTree, Array | None]:
-            state, _, outcome = _one_round(env, round.replace(index=index), key, state, play)
+            state, _, outcome = _one_round(env, begun.replace(index=index), key, state, play)
             return state, outcome.loss if law.is_recorded else outcome.mean
 
-        round = Round(index=0, task=task, _stream=BLANK_STREAM.fold(task))
-        state = _start(env, round, key, state)
+        begun = Round(index=0, task=task, _stream=BLANK_STREAM.fold(task))
+        state = _start(env, begun, key, state)
         state, means = jax.lax.scan(one_round, state, jnp.arange(rounds, dtype=jnp.int32))
         return first if restarts else state, means
 

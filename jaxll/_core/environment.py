@@ -1,10 +1,9 @@
 """The environment protocol."""
 
 import abc
-from typing import Any
 
 import equinox as eqx
-from jaxtyping import PRNGKeyArray
+from jaxtyping import PRNGKeyArray, PyTree
 
 from jaxll._core.checks import Range
 from jaxll._core.law import Law
@@ -25,20 +24,20 @@ class Environment(eqx.Module):
         """The decision space."""
         raise ValueError(f"{type(self).__name__} must have a `space`, such as jaxll.Simplex(2)")
 
-    def init(self, problem: Problem, key: PRNGKeyArray) -> Any:
+    def init(self, problem: Problem, key: PRNGKeyArray) -> PyTree:
         """The state before the first task. The key differs for each seed."""
         return None
 
-    def start_task(self, state: Any, round: Round) -> Any:
+    def start_task(self, state: PyTree, round: Round) -> PyTree:
         """The state for a task. `round` has the task's number, and random numbers of its own."""
         return state
 
-    def reveal(self, state: Any, round: Round) -> Round:
+    def reveal(self, state: PyTree, round: Round) -> Round:
         """Add what the learner may see before it plays, as in `round.replace(hint=...)`."""
         return round
 
     @abc.abstractmethod
-    def step(self, state: Any, round: Round, play: Any) -> tuple[Any, Outcome]:
+    def step(self, state: PyTree, round: Round, play: PyTree) -> tuple[PyTree, Outcome]:
         """The next state and the round's outcome. `round` is what `reveal` returned."""
 
     @trait
@@ -52,7 +51,7 @@ class Environment(eqx.Module):
         return None
 
     @trait
-    def task_lengths(self) -> Any:
+    def task_lengths(self) -> PyTree:
         """`[K]` integers if tasks differ in length; `num_rounds` is then the longest."""
         return None
 
@@ -122,7 +121,7 @@ class Environment(eqx.Module):
                 )
 
 
-def as_environment(name: str, value: Any) -> Environment:
+def as_environment(name: str, value: object) -> Environment:
     if not isinstance(value, Environment):
         raise ValueError(
             f"{name} must be an Environment, such as envs.Table(losses), got {type(value).__name__}"

@@ -2,10 +2,9 @@
 
 import abc
 import math
-from typing import Any
 
 import equinox as eqx
-from jaxtyping import PRNGKeyArray
+from jaxtyping import PRNGKeyArray, PyTree
 
 from jaxll._core.checks import REALS, Range, is_traced
 from jaxll._core.records import Feedback, Problem, Round
@@ -21,18 +20,18 @@ class Learner(eqx.Module):
     """
 
     @abc.abstractmethod
-    def init(self, problem: Problem, key: PRNGKeyArray) -> Any:
+    def init(self, problem: Problem, key: PRNGKeyArray) -> PyTree:
         """The state before the first round: any pytree of arrays."""
 
     @abc.abstractmethod
-    def play(self, state: Any, round: Round) -> tuple[Any, Any]:
+    def play(self, state: PyTree, round: Round) -> tuple[PyTree, PyTree]:
         """The next state and this round's play."""
 
     @abc.abstractmethod
-    def update(self, state: Any, feedback: Feedback) -> Any:
+    def update(self, state: PyTree, feedback: Feedback) -> PyTree:
         """The state after seeing the round's feedback."""
 
-    def end_task(self, state: Any, problem: Problem, key: PRNGKeyArray) -> Any:
+    def end_task(self, state: PyTree, problem: Problem, key: PRNGKeyArray) -> PyTree:
         """The state for the next task. By default the learner starts afresh."""
         return self.init(problem, key)
 
@@ -85,7 +84,7 @@ class Learner(eqx.Module):
         return not self.needs_bounded_losses
 
     @trait
-    def _stages(self) -> tuple[Any, "Learner"] | None:
+    def _stages(self) -> tuple[PyTree, "Learner"] | None:
         """Its meta and within-task levels, if every task can be run before the meta level moves."""
         return None
 
@@ -107,13 +106,13 @@ class Learner(eqx.Module):
                 "the draw; use an oblivious environment. If your own ignores the plays, give it "
                 "`oblivious = True`"
             )
-        prior = getattr(self, "prior", None)
-        if hasattr(prior, "shape") and isinstance(problem.space, Simplex):
-            _check_prior_length(name, prior, problem.num_experts)
-        if not is_traced(problem.loss_range, self.loss_range):
-            self._check_range(name, *problem.loss_range)
-
-    def _check_range(self, name: str, low: float, high: float) -> None:
+        prior: PyTree = getattr(self, "prior", None)
+        is_over_experts = hasattr(prior, "shape") and isinstance(problem.space, Simplex)
+        if is_over_experts and (shape := [*prior.shape]) != [count := problem.num_experts]:
+            raise ValueError(f"{name}'s prior has shape {shape}, but there are {count} experts")
+        if is_traced(problem.loss_range, self.loss_range):
+            return
+        low, high = problem.loss_range
         given = f"is given losses in [{low:g}, {high:g}]"
         if low < self.loss_range[0] or high > self.loss_range[1]:
             raise ValueError(f"{name} accepts losses in {list(self.loss_range)}, but {given}")
@@ -121,14 +120,7 @@ class Learner(eqx.Module):
             raise ValueError(f"{name} needs a finite loss_range, but {given}")
 
 
-def _check_prior_length(name: str, prior: Any, num_experts: int) -> None:
-    if prior.shape != (num_experts,):
-        raise ValueError(
-            f"{name}'s prior has shape {list(prior.shape)}, but there are {num_experts} experts"
-        )
-
-
-def as_learner(name: str, value: Any) -> Learner:
+def as_learner(name: str, value: object) -> Learner:
     if not isinstance(value, Learner):
         raise ValueError(f"{name} must be a Learner, such as learners.Squint(), got {value!r}")
     return value

@@ -8,7 +8,6 @@ import sys
 import types
 import typing
 from collections.abc import Hashable, Iterator, Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,10 +21,10 @@ from jaxtyping import PyTree
 class Constant:
     """A value that passes through `jit` as it is."""
 
-    value: Any
+    value: PyTree
 
 
-def _child(node: Any, step: Any) -> Any:
+def _child(node: PyTree, step: PyTree) -> PyTree:
     if isinstance(step, GetAttrKey):
         return getattr(node, step.name, None)
     if isinstance(node, list | tuple) and isinstance(step, SequenceKey):
@@ -35,7 +34,7 @@ def _child(node: Any, step: Any) -> Any:
 
 @functools.lru_cache(maxsize=1024)
 def _declared_types(owner: type, name: str) -> set[object] | None:
-    """The types that a field's annotation mentions; None if it cannot be resolved."""
+    """Return the types that a field's annotation mentions; None if it cannot be resolved."""
     base = next(base for base in owner.__mro__ if name in inspect.get_annotations(base))
     # One field at a time, since another's type may be imported for type checkers alone.
     field = types.SimpleNamespace(__annotations__={name: inspect.get_annotations(base)[name]})
@@ -49,8 +48,8 @@ def _declared_types(owner: type, name: str) -> set[object] | None:
     return {hint if isinstance(hint, type) else type(hint) for hint in hints}
 
 
-def _is_declared_count(tree: Any, path: tuple[Any, ...]) -> bool:
-    """Whether a whole number is meant as one: annotated `int`, or inside a container."""
+def _is_declared_count(tree: PyTree, path: tuple[PyTree, ...]) -> bool:
+    """Tell whether a whole number is meant as one: annotated `int`, or inside a container."""
     named = [depth for depth, step in enumerate(path) if isinstance(step, GetAttrKey)]
     if not named:
         return False
@@ -64,10 +63,10 @@ def _is_declared_count(tree: Any, path: tuple[Any, ...]) -> bool:
     return float not in declared and (is_whole or named[-1] < len(path) - 1)
 
 
-def freeze(tree: Any, *, shapes_only: bool = False) -> Any:
+def freeze(tree: PyTree, *, shapes_only: bool = False) -> PyTree:
     """Make every leaf a strongly typed array or a constant, so 2 and 2.0 share a compilation."""
 
-    def freeze_leaf(path: tuple[Any, ...], leaf: Any) -> Any:
+    def freeze_leaf(path: tuple[PyTree, ...], leaf: PyTree) -> PyTree:
         is_whole = isinstance(leaf, int | np.integer)
         if isinstance(leaf, bool) or (is_whole and _is_declared_count(tree, path)):
             return Constant(leaf)
@@ -86,7 +85,7 @@ def freeze(tree: Any, *, shapes_only: bool = False) -> Any:
     return jax.tree.map_with_path(freeze_leaf, tree)
 
 
-def thaw(tree: Any) -> Any:
+def thaw(tree: PyTree) -> PyTree:
     """Undo `freeze` inside a compiled function."""
     return jax.tree.map(
         lambda leaf: leaf.value if isinstance(leaf, Constant) else leaf,
@@ -102,7 +101,7 @@ def signature(frozen: PyTree) -> Hashable:
 
 
 def parts_of(whole: object) -> Iterator[object]:
-    """An object and all that it holds, outer ones first. Static fields count too."""
+    """Yield an object and all that it holds, outer ones first. Static fields count too."""
     yield whole
     kind: type = type(whole)
     if (names := _field_names(kind)) is not None:
@@ -118,7 +117,7 @@ def _field_names(kind: type) -> list[str] | None:
 
 
 def is_ours(part: object) -> bool:
-    """Whether it is plain data, or an object or function of this package."""
+    """Tell whether it is plain data, or an object or function of this package."""
     data = (str, float, np.ndarray, np.generic, jax.Array, jax.ShapeDtypeStruct, numbers.Number)
     if part is None or isinstance(part, data) or type(part) in (tuple, list, dict):
         return True
@@ -132,5 +131,5 @@ def users_parts(whole: object, kind: type) -> list[PyTree]:
 
 
 def is_built_in(whole: object) -> bool:
-    """Whether it holds no code of the user's, however deep."""
+    """Tell whether it holds no code of the user's, however deep."""
     return all(map(is_ours, parts_of(whole)))

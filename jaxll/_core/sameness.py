@@ -74,7 +74,7 @@ def code_fingerprint(trace: Fingerprint, numbers: str, call: str | None = None) 
 
 
 def difference(stored: Identity, current: Identity, *, same_code: bool = False) -> str | None:
-    """Why stored numbers do not hold for `current`, as a clause; None if they do.
+    """Say why stored numbers do not hold for `current`, as a clause; None if they do.
 
     With `same_code` the user vouches for their own code. That overrules no argument or revision.
     """

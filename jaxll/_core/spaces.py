@@ -2,11 +2,11 @@
 
 import abc
 import dataclasses
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from jaxll._core.checks import as_count, as_number
 from jaxll._core.numerics import maximum, mix, normalise_or_uniform
@@ -20,7 +20,7 @@ class JointPlay(eqx.Module):
         within: `[G, H]`, each representation's weights over hypotheses.
     """
 
-    meta: Any
+    meta: PyTree
     within: Array
 
     @property
@@ -59,24 +59,25 @@ class Space(abc.ABC):
         return self.loss_shape
 
     @abc.abstractmethod
-    def score(self, play: Any, loss: Array, awake: Array | None = None) -> Score:
+    def score(self, play: PyTree, loss: Array, awake: Array | None = None) -> Score:
         """Measure a play. `Score.regret` adds up over rounds."""
 
     def best(self, total: Array) -> Array:
         """The regret to the best comparator, from the sum of `Score.regret` over rounds."""
         return maximum(total)
 
-    def restrict(self, play: Any, awake: Array) -> Any:
+    def restrict(self, play: PyTree, awake: Array) -> PyTree:
         """The play, conditioned on the experts that are awake."""
         raise ValueError(f"experts cannot sleep in {self}")
 
-    def probabilities(self, play: Any) -> Array:
+    def probabilities(self, play: PyTree) -> Array:
         """The probability of each entry of the loss."""
         raise ValueError(f"a play in {self} is no distribution, so nothing can be drawn from it")
 
-    def _store_counts(self, *names: str) -> None:
-        for name in names:
-            object.__setattr__(self, name, as_count(name, getattr(self, name)))
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):  # type: ignore[arg-type]
+            if field.type is int:
+                vars(self)[field.name] = as_count(field.name, getattr(self, field.name))
 
 
 def score_weights(weights: Array, loss: Array, awake: Array | None = None) -> Score:
@@ -93,9 +94,6 @@ class Simplex(Space):
 
     num_experts: int
     is_distribution = True
-
-    def __post_init__(self) -> None:
-        self._store_counts("num_experts")
 
     @property
     def loss_shape(self) -> tuple[int, ...]:
@@ -118,9 +116,6 @@ class JointSimplex(Space):
     num_representations: int
     num_hypotheses: int
     is_distribution = True
-
-    def __post_init__(self) -> None:
-        self._store_counts("num_representations", "num_hypotheses")
 
     @property
     def loss_shape(self) -> tuple[int, ...]:
@@ -165,7 +160,7 @@ class Ball(Space):
     constrained: bool = True
 
     def __post_init__(self) -> None:
-        self._store_counts("dimension")
+        super().__post_init__()
         object.__setattr__(self, "radius", as_number("radius", self.radius))
         object.__setattr__(self, "norm", as_number("norm", self.norm, low=1))
 
@@ -198,7 +193,7 @@ class Predictions(Space):
     loss: str | None = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        self._store_counts("num_comparators")
+        super().__post_init__()
         object.__setattr__(self, "shape", tuple(as_count("shape", size) for size in self.shape))
 
     @property

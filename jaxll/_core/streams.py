@@ -1,6 +1,6 @@
 """Counter-based random streams, so that a draw depends on its address and on nothing else.
 
-The cipher is JAX's own, Threefry-2x32 with 20 rounds. It is written out here as plain arithmetic,
+The generator is JAX's own, Threefry-2x32 with 20 rounds. It is written out as plain arithmetic,
 which both back ends fuse with the code around it.
 """
 
@@ -150,7 +150,7 @@ class Stream(eqx.Module):
 
     @jax.jit
     def bernoulli(self, index: Any, mean: Array) -> Array:
-        """Independent 0/1 draws, two from each call of the cipher."""
+        """Independent 0/1 draws, two from each call of Threefry."""
         half = (mean.size + 1) // 2
         threshold = bernoulli_threshold(mean).ravel()
         words = jnp.concatenate(self.words(index, _cells((half,))))[: mean.size]

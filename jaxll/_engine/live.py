@@ -258,7 +258,7 @@ class Live:
         header: Header,
         arrays: Arrays,
         same_code: bool = True,
-        name: object = "it",
+        name: object = "the state",
     ) -> Self:
         """Undo `_snapshot`. Errors blame the file called `name`."""
         live, learner = cls.__new__(cls), as_learner("learner", learner)

@@ -108,8 +108,4 @@ def check_learner_is(
     stored = Identity(**header["identity"]).up_to_date(classes_in(learner))
     # A state stays valid when jaxll corrects its learner, and goes on under the corrected rule.
     if why := difference(stored._replace(revisions=now.revisions), now, same_code=same_code):
-        raise DifferentLearnerError(f"{name} was saved from a different learner: {why}")
-
-
-class DifferentLearnerError(ValueError):
-    """It says all that is needed, so a reader need not add that the file cannot be resumed."""
+        raise ValueError(f"{name} was saved from a different learner: {why}")

@@ -10,7 +10,7 @@ from jaxtyping import PyTree
 
 from jaxll._archive.migrations import Arrays, Format, Header
 from jaxll._core.sameness import UNKNOWN, Identity, revisions_in
-from jaxll._engine.live_code import DifferentLearnerError, shapes_of
+from jaxll._engine.live_code import shapes_of
 from jaxll._game.faults import has_signs
 from jaxll._game.stepper import Stepper, StepperState
 
@@ -71,7 +71,7 @@ def check_plays(
     stored, now = arrays["probe"], np.concatenate(plays)
     slack = 1e-3 * abs(stored[np.isfinite(stored)]).max(initial=0)
     if not np.allclose(stored, now, rtol=0, atol=slack, equal_nan=True):
-        raise DifferentLearnerError(
+        raise ValueError(
             f"{name} was saved from a different learner: it plays otherwise on the same losses. "
             "To go on all the same, pass same_code=True"
         )
@@ -90,9 +90,8 @@ def resuming(name: object) -> Iterator[None]:
     """Blame the file for what goes wrong with its contents."""
     try:
         yield
-    except DifferentLearnerError:
-        raise
     except KeyError as error:
         raise ValueError(f"{name} is damaged: it has no {error}") from None
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} cannot be resumed: {error}") from None
+        blame = "" if str(error).startswith(f"{name} ") else f"{name} cannot be resumed: "
+        raise ValueError(f"{blame}{error}") from None

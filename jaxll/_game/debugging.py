@@ -37,7 +37,8 @@ class Runs(NamedTuple):
     def game(self, row: int, kind: type[Game], **changes: PyTree) -> Game:
         """Set up one seed, with these changes to the plan."""
         state = jax.tree.map(lambda leaf: jnp.asarray(leaf)[row], self.states)
-        earlier = self.clock and FinalState(state, *map(jnp.asarray, self.clock), origin={})
+        rounds, tasks = map(jnp.asarray, self.clock or (0, 0))
+        earlier = self.clock and FinalState(state, rounds, tasks, {})
         plan = dataclasses.replace(self.plan, staged=False, **changes)
         sides = jax.tree.map(jnp.asarray, freeze(self.sides))
         return kind.of(sides, plan, self.key, np.uint32(self.seeds[row]), earlier)
@@ -61,7 +62,7 @@ def raise_first(fault: Fault, runs: Runs) -> None:
     if not (broken := np.flatnonzero(faults.kind)).size:
         return
     row, fault = broken[0], Fault(*(part[broken[0]] for part in faults))
-    if Kind(fault.kind).is_play:
+    if Kind(int(fault.kind)).is_play:
         # Play the seed again, since keeping each round's state would slow every sound run.
         by_task = runs.plan.has_tasks
         end = int(fault.task if by_task else fault.round) + 1
@@ -103,8 +104,8 @@ class _Watched(Game):
 
     def init(self) -> Progress:
         progress, step = super().init(), self._shapes[1]
-        blank = jax.tree.map(jnp.zeros_like, (step.play, step.round.awake))
-        return progress._replace(latest=BadPlay(*blank, progress.learner, progress.learner))
+        play, awake = jax.tree.map(jnp.zeros_like, (step.play, step.round.awake))
+        return progress._replace(latest=BadPlay(play, awake, progress.learner, progress.learner))
 
     def record(self, before: Progress, played: PyTree, *when: PyTree) -> Progress:
         after, step = super().record(before, played, *when), played[1]
@@ -130,4 +131,5 @@ class _Stepped(_Watched):
     def round(self, learner: PyTree, env: PyTree, task: Task, tick: Array, batch: Array) -> PyTree:
         if task.number == 0 and tick == task.start:
             return self._first
-        return super().round(*jax.tree.map(jnp.asarray, (learner, env)), task, tick, batch)
+        learner, env = jax.tree.map(jnp.asarray, (learner, env))
+        return super().round(learner, env, task, tick, batch)

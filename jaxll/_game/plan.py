@@ -120,7 +120,7 @@ def make_plan(
         why = is_belied * ". This one says so, but its code reads the plays"
         raise ValueError(f"{pairing}: {error}{why}") from None
     if not (is_built_in(learner) or is_stepped()):
-        _, *seen, _ = _read(env, plan, memo)
+        seen = _read(env, plan, memo)[1:3]
         _once(memo, (learner, env), plan, functools.partial(vet_learner, learner, problem, *seen))
     for name, metric in metrics.items():
         if isinstance(metric, Metric):
@@ -157,11 +157,11 @@ def _traits(env: Environment, plan: Plan, memo: Memo) -> tuple[Claims, bool]:
     claims, has_reveal = Claims.declared_by(env), type(env).reveal is not Environment.reveal
     horizon = plan.num_rounds, plan.num_tasks
     if is_built_in(env):
+        if not has_reveal:
+            return claims, False
         with jax.disable_jit(False):
-            seen = has_reveal and first_round.eval_shape(
-                freeze(env, shapes_only=True), horizon, False
-            )
-        return claims, has_reveal and seen[0].awake is not None
+            revealed, _ = first_round.eval_shape(freeze(env, shapes_only=True), horizon, False)
+        return claims, revealed.awake is not None
     # A run in Python traces an environment only where its draws or its state could depend on that.
     if not is_stepped() or has_reveal or plan.num_tasks > 1:
         with contextlib.suppress(UntraceableError if is_stepped() else ()):  # type: ignore[arg-type]

@@ -159,11 +159,12 @@ def _play_task(
     is_strided = loops.known_lengths or stride == BATCH or len(points) * stride == points[-1]
 
     def rounds(progress: Progress, batch: Array, start: Index, count: Index, most: int) -> Progress:
+        always_read = saves is not None and most == 1
+
         def one_round(tick: Array, progress: Progress) -> Progress:
             is_read = tick == (end if saves is None else start + count) - 1
             result = game.round(progress.learner, progress.env, task, tick, batch)
-            is_read = (saves is not None and most == 1) or is_read
-            return game.record(progress, result, is_read, tick == end - 1)
+            return game.record(progress, result, always_read or is_read, tick == end - 1)
 
         return loops.repeat(one_round, progress, start, count, at_most=most, of_rounds=True)
 
@@ -183,8 +184,8 @@ def _play_task(
                 stop = jnp.minimum(stop, end)
             return progress, saves.write(game, metrics, stop - shift), start + length
 
-        opening, count = batch * BATCH, min(task.length, BATCH) if is_whole else None
-        if count is None:
+        opening, count = batch * BATCH, min(task.length, BATCH) if is_whole else BATCH
+        if not is_whole:
             opening = jnp.maximum(task.start, opening)
             count = jnp.minimum(end - opening, BATCH - opening % BATCH)
         if saves is None:

@@ -264,7 +264,8 @@ class Stepper(eqx.Module):
         """Raise a fault, unless it is traced."""
         if not is_traced(fault) and (kind := Kind(int(fault))):
             cause = cause_of(kind, self.learner, self.space, _SOURCE, loss_range=self.loss_range)
-            seen = move and not state.fault and BadPlay(move.play, move.round.awake, state.learner)
+            is_new = move and not state.fault
+            seen = BadPlay(move.play, move.round.awake, state.learner) if is_new else None
             message = f"{cause}, in round {state.rounds} of task {state.tasks}"
             raise error_for(kind, message, self.space, seen)
 

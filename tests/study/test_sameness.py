@@ -10,7 +10,7 @@ import pytest
 
 from jaxll._core.describe import classes_in
 from jaxll._core.sameness import UNKNOWN, Identity, difference, identify
-from jaxll.learners import Hedge, Lifelong
+from jaxll.learners import Hedge, Lifelong, Squint
 
 
 def stored(identity):
@@ -71,3 +71,30 @@ def test_only_a_callback_that_returns_something_cannot_be_compared():
 
     assert "calls back" in difference(of_code(asks), of_code(asks))
     assert difference(of_code(tells), of_code(tells)) is None
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (lambda x: x * np.array([1.0, 2.0]), lambda x: x * np.array([1.0, 3.0])),
+        (lambda x: x**2, lambda x: x**3),
+        (lambda x: (x + 1, x + 2)[0], lambda x: (x + 1, x + 2)[1]),
+    ],
+    ids=["an array", "a parameter", "the result"],
+)
+def test_every_part_of_a_program_counts(before, after):
+    assert difference(of_code(before), of_code(before)) is None
+    assert "your code" in difference(of_code(before), of_code(after))
+
+
+def test_a_callback_is_not_forgotten_after_a_jitted_helper():
+    def asks(x):
+        return jax.jit(jnp.cos)(jax.pure_callback(np.sin, jax.typeof(x), x))
+
+    assert "calls back" in difference(of_code(asks), of_code(asks))
+
+
+def test_numbers_from_a_later_correction_do_not_hold_either():
+    now = of_built_in(Squint())
+    later = now._replace(revisions=now.revisions | {"Unknown": 1})
+    assert "corrected Unknown" in difference(later, now)
