@@ -1,17 +1,20 @@
 """The work of `jaxll replay`: play a table, save what was asked for, and make the JSON report."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 import jaxll
 from jaxll._cli.output import reserved
 from jaxll._cli.replay_text import Report
 from jaxll._cli.run import typed_record, use_cache
 from jaxll._cli.table_options import ReplayOptions
+from jaxll._core.learner import Learner
 from jaxll._experiments.names import make_learner
 from jaxll._results.tables import deliver
 from jaxll._results.text import csv_table
@@ -23,30 +26,27 @@ from jaxll.data._tables.wide import asleep_notes, means_asleep
 
 def replay_losses(options: ReplayOptions) -> Report:
     table = jaxll.data.read_losses(options.file, **options.reading())
-    default = "ada-hedge" if table.tasks is None else "adaptive-lifelong"
-    (name,) = options.learner or [default]
-    use_cache(None)
-    learner, record = make_learner(name, where="--learner"), typed_record(options.record)
-    played = jaxll.replay(learner, table, key=options.key, record=record)
+    name, learner = _learner(options, "ada-hedge" if table.tasks is None else "adaptive-lifelong")
+    played = jaxll.replay(learner, table, key=options.key, record=typed_record(options.record))
+    last = {field: _or_none(saves[-1]) for field, saves in played.metrics.items()}
     weights, keys = np.asarray(played.weights), table._keys
     awake = np.broadcast_to(True if table.awake is None else table.awake, table.losses.shape)
     incurred = (weights * table.losses).sum(axis=-1)
     if table.tasks is None:
         report = _of_experts(table.names, weights[-1], _means(table.losses, awake), incurred, awake)
     else:
-        weights = np.asarray(played.meta_weights)
-        report, keys, weights = _of_tasks(table, weights, incurred, awake)
-        report |= {
-            part: float(played.metrics[part][-1]) for part in ("meta_regret", "within_regret")
-        }
-    _save(options.save_weights, keys, weights, table.names)
-    report |= {"regret": float(played.regret[-1]), "notes": table.notes, "learner": name}
-    if options.record:
-        asked = {field: np.asarray(saves[-1], float) for field, saves in played.metrics.items()}
-        report["metrics"] = {
-            field: _or_none(asked[field]) for field in asked if field not in report
-        }
-    return report
+        report, keys, weights = _of_tasks(table, np.asarray(played.meta_weights), incurred, awake)
+        report |= {part: last.pop(part) for part in ("meta_regret", "within_regret")}
+    if options.save_weights:
+        _save(options.save_weights, keys, weights, table.names)
+    report |= {"regret": last.pop("regret"), "notes": table.notes, "learner": name}
+    return report | {"metrics": last} if options.record else report
+
+
+def _learner(options: ReplayOptions, default: str) -> tuple[str, Learner]:
+    use_cache(None)
+    (name,) = options.learner or [default]
+    return name, make_learner(name, where="--learner")
 
 
 def _of_tasks(
@@ -70,88 +70,67 @@ def _of_tasks(
 
 
 def replay_forecasts(options: ReplayOptions) -> Report:
-    """Backtest the file. With a state, add its rows to that, and report on all that it has."""
-    reading, (name,) = options.reading(), options.learner or ["ada-hedge"]
-    use_cache(None)
-    learner, rows = make_learner(name, where="--learner"), slice(None)
-    method = options.scoring() | {"gradient": options.gradient, "key": options.key}
-    timing = {"delay": options.delay or 0, "block": 1 if options.block is None else options.block}
-    if options.state is None:
-        table = jaxll.data.read_forecasts(options.file, series=options.series, **reading)
-        combined, keys, notes = (
-            jaxll.data.combine(learner, table, **method, **timing),
-            table._keys,
-            (),
-        )
-    else:
-        asleep, experts, _ = map(reading.pop, ("blanks", "experts", "keep_order"))
-        combiner = jaxll.data.Combiner(
-            learner, target=options.target, experts=experts, index=options.index, **method
-        )
+    (name, learner), rows = _learner(options, "ada-hedge"), slice(None)
+    if options.state:
         with reserved(options.state.parent, [options.state.name], option="--state"):
-            if options.state.exists():
-                combiner._resume(options.state, same_code=options.same_code)
-            new = combiner._read(wide_sheet(options.file, **reading), asleep=means_asleep(asleep))
-            # The backtest plays every row, so it makes the checks that `update` would.
-            combiner._history = combiner._extended(new)
-            combined = combiner.backtest(**timing)
-            combiner.save(options.state)
-        keys, rows, notes = (
-            new.wide.keys(rows),
-            new.at,
-            new.wide.notes + asleep_notes(new.wide.values),
-        )
+            combined, keys, rows = _go_on(learner, options.state, options)
+    else:
+        table = jaxll.data.read_forecasts(options.file, series=options.series, **options.reading())
+        combined = jaxll.data.combine(learner, table, **options.method(), **options.timing())
+        keys = table._keys
     if options.series is None:
-        parts, report = [combined], _of_series(combined, keys, rows) | _of_rivals(combined)
+        parts, report = [combined], _of_series(combined, keys, rows)
     else:
         parts, report = [*combined.values()], _of_many_series(combined, keys)
+    if options.series is None and report["rounds"]:
+        summary = combined.summary().replace(np.nan, None)
+        report |= {"summary": summary.to_dict(orient="index"), **summary.attrs}
     if options.save_forecast:
         columns = np.hstack([[part._table.target, part.forecast, part.losses] for part in parts])
         _save(options.save_forecast, keys, columns.T[rows], ["target", "forecast", "loss"])
     if options.save_weights:
-        _save(
-            options.save_weights,
-            keys,
-            np.vstack([part.weights for part in parts])[rows],
-            parts[0].names,
-        )
+        weights = np.vstack([part.weights for part in parts])
+        _save(options.save_weights, keys, weights[rows], parts[0].names)
     if options.save_plot:
         _save_plot(options.save_plot, combined)
-    report |= {
-        "cutoffs": parts[0]._table._has_cutoffs,
-        "delay": parts[0].delay,
-        "block": parts[0].block,
-    }
-    return report | {"notes": notes + report["notes"], "learner": name, "loss": method["loss"]}
+    one = parts[0]
+    timing = {"cutoffs": one._table._has_cutoffs, "delay": one.delay, "block": one.block}
+    return report | timing | {"learner": name, "loss": one._loss.name}
+
+
+def _go_on(
+    learner: Learner, state: Path, options: ReplayOptions
+) -> tuple[Combination, pd.DataFrame, np.ndarray]:
+    """Add the file to the state. Return the backtest of all, and the file's keys and rows in it."""
+    reading = options.reading()
+    blanks, experts, _ = map(reading.pop, ("blanks", "experts", "keep_order"))
+    roles = {"target": reading["target"], "experts": experts, "index": options.index}
+    combiner = jaxll.data.Combiner(learner, **roles, **options.method())
+    if state.exists():
+        combiner._resume(state, same_code=options.same_code)
+    new = combiner._read(wide_sheet(options.file, **reading), asleep=means_asleep(blanks))
+    # The backtest plays every row, so it makes the checks that `update` would.
+    combiner._history = combiner._extended(new)
+    combined = combiner.backtest(**options.timing())
+    combiner.save(state)
+    notes = new.wide.notes + asleep_notes(new.wide.values) + combined.notes
+    return dataclasses.replace(combined, notes=notes), new.wide.keys(slice(None)), new.at
 
 
 def _of_series(combined: Combination, keys: pd.DataFrame, rows: np.ndarray | slice) -> Report:
     """`keys` labels the combination's `rows`; those without a target at their end are listed."""
-    table, known = combined._table, ~np.isnan(combined.losses)
-    means, awake = (
-        _or_none([*combined.expert_mean_losses.values()]),
-        ~np.isnan(table.forecasts[known]),
-    )
+    table, known, forecast = combined._table, ~np.isnan(combined.losses), combined.forecast[rows]
     ahead = np.flatnonzero(np.logical_and.accumulate(~known[rows][::-1])[::-1])
-    labels = (
-        _labels(keys, len(known[rows])).iloc[ahead].astype(str).fillna("").to_numpy().tolist()
-        if len(ahead)
-        else []
-    )
-    pairs = zip(labels, combined.forecast[rows][ahead].tolist(), strict=True)
+    labels = _labels(keys, len(forecast)).iloc[ahead].astype(str).fillna("") if len(ahead) else []
+    pairs = zip(np.asarray(labels).tolist(), forecast[ahead].tolist(), strict=True)
+    means = _or_none([*combined.expert_mean_losses.values()])
+    awake = ~np.isnan(table.forecasts[known])
     return _of_experts(table.names, combined.weights[-1], means, combined.losses[known], awake) | {
         "regret": float(combined.regret[-1]),
         "mean_loss": _or_none(combined.mean_loss),
         "forecasts": [{"labels": label, "forecast": value} for label, value in pairs],
         "notes": combined.notes,
     }
-
-
-def _of_rivals(combined: Combination) -> Report:
-    if np.isnan(combined.mean_loss):  # no row has a target yet
-        return {}
-    summary = combined.summary()
-    return {"summary": summary.replace(np.nan, None).to_dict(orient="index"), **summary.attrs}
 
 
 def _of_many_series(combined: dict[Hashable, Combination], keys: pd.DataFrame) -> Report:
@@ -162,10 +141,8 @@ def _of_many_series(combined: dict[Hashable, Combination], keys: pd.DataFrame) -
         reports[str(name)], table, loss = _of_series(one, own, slice(None)), one._table, one._loss
         uniform = loss(loss.errors(np.nanmean(table.forecasts, axis=1), table.target))
         totals.append(np.nansum([one.losses, uniform], axis=1))
-    (paid, by_uniform), rounds = (
-        np.transpose(totals),
-        sum(one["rounds"] for one in reports.values()),
-    )
+    paid, by_uniform = np.transpose(totals)
+    rounds = sum(report["rounds"] for report in reports.values())
     counts = Counter(note for one in combined.values() for note in one.notes)
     notes = tuple(note for note, count in counts.items() if count == len(combined))
     if odd := sum(len(one.notes) > len(notes) for one in combined.values()):
@@ -200,21 +177,18 @@ def _means(losses: np.ndarray, awake: np.ndarray) -> object:
         return _or_none(losses.sum(axis=0, where=awake) / awake.sum(axis=0))
 
 
-def _or_none(values: np.ndarray | list[float] | float) -> object:
+def _or_none(values: ArrayLike) -> object:
     """Convert numbers for JSON, which has none that is not finite."""
-    return np.where(np.isfinite(values), values, np.array(None)).tolist()
+    return np.where(np.isfinite(values), np.asarray(values, float), np.array(None)).tolist()
 
 
 def _labels(keys: pd.DataFrame | None, count: int) -> pd.DataFrame:
     return pd.DataFrame({"round": range(1, count + 1)}) if keys is None or keys.empty else keys
 
 
-def _save(
-    path: Path | None, keys: pd.DataFrame | None, values: np.ndarray, names: Sequence[str]
-) -> None:
-    if path:
-        columns = _labels(keys, len(values)), pd.DataFrame(values, columns=[*names])
-        deliver(csv_table(pd.concat(columns, axis="columns")), path)
+def _save(path: Path, keys: pd.DataFrame | None, values: np.ndarray, names: Sequence[str]) -> None:
+    columns = _labels(keys, len(values)), pd.DataFrame(values, columns=[*names])
+    deliver(csv_table(pd.concat(columns, axis="columns")), path)
 
 
 def _save_plot(path: Path, combined: Combination) -> None:

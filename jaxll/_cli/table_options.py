@@ -86,6 +86,12 @@ class ReplayOptions(TableOptions):
     save_plot: Annotated[Path | None, "Draw the weights and losses to this png or pdf."] = None
     overwrite: Overwrite = False
 
+    def method(self) -> dict[str, Any]:
+        return self.scoring() | {"gradient": self.gradient, "key": self.key}
+
+    def timing(self) -> dict[str, int]:
+        return {"delay": self.delay or 0, "block": 1 if self.block is None else self.block}
+
     def check(self) -> None:
         """Refuse, before any work, options that clash and a path that would lose a file."""
         from jaxll._archive.files import is_taken
@@ -93,9 +99,7 @@ class ReplayOptions(TableOptions):
         if len(self.learner or ()) > 1:
             raise ValueError("replay takes one --learner; run it once for each")
         if self.save_plot and self.series is not None:
-            raise ValueError(
-                "--save-plot draws one series; drop it, or keep one series in the file"
-            )
+            raise ValueError("--save-plot draws one series, so drop it or --series")
         if self.state and (self.series is not None or self.keep_order):
             raise ValueError("--state holds one series in order, so drop --series and --keep-order")
         if self.same_code and self.state is None:

@@ -80,9 +80,7 @@ def combine(
     method, series = Method.checked(learner, rules, key).fitted(forecasts), forecasts._by_series()
     timing = method.timing(delay, block)
     with ThreadPoolExecutor(1) as scorer:  # it scores each batch while the next is played
-        scored = [
-            scorer.submit(dict, _played(*batch, timing)) for batch in _batches(method, series)
-        ]
+        scored = [scorer.submit(dict, _played(*each, timing)) for each in _batches(method, series)]
     combined = {name: one for batch in scored for name, one in batch.result().items()}
     return combined[None] if forecasts.series is None else {name: combined[name] for name in series}
 

@@ -143,18 +143,13 @@ class Combiner:
         weights, notes = self._weights(table, schedule, self._history.widths, Progress())
         return score(table, weights, method.rules, timing, notes)
 
-    @jax.enable_x64(True)
     def save(self, path: PathLike) -> None:
         """Write the state to exactly `path`, atomically, as npz."""
         header, arrays = pack(self._history, self._snapshot)
-        if self.names:
-            header |= self._code(self._history.table()).header()
-        else:
-            header["identity"] = identify({"learner": self._learner}, tuple)._asdict()
-        FORMAT.write(path, header | {"settings": self._settings}, arrays)
+        header |= self._identity(self._history.table()) | {"settings": self._settings}
+        FORMAT.write(path, header, arrays)
 
     @classmethod
-    @jax.enable_x64(True)
     def load(cls, path: PathLike, learner: Learner, *, same_code: bool = False) -> Self:
         """Go on from `save`. A file holds no code, so give the same learner; another is refused.
 
@@ -164,7 +159,7 @@ class Combiner:
             same_code: vouch that your own learner computes the same, though its code differs.
         """
         header, arrays = FORMAT.read(path)
-        with resuming(path):
+        with resuming(path), jax.enable_x64(True):
             check_learner_is(path, header, learner)
             settings = header["settings"]
             combiner = cls(learner, **settings | {"key": _key_from_json(settings["key"])})
@@ -183,9 +178,7 @@ class Combiner:
         for name in sorted(self._settings.keys() - {"experts", "index"}):
             before, now = saved._settings[name], self._settings[name]
             if before != now:
-                raise ValueError(
-                    f"{path} was saved with {name}={before!r}, and cannot go on with {now!r}"
-                )
+                raise ValueError(f"{path} was saved with {name}={before!r}, and not with {now!r}")
         self._history, self._snapshot = saved._history, saved._snapshot
 
     def _read(self, sheet: Sheet, *, with_target: bool = True, asleep: bool = True) -> NewRows:
@@ -208,16 +201,14 @@ class Combiner:
             forecasts, names = table.forecasts[:, :width], table.names[:width]
             joined = dataclasses.replace(table, forecasts=forecasts, names=names)
             asked = schedule.asked_at[-len(widths) :][widths == width]
-            method, start = self._start(
-                joined, snapshot if snapshot.events <= asked.min() else Progress()
-            )
+            is_in_time = snapshot.events <= asked.min()
+            method, start = self._start(joined, snapshot if is_in_time else Progress())
             # Later rows may have none of the first experts.
             stop = asked.max() + 1 if names != table.names else None
             played, notes = method.play(schedule.events(joined, start.events, stop), start)
             weights[widths == width, :width] = played[asked - start.events]
         return weights, notes
 
-    @jax.enable_x64(True)
     def _start(self, table: Forecasts, snapshot: Progress) -> tuple[Method, Progress]:
         """Fit the method, and take the snapshot only if this learner made it on these experts."""
         if self._method.reads_horizon(len(table.names)):
@@ -225,12 +216,18 @@ class Combiner:
                 f"this {type(self._learner).__name__} is tuned to the number of rounds, which a "
                 "Combiner cannot know; give it a rate, or use a learner such as MLPoly"
             )
-        method, identity = self._method.fitted(table), self._code(table).header()["identity"]
-        problem, before = [len(table.names), method.rules.sleeping], snapshot.made_by
-        is_same = before and not difference(Identity(**before["identity"]), Identity(**identity))
-        if is_same and before["problem"] == problem:
-            return method, snapshot
-        return method, Progress(made_by={"identity": identity, "problem": problem})
+        method, identity = self._method.fitted(table), self._identity(table)["identity"]
+        problem, before = [len(table.names), method.rules.sleeping], snapshot.made_by or {}
+        is_stale = not before or difference(Identity(**before["identity"]), Identity(**identity))
+        if is_stale or before["problem"] != problem:
+            snapshot = Progress(made_by={"identity": identity, "problem": problem})
+        return method, snapshot
+
+    def _identity(self, table: Forecasts) -> Header:
+        if not table.names:
+            return {"identity": identify({"learner": self._learner}, tuple)._asdict()}
+        with jax.enable_x64(True):
+            return self._code(table).header()
 
     def _code(self, table: Forecasts) -> LearnerCode:
         """Trace a user's learner on one round of this table. Call it with x64 enabled."""
@@ -238,9 +235,8 @@ class Combiner:
         sleeping, space = rules.sleeping and not rules.is_linear, space_for(rules, len(zeros))
         round = {"context": zeros, "label": np.zeros(())} if rules.is_linear else {"shown": zeros}
         round |= {"awake": zeros > 0} if sleeping else {}
-        code = LearnerCode(
-            Stepper(self._learner, space, loss_range=rules.shown_range, sleeping=sleeping)
-        )
+        stepper = Stepper(self._learner, space, loss_range=rules.shown_range, sleeping=sleeping)
+        code = LearnerCode(stepper)
         code.add_round(round | {"loss": zeros, "incurred": np.zeros(())})
         return code
 

@@ -2,21 +2,19 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from jaxll.data._losses import Place
 from jaxll.data._tables.keys import lookalikes, read_series
 from jaxll.data._tables.long import one_column_each
 from jaxll.data._tables.sheet import Options, Sheet, listed
 from jaxll.data._tables.sources import open_source, source_name
 from jaxll.data._tables.times import Times
 from jaxll.data._tables.wide import Blanks, Names, asleep_notes, means_asleep, read_wide
-
-# Names the cell in a row and column for an error message. Column -1 is the target.
-Place = Callable[[int, int], str]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -40,7 +38,7 @@ class Forecasts:
     notes: tuple[str, ...] = ()
     _keys: pd.DataFrame | None = None  # every column that labels the rounds
     _times: Times | None = None
-    _place: Place = "row {}, column {}".format
+    _place: Place = "row {}, column {}".format  # column -1 is the target
 
     def __post_init__(self) -> None:
         forecasts, target = self.forecasts, self.target
@@ -121,22 +119,28 @@ def read_forecasts(
     wide = read_wide(
         found, experts=experts, index=index, asleep=asleep, target=column, series=grouping
     )
-    rows, parts = wide.rows(keep_order=keep_order, series=groups), None
+    (order, labels, times, notes), parts = wide.rows(keep_order=keep_order, series=groups), None
     if groups is not None:
         ends = np.cumsum(np.bincount(groups)).tolist()
         parts = dict(zip(group_names, map(slice, [0, *ends], ends), strict=False))
-        _refuse_split_series(found.source, parts, rows.labels)
+        # Codes may differ in letter case alone, but then they are expected to share a date.
+        for one, other in lookalikes(parts):
+            if labels is None or not labels[parts[one]].isin(labels[parts[other]]).any():
+                raise ValueError(
+                    f"{found.source}: {one!r} and {other!r} count as two series; "
+                    "spell them alike, or make them differ more"
+                )
     # This keeps the lines, and frees the cells.
-    places = dataclasses.replace(found, cells=found.cells[[]].iloc[rows.order])
+    places = dataclasses.replace(found, cells=found.cells[[]].iloc[order])
     return Forecasts(
-        forecasts=wide.values[rows.order],
-        target=wide.target[rows.order],
+        forecasts=wide.values[order],
+        target=wide.target[order],
         names=wide.names,
-        labels=rows.labels,
+        labels=labels,
         series=parts,
-        notes=wide.notes + rows.notes + (asleep_notes(wide.values) if asleep else ()),
-        _keys=wide.keys(rows.order, grouping),
-        _times=rows.times,
+        notes=wide.notes + notes + (asleep_notes(wide.values) if asleep else ()),
+        _keys=wide.keys(order, grouping),
+        _times=times,
         _place=functools.partial(_place, places, [*wide.roles.experts, column]),
     )
 
@@ -162,18 +166,6 @@ def wide_sheet(
     if not columns:
         return found
     return one_column_each(found, columns, target=target, series=series, index=index)
-
-
-def _refuse_split_series(
-    source: str, parts: dict[Hashable, slice], labels: pd.Index | None
-) -> None:
-    """Codes may differ in letter case alone, but then they are expected to share a date."""
-    for one, other in lookalikes(parts):
-        if labels is None or not labels[parts[one]].isin(labels[parts[other]]).any():
-            raise ValueError(
-                f"{source}: {one!r} and {other!r} count as two series; "
-                "spell them alike, or make them differ more"
-            )
 
 
 def _place(sheet: Sheet, columns: list[int], row: int, position: int) -> str:

@@ -62,10 +62,8 @@ class History(NamedTuple):
         )
         given = [spelt.get(name, name) for name in wide.names]
         names, stamps = (*dict.fromkeys([*self.names, *given]),), self.stamps.stamp(wide)
-        columns, forecasts = (
-            [*map(names.index, given)],
-            np.full((len(wide.target), len(names)), np.nan),
-        )
+        columns = [*map(names.index, given)]
+        forecasts = np.full((len(wide.target), len(names)), np.nan)
         forecasts[:, columns] = wide.values
         at = self.stamps.find(stamps, sheet.source)
         at[at < 0] = len(self.target) + np.arange((at < 0).sum())
@@ -81,9 +79,8 @@ class History(NamedTuple):
         rows, given = at[is_open], new.forecasts[is_open]
         forecasts[rows] = np.where(np.isnan(given), forecasts[rows], given)
         # A new expert joins at the first row that it forecasts, and leaves earlier ones alone.
-        joins = rows[~np.isnan(given[:, len(self.names) :]).all(axis=1)].min(
-            initial=len(self.target)
-        )
+        by_new_experts = ~np.isnan(given[:, len(self.names) :]).all(axis=1)
+        joins = rows[by_new_experts].min(initial=len(self.target))
         widths = np.append(self.widths[:joins], np.full(len(target) - joins, len(new.names)))
         arrives = np.isnan(target[at]) & ~np.isnan(new.wide.target)
         target[at[arrives]] = new.wide.target[arrives]
@@ -98,11 +95,8 @@ class History(NamedTuple):
         rows, first = slice(start, self.num_past), self.widths[start - 1] if start else 0
         if not 4 <= self.num_past - start < _PROBATION + len(new.at):
             return
-        sheet, experts, values = (
-            new.wide.sheet,
-            new.wide.roles.experts,
-            self.forecasts[rows, new.columns],
-        )
+        sheet, experts = new.wide.sheet, new.wide.roles.experts
+        values = self.forecasts[rows, new.columns]
         is_integer = labels.are_integers(sheet, experts) & ~(values % 1 > 0).any(axis=0)
         is_suspect = labels.are_patterned(values) & (np.array(new.columns) >= first)
         doubtful = labels.doubtful_experts(values, is_integer, self.target[rows])
@@ -120,9 +114,8 @@ class History(NamedTuple):
         widths = np.full(len(at), len(new.names))
         widths[is_past] = self.widths[at[is_past]]
         forecasts, target = self._with_room(new, len(at))
-        np.copyto(
-            forecasts[count:], new.forecasts, where=np.arange(len(new.names)) < widths[:, None]
-        )
+        has_joined = np.arange(len(new.names)) < widths[:, None]
+        forecasts[count:] = np.where(has_joined, new.forecasts, np.nan)
         is_empty = np.isnan(forecasts[count:]).all(axis=1)  # a past row that has only later experts
         forecasts[count:][is_empty] = forecasts[at[is_empty]]
 

@@ -16,8 +16,10 @@ from jaxll.data._tables.wide import Blanks, Names, asleep_notes, means_asleep, r
 if TYPE_CHECKING:
     from jaxll.envs import Table
 
+Range = tuple[float, float]
+Place = Callable[..., str]  # names the cell at a position, for an error message
 # Brings losses into range in place, given what names a cell, and says what it did.
-Fit = Callable[[np.ndarray, Callable[..., str]], tuple[str, ...]]
+Fit = Callable[[np.ndarray, Place], tuple[str, ...]]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -111,15 +113,14 @@ def read_losses(
     >>> table.names, table.losses.tolist()
     (('a', 'b'), [[0.0, 1.0], [0.5, 0.25]])
     """
-    asleep = means_asleep(blanks)
-    low, high = checked_range(loss_range)
+    asleep, ends = means_asleep(blanks), checked_range(loss_range)
     if rescale and clip:
         raise ValueError("set either rescale or clip, not both")
 
     named = dict(columns or {})
     codes = [*listed(index), *(named[role] for role in named.keys() - {"round", "loss"})]
     found = open_source(source, Options(sheet, header, decimal, encoding, na, codes))
-    fit = functools.partial(fit_range, low=low, high=high, rescale=rescale, clip=clip)
+    fit = functools.partial(fit_range, ends=ends, rescale=rescale, clip=clip)
     if isinstance(found, np.ndarray):
         if experts or index or columns:
             raise ValueError("experts, index and columns need a table with named columns")
@@ -141,26 +142,20 @@ def read_losses(
             notes=wide.notes + rows.notes + notes,
             _keys=wide.keys(rows.order),
         )
-    return with_sleepers(table, (0.0, 1.0) if rescale else (low, high))
+    return with_sleepers(table, (0.0, 1.0) if rescale else ends)
 
 
-def checked_range(loss_range: tuple[float, float]) -> tuple[float, float]:
+def checked_range(loss_range: Range) -> Range:
     if np.shape(loss_range) != (2,) or not -np.inf < loss_range[0] < loss_range[1] < np.inf:
         raise ValueError(f"loss_range must be a finite pair with low < high, not {loss_range}")
     return float(loss_range[0]), float(loss_range[1])
 
 
 def fit_range(
-    values: np.ndarray,
-    place: Callable[..., str],
-    low: float,
-    high: float,
-    *,
-    clip: bool,
-    rescale: bool | None = None,
+    values: np.ndarray, place: Place, ends: Range, *, clip: bool, rescale: bool | None = None
 ) -> tuple[str, ...]:
     """Bring `values` into range in place, and say what was done. None: no rescaling on offer."""
-    least, most = np.nanmin(values), np.nanmax(values)
+    (low, high), least, most = ends, np.nanmin(values), np.nanmax(values)
     if rescale:
         values -= least
         values /= (most - least) or 1.0
@@ -183,7 +178,7 @@ def fit_range(
     )
 
 
-def with_sleepers(table: Losses, loss_range: tuple[float, float]) -> Losses:
+def with_sleepers(table: Losses, loss_range: Range) -> Losses:
     """Turn each NaN into a sleeper with the lowest loss."""
     losses = table.losses
     if table.task_lengths is not None:
@@ -204,14 +199,12 @@ def _from_array(values: np.ndarray, name: str, asleep: bool, fit: Fit) -> Losses
     def place(*position: int) -> str:
         return f"{name}, position {[int(i) for i in position]}"
 
-    bad = np.isinf(values) if asleep else ~np.isfinite(values)
-    if bad.any():
-        first = np.unravel_index(bad.argmax(), values.shape)
-        advice = ASLEEP_ADVICE if np.isnan(values[first]) else ""
-        raise ValueError(f"{place(*first)}: {values[first]} is not a finite number{advice}")
-    nobody = np.isnan(values).all(axis=tuple(range(values.ndim // 2, values.ndim)))
-    if nobody.any():
-        raise ValueError(f"{place(*np.argwhere(nobody)[0])}: every expert is asleep")
+    if (is_bad := np.isinf(values) if asleep else ~np.isfinite(values)).any():
+        first = np.unravel_index(is_bad.argmax(), values.shape)
+        advice = ASLEEP_ADVICE if np.isnan(value := values[first]) else ""
+        raise ValueError(f"{place(*first)}: {value} is not a finite number{advice}")
+    for first in np.argwhere(np.isnan(values).all(axis=1 if values.ndim == 2 else (2, 3))):
+        raise ValueError(f"{place(*first)}: every expert is asleep")
 
     def numbered(word: str, axis: int) -> tuple[str, ...]:
         return tuple(f"{word} {i + 1}" for i in range(values.shape[axis]))
@@ -219,13 +212,8 @@ def _from_array(values: np.ndarray, name: str, asleep: bool, fit: Fit) -> Losses
     notes = fit(values, place)
     if values.ndim == 2:
         return Losses(losses=values, names=numbered("expert", 1), notes=notes)
-    return Losses(
-        losses=values,
-        hypotheses=numbered("hypothesis", 3),
-        names=numbered("representation", 2),
-        tasks=numbered("task", 0),
-        notes=notes,
-    )
+    tasks, names, hypotheses = map(numbered, ("task", "representation", "hypothesis"), (0, 2, 3))
+    return Losses(losses=values, tasks=tasks, names=names, hypotheses=hypotheses, notes=notes)
 
 
 def _from_long(sheet: Sheet, roles: dict[str, int], asleep: bool, fit: Fit) -> Losses:

@@ -29,6 +29,8 @@ from jaxll.learners._lifelong.lifelong import Lifelong
 Weights = Float[np.ndarray, "events experts"]
 Played = tuple[Weights, tuple[str, ...]]  # with a note on any losses that were clipped
 
+_NOT_LINEAR = "combine takes a learner over experts, or Ridge"
+
 
 class Progress(NamedTuple):
     """Where a series stands after its first `events`: the learner, and the scale of its losses."""
@@ -77,9 +79,7 @@ class Method(NamedTuple):
             self.learner.check(_problem(rules, len(table.names), len(table.target)))
         except ValueError as error:
             if rules.is_linear:
-                raise ValueError(
-                    f"combine takes a learner over experts, or Ridge: {error}"
-                ) from None
+                raise ValueError(f"{_NOT_LINEAR}: {error}") from None
             # If a range is not what it lacks, the run raises the error again.
             rules = rules._replace(rescale=rules.rescale or rules.loss_range == UNBOUNDED)
         return self._replace(rules=rules)
@@ -114,9 +114,7 @@ class Method(NamedTuple):
         """Play up to `width` series side by side, each from the learner's start."""
         if width > 1:
             length = padded_length(max(len(events.target) for events in series.values()))
-            with jax.enable_x64(True):
-                tables = self._stacked(series.values(), width, length)
-                weights = np.asarray(jax.vmap(self._replay)(tables))
+            weights = self._replay(self._stacked(series.values(), width, length))
         for number, (name, events) in enumerate(series.items()):
             try:
                 # Under `vmap` a fault only leaves NaN.
@@ -129,22 +127,22 @@ class Method(NamedTuple):
                     raise
                 raise ValueError(f"series {name!r}: {error}") from error
 
-    @jax.enable_x64(True)
-    def _replay(self, table: ArrayLike) -> Array:
-        env = ForecastEnv(table, np.zeros(()), self.rules)
-        return replay(OnKnownTargets(self.learner, self.horizon), env, key=self.key).weights
+    def _replay(self, tables: np.ndarray) -> np.ndarray:
+        def run(table: ArrayLike) -> Array:
+            env = ForecastEnv(table, np.zeros(()), self.rules)
+            return replay(OnKnownTargets(self.learner, self.horizon), env, key=self.key).weights
 
-    @jax.enable_x64(True)
+        with jax.enable_x64(True):
+            return np.asarray(run(tables) if tables.ndim == 2 else jax.vmap(run)(tables))
+
     def _go_on(self, table: np.ndarray, start: Progress) -> tuple[Array, Array, FinalState]:
         env = ForecastEnv(table, np.array(start.largest), self.rules)
         arguments = OnKnownTargets(self.learner, None), env, self.key, start.state
         # Checking a state takes longer than a day's rounds, and `jit` does it once. But a user's
         # code may read a global, and only a run outside `jit` names its fault.
-        if is_built_in(self.learner):
-            outputs = _simulate_compiled(*arguments)
-            if np.isfinite(outputs[0]).all():
-                return outputs
-        return _simulate(*arguments)
+        with jax.enable_x64(True):
+            outputs = _simulate_compiled(*arguments) if is_built_in(self.learner) else None
+            return outputs if outputs and np.isfinite(outputs[0]).all() else _simulate(*arguments)
 
     def _stacked(self, series: Collection[Forecasts], width: int, length: int) -> np.ndarray:
         """Check the series, and lay them out for `ForecastEnv`. The padding has no target."""

@@ -1,6 +1,5 @@
 """How forecasts are scored: the loss, what a learner is shown of it, and the numbers refused."""
 
-import dataclasses
 import math
 from typing import NamedTuple, Self, TypeVar
 
@@ -92,7 +91,7 @@ class Rules(NamedTuple):
         errors = self.loss.errors(table.forecasts, table.target[:, None])
         counted = ~np.isnan(errors)
         shown = np.where(counted, self.unscaled(np.nan_to_num(errors), counted, weights), np.nan)
-        return fit_range(shown, table._place, *self.loss_range, clip=self.clip)
+        return fit_range(shown, table._place, self.loss_range, clip=self.clip)
 
     def rescaling_notes(self) -> tuple[str, ...]:
         note = "the losses are rescaled from [{:g}, {:g}] to [0, 1]".format(*self.loss_range)
@@ -127,8 +126,8 @@ def check_magnitudes(table: Forecasts, loss: Loss) -> None:
     raise ValueError(f"{table._place(row, column - 1)}: {values[row, column]:g} is {problem}")
 
 
-def own_losses(table: Forecasts, rules: Rules) -> Losses:
-    """Tabulate each forecast's loss, to certify. That is hindsight, so all rows set the range."""
+def own_losses(table: Forecasts, rules: Rules) -> tuple[Losses, tuple[str, ...]]:
+    """Tabulate each forecast's loss, with notes. In hindsight all rows may set the range."""
     known, notes = table._take(~np.isnan(table.target)), table.notes
     if not len(known.target):
         raise ValueError(f"{table._place(0, -1)}: no row has a target")
@@ -139,8 +138,8 @@ def own_losses(table: Forecasts, rules: Rules) -> Losses:
     if rules.loss_range == UNBOUNDED:
         rules = rules._replace(loss_range=(0.0, float(np.nanmax(losses)) or 1.0))
         notes += (f"the loss range [0, {rules.loss_range[1]:g}] is taken from the whole table",)
-    low, high = rules.loss_range
-    notes += fit_range(losses, known._place, low, high, clip=rules.clip) + rules.rescaling_notes()
-    losses = (losses - low) / (high - low) if rules.rescale else losses
-    table_of_losses = Losses(losses=losses, names=table.names, notes=notes)
-    return dataclasses.replace(with_sleepers(table_of_losses, rules.shown_range), notes=notes)
+    notes += fit_range(losses, known._place, rules.loss_range, clip=rules.clip)
+    if rules.rescale:
+        losses = (losses - rules.loss_range[0]) / np.ptp(rules.loss_range)
+    scored = Losses(losses=losses, names=table.names)
+    return with_sleepers(scored, rules.shown_range), notes + rules.rescaling_notes()

@@ -1,7 +1,7 @@
 """How a `Combiner` knows a row again: by its stamp, the text of the columns that tell its time."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from jaxll.data._tables.wide import Wide
 from jaxll.data._timing import count_below, first_unknown
 
 _RECENT = 128  # rows, whose stamps are parsed again beside the new ones
+_ALIKE = "; write them alike, or a row could be counted twice"
 _REPEAT_ADVICE = "a Combiner takes one series, with one row for each moment"
 
 
@@ -45,10 +46,11 @@ class Stamps(NamedTuple):
             else:
                 columns.append([text_of(cell).removesuffix(".0") for cell in cells.tolist()])
         if not clocks:
-            columns = [[*map(" ".join, zip(*columns, strict=True))] or range(len(new.target))]
+            index = [*map(" ".join, zip(*columns, strict=True))] or range(len(new.target))
+            columns = [[*map(str, index)]]
         return self._replace(
             clocks=[sheet.names[column] for column in clocks],
-            texts=np.array(columns).astype(str).T,
+            texts=np.array(columns).T,
             offsets=np.zeros(len(new.target), np.int64) if offsets is None else offsets,
             has_zone=offsets is not None,
         )
@@ -57,21 +59,12 @@ class Stamps(NamedTuple):
         """Return where each new row already stands, or -1."""
         if not len(self.texts) or len(new.clocks) != len(self.clocks):
             return np.full(len(new.texts), -1)
-        pairs = zip(self.texts[-1].tolist(), new.texts[0].tolist(), strict=True)
-        changes = [
-            f"dates such as {old!r}, but these such as {now!r}"
-            for old, now in pairs
-            if (is_date(old) or is_date(now)) and _spelling(old) != _spelling(now)
-        ]
+        for old, now in zip(self.texts[-1].tolist(), new.texts[0].tolist(), strict=True):
+            if (is_date(old) or is_date(now)) and _spelling(old) != _spelling(now):
+                raise ValueError(f"{source}: earlier dates are like {old!r}, not {now!r}{_ALIKE}")
         if self.has_zone not in (None, new.has_zone):
-            changes.append(
-                "a time zone, but these none" if self.has_zone else "no time zone, but these one"
-            )
-        if changes:
-            raise ValueError(
-                f"{source}: the rows so far have {changes[-1]}; write them alike, or a row could "
-                "be counted twice"
-            )
+            which = "the rows so far" if self.has_zone else "these rows"
+            raise ValueError(f"{source}: only {which} have a time zone{_ALIKE}")
         # Comparing every stamp as text would cost more than the rest of a day's work.
         likely = np.flatnonzero(np.isin(_checksums(self.texts), _checksums(new.texts)))
         rows = {tuple(self.texts[row].tolist()): row for row in likely}
@@ -84,14 +77,11 @@ class Stamps(NamedTuple):
                 f"{sheet.source}: the rows so far are known by {_listed(self.clocks)}, "
                 f"but these by {_listed(new.clocks)}"
             )
+        # A file of version 1 has no offsets, so the first new row lends its own.
         offsets = self.offsets if self.has_zone is not None else self.offsets + new.offsets[0]
-        joined = new._replace(
-            clocks=self.clocks or new.clocks,
-            texts=np.concatenate(
-                [self.texts.reshape(-1, new.texts.shape[1]), new.texts[is_unseen]]
-            ),
-            offsets=np.concatenate([offsets, new.offsets[is_unseen]]),
-        )
+        texts = np.append(self.texts.reshape(-1, new.texts.shape[1]), new.texts[is_unseen], axis=0)
+        offsets = np.append(offsets, new.offsets[is_unseen])
+        joined = new._replace(clocks=self.clocks or new.clocks, texts=texts, offsets=offsets)
         lines = ["of the state"] * min(len(self.texts), _RECENT) + [*sheet.cells.index[is_unseen]]
         new.parse(new._sheet(sheet.cells.index, sheet.source, sheet.unit))
         new.parse(joined._sheet(lines, sheet.source, sheet.unit))
@@ -123,9 +113,7 @@ class Stamps(NamedTuple):
             "the rows so far; write them alike"
         )
 
-    def _sheet(
-        self, lines: Sequence[object], source: str = "the state", unit: str = "row"
-    ) -> Sheet:
+    def _sheet(self, lines: Sized, source: str = "the state", unit: str = "row") -> Sheet:
         """Tabulate the last stamps, one for each of the `lines` that an error may name."""
         cells = pd.DataFrame(self.texts[-len(lines) :], index=lines, dtype=object)
         return Sheet(source=source, names=[*self.clocks] or ["index"], cells=cells, unit=unit)

@@ -91,7 +91,7 @@ def test_rows_may_overlap_be_spelt_otherwise_and_get_their_target_later():
         (pd.concat([DAYS[3], DAYS[3]], ignore_index=True), "is already on row 0"),
         (DAYS[3].rename(columns={"y": "price"}), "no column is named 'y'"),
         (DAYS[3].drop(columns="hour"), "known by 'date' and 'hour'"),
-        (DAYS[2].assign(date="08.01.2025"), "'2025-01-08', but these such as '08.01.2025'"),
+        (DAYS[2].assign(date="08.01.2025"), "like '2025-01-08', not '08.01.2025'"),
         (DAYS[3].assign(**{"a-hi-80": DAYS[3].a + 1}), "end of an interval"),
         (DAYS[3].assign(a=1e20), "column 'a': 1e\\+20 is over"),
     ],
