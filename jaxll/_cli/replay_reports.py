@@ -23,6 +23,8 @@ from jaxll.data._forecasts import wide_sheet
 from jaxll.data._losses import Losses
 from jaxll.data._tables.wide import asleep_notes, means_asleep
 
+Rows = np.ndarray | slice
+
 
 def replay_losses(options: ReplayOptions) -> Report:
     table = jaxll.data.read_losses(options.file, **options.reading())
@@ -62,7 +64,7 @@ def _of_tasks(
     task, round = np.nonzero(is_real)
     by_round = meta[task] if meta.ndim == 2 else meta[is_real]
     own = (by_round * incurred[is_real]).sum(axis=-1)
-    report = _of_experts(table.names, by_round[-1], means, own, awake[is_real].any(axis=-1))
+    report = _of_experts(table.names, by_round[-1], means, own, awake[is_real].max(axis=-1))
     report |= {"tasks": len(tasks), "hypotheses": table.hypotheses}
     if meta.ndim == 2:
         return report, pd.DataFrame({"task": tasks}), meta
@@ -70,15 +72,15 @@ def _of_tasks(
 
 
 def replay_forecasts(options: ReplayOptions) -> Report:
-    (name, learner), rows = _learner(options, "ada-hedge"), slice(None)
+    name, learner = _learner(options, "ada-hedge")
     if options.state:
         with reserved(options.state.parent, [options.state.name], option="--state"):
             combined, keys, rows = _go_on(learner, options.state, options)
     else:
         table = jaxll.data.read_forecasts(options.file, series=options.series, **options.reading())
         combined = jaxll.data.combine(learner, table, **options.method(), **options.timing())
-        keys = table._keys
-    if options.series is None:
+        keys, rows = table._keys, slice(None)
+    if isinstance(combined, Combination):
         parts, report = [combined], _of_series(combined, keys, rows)
     else:
         parts, report = [*combined.values()], _of_many_series(combined, keys)
@@ -100,7 +102,7 @@ def replay_forecasts(options: ReplayOptions) -> Report:
 
 def _go_on(
     learner: Learner, state: Path, options: ReplayOptions
-) -> tuple[Combination, pd.DataFrame, np.ndarray]:
+) -> tuple[Combination, pd.DataFrame, Rows]:
     """Add the file to the state. Return the backtest of all, and the file's keys and rows in it."""
     reading = options.reading()
     blanks, experts, _ = map(reading.pop, ("blanks", "experts", "keep_order"))
@@ -117,7 +119,7 @@ def _go_on(
     return dataclasses.replace(combined, notes=notes), new.wide.keys(slice(None)), new.at
 
 
-def _of_series(combined: Combination, keys: pd.DataFrame, rows: np.ndarray | slice) -> Report:
+def _of_series(combined: Combination, keys: pd.DataFrame, rows: Rows) -> Report:
     """`keys` labels the combination's `rows`; those without a target at their end are listed."""
     table, known, forecast = combined._table, ~np.isnan(combined.losses), combined.forecast[rows]
     ahead = np.flatnonzero(np.logical_and.accumulate(~known[rows][::-1])[::-1])

@@ -89,7 +89,7 @@ class ReplayOptions(TableOptions):
     def method(self) -> dict[str, Any]:
         return self.scoring() | {"gradient": self.gradient, "key": self.key}
 
-    def timing(self) -> dict[str, int]:
+    def timing(self) -> dict[str, Any]:
         return {"delay": self.delay or 0, "block": 1 if self.block is None else self.block}
 
     def check(self) -> None:

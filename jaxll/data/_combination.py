@@ -115,7 +115,7 @@ class Combination:
         whole = loss.errors(filled(table.forecasts), table.target[:, None])
         totals = np.where(np.isnan(errors).all(axis=0), np.inf, loss(whole[known]).sum(axis=0))
         best, convex = int(totals.argmin()), best_convex(whole[known], loss)
-        rivals = map(loss, (whole.mean(axis=1), whole[:, best], whole @ convex))
+        rivals = loss(np.stack([whole.mean(axis=1), whole[:, best], whole @ convex]))
         rounds = dict(zip(BENCHMARKS, (self.losses, *rivals), strict=True))
         for name, own in zip(table.names, loss(errors).T, strict=True):
             rounds[f"{name} (expert)" if name in BENCHMARKS else name] = own

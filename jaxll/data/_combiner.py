@@ -234,10 +234,10 @@ class Combiner:
         rules, zeros = self._method.fitted(table).rules, np.zeros(len(table.names))
         sleeping, space = rules.sleeping and not rules.is_linear, space_for(rules, len(zeros))
         round = {"context": zeros, "label": np.zeros(())} if rules.is_linear else {"shown": zeros}
-        round |= {"awake": zeros > 0} if sleeping else {}
+        awake = {"awake": zeros > 0} if sleeping else {}
         stepper = Stepper(self._learner, space, loss_range=rules.shown_range, sleeping=sleeping)
         code = LearnerCode(stepper)
-        code.add_round(round | {"loss": zeros, "incurred": np.zeros(())})
+        code.add_round({**round, **awake, "loss": zeros, "incurred": np.zeros(())})
         return code
 
 

@@ -203,8 +203,8 @@ def _from_array(values: np.ndarray, name: str, asleep: bool, fit: Fit) -> Losses
         first = np.unravel_index(is_bad.argmax(), values.shape)
         advice = ASLEEP_ADVICE if np.isnan(value := values[first]) else ""
         raise ValueError(f"{place(*first)}: {value} is not a finite number{advice}")
-    for first in np.argwhere(np.isnan(values).all(axis=1 if values.ndim == 2 else (2, 3))):
-        raise ValueError(f"{place(*first)}: every expert is asleep")
+    for round in np.argwhere(np.isnan(values).all(axis=1 if values.ndim == 2 else (2, 3))):
+        raise ValueError(f"{place(*round)}: every expert is asleep")
 
     def numbered(word: str, axis: int) -> tuple[str, ...]:
         return tuple(f"{word} {i + 1}" for i in range(values.shape[axis]))

@@ -19,6 +19,7 @@ from jaxll._core.records import Problem
 from jaxll._core.spaces import Predictions, Simplex
 from jaxll._engine.replay import replay
 from jaxll._engine.simulate import simulate
+from jaxll._game.recording import Record
 from jaxll.data._forecast_env import ForecastEnv, OnKnownTargets, space_for
 from jaxll.data._forecasts import Forecasts
 from jaxll.data._scoring import UNBOUNDED, Rules, check_magnitudes
@@ -199,7 +200,8 @@ def _simulate(
     learner: Learner, env: ForecastEnv, key: PRNGKeyArray | int, state: FinalState | None
 ) -> tuple[Array, Array, FinalState]:
     """Return the weights in each round, and the last states of the environment and the learner."""
-    record, saves = ["weights", "final_state", {"largest": _largest}], range(1, env.num_rounds + 1)
+    record: Record = ["weights", "final_state", {"largest": _largest}]
+    saves = range(1, env.num_rounds + 1)
     result = simulate(learner, env, key=key, save_at=saves, record=record, state=state)
     return result.weights[0], result.metrics["largest"][0, -1], result.final_state
 

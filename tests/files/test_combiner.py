@@ -199,6 +199,30 @@ def test_a_state_of_version_2_opens_whole_and_goes_on_from_its_snapshot(name, tm
         np.testing.assert_allclose(issued, right, 1e-12)
 
 
+def test_a_state_of_0_2_0_keeps_its_rows_in_time_and_its_clock_steady():
+    """It has no offsets from UTC, which the new rows have."""
+    learner, frame, options = released.JOBS["zoned"]
+    frame = pd.concat([frame] * 3, ignore_index=True)
+    frame["time"] = pd.date_range(frame.time[0], periods=60, freq="h")
+    combiner = Combiner.load(released.FOLDER / "zoned.npz", learner)
+    with pytest.raises(ValueError, match="out of order"):
+        combiner.update(frame[:1].assign(time=frame.time - pd.Timedelta(days=1)))
+    combiner.update(frame[13:])
+    table = read_forecasts(frame, target="y", keep_order=True)
+    right = combine(learner, table, block=4, **options).forecast
+    np.testing.assert_allclose(combiner.backtest(block=4).forecast, right, 1e-12)
+
+
+def test_an_expert_that_joins_after_a_snapshot_starts_the_learner_again():
+    learner, frame, _ = released.JOBS_V2["hedge"]
+    combiner = Combiner.load(released.FOLDER_V2 / "hedge.npz", learner)
+    joined = frame[220:].assign(d=frame.y + 0.1 + np.sin(frame.a))
+    combiner.update(joined[:10])
+    issued = combiner.predict(joined[10:])
+    combiner.update(joined[10:].assign(y=np.nan))
+    np.testing.assert_allclose(issued, combiner.backtest().forecast[230:], 1e-12)
+
+
 def test_an_empty_state_of_0_2_0_goes_on():
     combiner = Combiner.load(released.FOLDER / "empty.npz", MLPoly())
     combiner.update(FRAME[:4])
@@ -314,19 +338,21 @@ def test_a_learner_that_differs_only_late_is_refused_unless_vouched_for(tmp_path
                 return jnp.zeros(problem.num_experts)
 
             def play(self, state, round):
-                return state, jax.nn.softmax(-jnp.where(round.index < 100, 0.1, late) * state)
+                return state, jax.nn.softmax(-0.1 * state)
 
             def update(self, state, feedback):
-                return state + feedback.loss
+                return state + jnp.where(feedback.round.index < 80, 1, late) * feedback.loss
 
         return Mine()
 
-    frame, combiner = daily(201), Combiner(learner(0.1), target="y")
+    frame, combiner = daily(201), Combiner(learner(1.0), target="y")
     combiner.update(frame[:200])
     combiner.save(path := tmp_path / "state.npz")
-    same = Combiner.load(path, learner(0.1))
+    same = Combiner.load(path, learner(1.0))
     assert same.predict(frame[200:]) == combiner.predict(frame[200:])
     with pytest.raises(ValueError, match=r"different learner.*same_code"):
         Combiner.load(path, learner(0.0))
     vouched = Combiner.load(path, learner(0.0), same_code=True)
-    assert vouched.predict(frame[200:])[0] == pytest.approx(frame.loc[200, ["a", "b"]].mean())
+    weights = np.exp(-0.1 * (frame[["a", "b"]].sub(frame.y, axis=0)[:80] ** 2).sum())
+    right = np.average(frame.loc[200, ["a", "b"]], weights=weights)
+    assert vouched.predict(frame[200:])[0] == pytest.approx(right, rel=1e-12)  # no old snapshot

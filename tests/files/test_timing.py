@@ -2,15 +2,16 @@
 
 import json
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from jaxll._cli import main
 from jaxll.data import Combiner, combine, read_forecasts
-from jaxll.learners import Delayed, Hedge
+from jaxll.learners import Delayed, Hedge, Ridge
 
 RATE = 0.05
 DAY = pd.Timedelta(days=1)
@@ -33,8 +34,8 @@ def by_cutoff(frame, name="cutoff"):
     return expected(frame, frame.ds.to_numpy() <= frame[[name]].to_numpy())
 
 
-def combined(frame, *, keep_order=False, series=None, **timing):
-    table = read_forecasts(frame, target="y", series=series, keep_order=keep_order)
+def combined(frame, *, keep_order=False, series=None, index=None, **timing):
+    table = read_forecasts(frame, target="y", series=series, index=index, keep_order=keep_order)
     return combine(Hedge(RATE), table, **timing)
 
 
@@ -53,6 +54,7 @@ def windows(step, horizon, missing=(), seed=0):
     horizon=st.integers(2, 6),
     missing=st.sets(st.integers(2, 20), max_size=3),
 )
+@example(step=2, horizon=6, missing=set())  # three windows hold each date
 def test_windows_with_gaps_and_overlaps_use_the_targets_up_to_their_cutoff(step, horizon, missing):
     frame = windows(step, horizon, missing)
     shuffled = frame.sample(frac=1, random_state=0).reset_index(drop=True)
@@ -64,11 +66,13 @@ def test_cutoffs_hold_on_every_path(tmp_path, capsys):
     right, combiner = by_cutoff(frame), Combiner(Hedge(RATE), target="y")
     combiner.update(frame[:12])
     days = {name: (frame[name] - frame.ds[0]).dt.days for name in ("ds", "cutoff")}
+    eighths = {name: numbers / 8 for name, numbers in days.items()}
     local = {name: frame[name].dt.strftime("%d/%m/%Y") for name in ("ds", "cutoff")}
     long = frame.melt(["ds", "cutoff", "y"], var_name="model")
     for got in [
         combined(frame, keep_order=True).forecast,
         combined(frame.assign(**days)).forecast,
+        combined(frame.assign(**eighths), index="ds").forecast,
         combined(frame.assign(**local)).forecast,
         combined(frame.rename(columns={"cutoff": "Issue date"})).forecast,
         combine(
@@ -115,6 +119,41 @@ def test_a_row_never_knows_its_own_target_and_a_later_date_is_no_cutoff():
     for name in ("run_date", "made_on", "vintage", "train_end", "FCST_DATE"):
         swapped = frame.rename(columns={"ds": "forecast_date", "cutoff": name})
         np.testing.assert_allclose(combined(swapped).forecast, by_cutoff(frame), rtol=1e-12)
+
+
+def test_a_row_does_not_learn_its_target_from_the_window_before():
+    frame = windows(2, 3)
+    frame["ds"] -= DAY  # each window starts on its cutoff, where the last one ended
+    ds = frame.ds.to_numpy()
+    knows = (ds <= frame[["cutoff"]].to_numpy()) & (ds < ds[:, None])
+    np.testing.assert_allclose(combined(frame).forecast, expected(frame, knows), rtol=1e-12)
+
+
+@pytest.mark.parametrize(("hour", "last_known"), [(0, 1), (12, 2)])
+def test_a_date_with_a_column_of_hours_is_not_known_at_its_noon(hour, last_known):
+    day = np.arange(24) // 4
+    date = pd.Timestamp("2025-01-06") + pd.to_timedelta(day, "D")
+    frame = rows(date=date, hour=np.arange(24) % 4 * 6, cutoff=date - DAY + hour / 24 * DAY)
+    right = expected(frame, day <= day[:, None] - last_known)
+    np.testing.assert_allclose(combined(frame).forecast, right, rtol=1e-12)
+
+
+def test_a_long_state_keeps_to_recent_and_to_old_cutoffs():
+    frame, combiner = rows(ds=pd.date_range("2025", periods=152)), Combiner(Hedge(RATE), target="y")
+    combiner.update(frame[:150])
+    for days in (5, 140):
+        frame["cutoff"] = frame.ds - days * DAY
+        np.testing.assert_allclose(combiner.predict(frame[150:]), by_cutoff(frame)[150:], 1e-12)
+
+
+def test_a_late_linear_learner_still_sees_each_rows_own_forecasts():
+    class Highest(Ridge):
+        def play(self, state, round):
+            return state, jax.nn.one_hot(round.context.argmax(), 2)
+
+    frame = rows(ds=range(12))
+    got = combine(Highest(), read_forecasts(frame, target="y"), block=4)
+    np.testing.assert_allclose(got.forecast, frame[["a", "b"]].max(axis=1))
 
 
 SPRING = pd.date_range("2025-03-29", "2025-04-01", freq="h", tz="Europe/Paris", inclusive="left")

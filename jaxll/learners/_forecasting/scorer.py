@@ -31,7 +31,7 @@ def among_awake(space: Space, play: Play, round: Round) -> Play:
 def feedback_for(space: Space, play: Play, feedback: Feedback) -> Feedback:
     label = feedback.label
     if space.is_distribution:
-        loss = label.shown(play) if isinstance(label, Scorer) else feedback.loss
+        loss = label.shown(probabilities(play)) if isinstance(label, Scorer) else feedback.loss
         return full_feedback(play, loss, feedback.round, label)
     if isinstance(space, Ball) or isinstance(label, Scorer):
         return feedback.replace(play=play, incurred=loss_of(space, play, feedback))
@@ -40,7 +40,7 @@ def feedback_for(space: Space, play: Play, feedback: Feedback) -> Feedback:
 
 def loss_of(space: Space, play: Play, feedback: Feedback) -> Float[Array, ""]:
     if isinstance(feedback.label, Scorer):
-        return feedback.label.incurred(play)
+        return feedback.label.incurred(probabilities(play))
     if not (space.is_distribution or isinstance(space, Ball)):
         raise ValueError(
             f"in {space}, only data.combine tells the loss of a play that was not made"

@@ -116,9 +116,8 @@ class Tuned(Learner):
         return apply(stacked, *batched)
 
     def _start(self, candidates: PyTree, chooser: PyTree, space: Space) -> _State:
-        play, count = jnp.zeros(space.play_shape), len(self.candidates)
-        if space.is_distribution:
-            play = uniform_play(space.loss_shape)
+        count, shape = len(self.candidates), space.play_shape
+        play = uniform_play(space.loss_shape) if space.is_distribution else jnp.zeros(shape)
         plays = jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape)), play)
         trust = jnp.full(count, 1 / count, float)
         return _State(candidates, chooser, plays, trust, Sum.zeros(2), space)
