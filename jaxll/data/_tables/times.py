@@ -195,7 +195,8 @@ def order_rows(
         return Ordered(rows)
     together = np.diff(group[rows]) == 0  # which neighbours are of one series
     keys = _keys(sheet, read_clocks(sheet, [j for j in clocks if j != issued]), rows, together)
-    leader, cutoffs = keys[0], None if issued is None else _read_cutoffs(sheet, issued, keys)
+    cutoffs = None if issued is None else _read_cutoffs(sheet, issued, keys)
+    leader = keys[0]
     if are_losses and leader.kind != "dates":
         # Losses often repeat a step or an epoch, so a count need only run forwards.
         if (count := next((key for key in keys if np.ptp(key.values)), leader)).kind == "numbers":
