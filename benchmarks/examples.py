@@ -1,6 +1,7 @@
 """The estimators on real streams of tasks: `python -m benchmarks.examples [PART] [FOLDER]`.
 
-The parts are `mistakes`, `learners`, `flights` and `time`; only the last is timed. The folder holds
+The parts are `bundled`, `mistakes`, `learners`, `flights` and `time`; only the last is timed.
+`bundled` counts mistakes on benchmarks/streams.py, and `mistakes` on the folder's streams. It holds
 `streams/*.npz`, each with `y`, `task` and one `X_name` for each representation, in playing order.
 If it also holds the prototype, `baselines/heads.py`, that is played and timed too.
 """
@@ -16,6 +17,7 @@ import numpy as np
 
 import jaxll
 from benchmarks.baselines import on_examples as simple
+from benchmarks.streams import STREAMS
 from jaxll import envs, learners
 from jaxll.datasets._stumps import predict_all, stumps
 from jaxll.estimators import LifelongClassifier, LifelongRegressor
@@ -99,9 +101,17 @@ def with_stumps(stream: Stream) -> float:
     return float(result.loss[0, -1]) / len(stream.y)
 
 
+def bundled(folder: Path) -> None:
+    count_mistakes({name: Stream(*build()) for name, build in STREAMS.items()}, folder)
+
+
 def mistakes(folder: Path) -> None:
+    count_mistakes(streams(folder), folder)
+
+
+def count_mistakes(played: dict[str, Stream], folder: Path) -> None:
     ours, theirs = [], []
-    for name, stream in streams(folder).items():
+    for name, stream in played.items():
         y, rows = stream.y, {}
         for kind in (simple.untuned, simple.tuned):
             found = kind(list(stream.X.values()), y, stream.task)
@@ -211,7 +221,13 @@ def timing(folder: Path) -> None:
         print(f"{1e3 * seconds[1]:.2f}, {ratio:.0f} times, {verdict(ratio <= 100)}", flush=True)
 
 
-PARTS = {"mistakes": mistakes, "learners": other_learners, "flights": flights, "time": timing}
+PARTS = {
+    "bundled": bundled,
+    "mistakes": mistakes,
+    "learners": other_learners,
+    "flights": flights,
+    "time": timing,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
