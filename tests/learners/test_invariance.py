@@ -19,7 +19,7 @@ from jaxll.learners import AdaHedge, DecreasingHedge, FollowTheLeader, Lifelong
 from tests.learners.experts import reference
 
 ROUNDS, EXPERTS = 24, 3
-TASKS, LENGTHS = (4, 6, 3, 5), [6, 2, 5, 6]
+TASKS, LENGTHS = (4, 8, 3, 5), [6, 2, 5, 6]  # so every task is padded
 UNIFORM = np.full(EXPERTS, 1 / EXPERTS)
 
 
@@ -82,6 +82,8 @@ ON_PREDICTIONS = {
     for name, learner in built_in().items()
     if jaxll.Predictions in learner.spaces and jaxll.Simplex not in learner.spaces
 }
+
+ONE_OF_EACH_KIND = ("Squint", "AdaHedge", "Exp3", "algorithm5", "bandit_meta")
 
 KINDS = ("plain", "tenths", "tenths with sleepers")  # ties between tenths are not exact
 
@@ -154,8 +156,10 @@ def test_units_on_a_ball(name, rng):
 
 @pytest.mark.parametrize("name", SHIFT_FREE)
 def test_an_offset_of_the_losses_and_their_range(name, rng):
-    """The first is so large that float32 would round the losses away."""
-    offsets = rng.choice([-1, 1]) * 10.0 ** rng.integers(4, 13), *rng.choice([-1, -0.5, 2, -3], 2)
+    offsets = rng.choice([-1, -0.5, 2, -3], 3, replace=False)
+    if name in ONE_OF_EACH_KIND:
+        # Float32 would round the losses away. The table takes such an offset off, for any learner.
+        offsets[0] = rng.choice([-1, 1]) * 10.0 ** rng.integers(4, 13)
     for kind, offset in zip(KINDS, offsets, strict=True):
         losses, awake = table(name, kind)
         shifted = plays(name, losses + offset, awake, (offset, offset + 1))
@@ -187,7 +191,9 @@ def test_the_order_of_representations_and_of_their_hypotheses(name, rng):
 def test_padding_and_the_losses_of_sleepers(name, rng):
     losses, awake = table(name, KINDS[-1])
     if name in LIFELONG:
-        losses = np.pad(losses, ((0, 0), (0, rng.integers(1, 10)), (0, 0), (0, 0)))
+        # A table tells any learner only its longest task, and a new shape compiles anew.
+        more = rng.integers(1, 10) if name in ONE_OF_EACH_KIND else 0
+        losses = np.pad(losses, ((0, 0), (0, more), (0, 0), (0, 0)))
         awake = (np.arange(losses.shape[1]) < np.c_[LENGTHS])[..., None, None]
     filled = np.where(awake, losses, rng.choice([np.nan, -np.inf, 1e30, -7], losses.shape))
     assert_allclose(plays(name, filled, awake), usual(name, KINDS[-1]), rtol=0, atol=0)

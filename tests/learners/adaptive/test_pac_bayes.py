@@ -17,6 +17,7 @@ from jaxll import bounds
 from jaxll.learners import MultiScaleProd, TwoLevelHedge
 from jaxll.learners._adaptive import pac_bayes
 from jaxll.learners._linear import newton
+from tests.learners import bare
 from tests.learners.adaptive import reference
 from tests.learners.adaptive.reference import Spiteful, replay_each
 
@@ -174,11 +175,11 @@ def test_the_gradient_passes_through_the_normalisation(x64):
 
     def total(step):
         moved = losses + step * push
-        played = jaxll.replay(MultiScaleProd(PRIOR), moved, loss_range=(-1, 1))
-        return (played.weights * losses).sum()
+        return (bare.weights(MultiScaleProd(PRIOR), moved, (-1.0, 1.0)) * losses).sum()
 
     ahead, behind = (reference.prod(losses + step * push, PRIOR, 1) for step in (1e-5, -1e-5))
-    assert jax.grad(total)(0.0) == approx(((ahead - behind) * losses).sum() / 2e-5, rel=1e-6)
+    slope = jax.jit(jax.grad(total))(0.0)
+    assert slope == approx(((ahead - behind) * losses).sum() / 2e-5, rel=1e-6)
 
 
 @pytest.mark.parametrize("make", [TwoLevelHedge, MultiScaleProd])

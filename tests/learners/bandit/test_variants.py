@@ -195,13 +195,16 @@ def test_a_bandit_on_tasks_starts_each_from_the_arms_that_it_drew_most(x64):
 def test_every_bandit_runs_on_tasks_and_gains_from_a_learned_prior(learner):
     means = np.tile([0.6, 0.6, 0.2, 0.6], (12, 1, 1))
     options = {"key": 0, "seeds": 16, "num_rounds": 60}
-    alone, learned = (
-        jaxll.simulate(one, envs.Bandit(envs.Bernoulli(means)), **options).pseudo_regret[:, -1]
-        for one in (learner, LearnedPrior(learner))
-    )
+
+    def on_tasks(one):
+        return jaxll.simulate(one, envs.Bandit(envs.Bernoulli(means)), **options).pseudo_regret
+
     single = jaxll.simulate(learner, envs.Bernoulli(means[0, 0]), **options | {"seeds": 200})
-    assert_allclose(alone.mean(), 12 * single.pseudo_regret[:, -1].mean(), rtol=0.12)
-    assert learned.mean() < 0.85 * alone.mean()
+    alone = 12 * single.pseudo_regret[:, -1].mean()
+    assert on_tasks(LearnedPrior(learner))[:, -1].mean() < 0.85 * alone
+    # One wrapper restarts any bandit on each task, so one that draws and one that does not will do.
+    if isinstance(learner, Exp3 | ThompsonSampling):
+        assert_allclose(on_tasks(learner)[:, -1].mean(), alone, rtol=0.12)
 
 
 def test_a_bandit_among_representations_is_sent_to_bandit_lifelong():

@@ -5,6 +5,7 @@ import pytest
 
 import jaxll
 from jaxll import bounds, learners
+from tests.learners import bare
 from tests.learners.experts import reference
 from tests.learners.experts.attacks import EXPERTS, attack, regret_to_each
 
@@ -73,14 +74,11 @@ def test_bound_holds_against_adaptive_adversaries(name):
 @pytest.mark.thorough
 def test_bound_holds_against_gradient_search(name):
     learner = CASES[name][0]
-    found = jaxll.find_worst_case(
-        learner, key=0, num_rounds=60, num_experts=EXPERTS, num_steps=50, num_restarts=2
-    )
+    losses, growth = bare.climb(learner, (60, EXPERTS), num_steps=50)
     # Follow-the-Leader's weights jump, as do FlipFlop's at times, so the gradient leads less far.
-    growth = {"FollowTheLeader": 0, "FlipFlop": 1}.get(name, 1.5)
-    assert found.regret > growth * found.history[:, 0].max()
-    weights = jaxll.replay(learner, found.losses).weights
-    assert_within_bound(name, found.losses.astype(float), np.asarray(weights, float))
+    assert growth > {"FollowTheLeader": 0, "FlipFlop": 1}.get(name, 1.5)
+    weights = jaxll.replay(learner, losses).weights
+    assert_within_bound(name, losses.astype(float), np.asarray(weights, float))
 
 
 def test_fixed_share_tracks_a_switching_expert():

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import jaxll
 from jaxll import learners
+from tests.learners import bare
 from tests.learners.experts import reference
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -186,7 +187,7 @@ def test_gradients_match_finite_differences():
         make, rule = RULES[name]
 
         def loss_of(table, make=make):
-            return (jaxll.replay(make(UNIFORM), table).weights * table).sum()
+            return (bare.weights(make(UNIFORM), table) * table).sum()
 
         ends = [losses + step * direction for step in (1e-6, -1e-6)]
         above, below = ((reference.play(rule(UNIFORM), table) * table).sum() for table in ends)
@@ -196,9 +197,7 @@ def test_gradients_match_finite_differences():
 
 @pytest.mark.parametrize("name", ["MLPoly", "FlipFlop"])
 def test_float32_gradients_stay_moderate_on_ties(name):
-    def regret(table):
-        return jaxll.replay(RULES[name][0](UNIFORM), table).regret[-1]
-
+    regret = functools.partial(bare.regret, RULES[name][0](UNIFORM))
     losses = random_losses(0)[:12].round()
     with jax.enable_x64(False):
         gradients = jax.jit(jax.vmap(jax.grad(regret)))(np.stack([losses, 0 * losses + 0.5]))

@@ -1,5 +1,7 @@
 """The lifelong rules as plain float64 loops. Losses are [K, n, G, H] unless said otherwise."""
 
+import collections
+
 import numpy as np
 
 from tests.learners.experts import reference as experts
@@ -78,8 +80,6 @@ def branching_prod(losses, parents, births):
         }
         slowest = min(rate for _, rate in mass)
         sources = [(stand_in(i, t - 1, parents, births), max(rate, slowest)) for i, rate in pairs]
-        mass = {
-            pair: mass[source] / sources.count(source)
-            for pair, source in zip(pairs, sources, strict=True)
-        }
+        heirs = collections.Counter(sources)
+        mass = {pair: mass[old] / heirs[old] for pair, old in zip(pairs, sources, strict=True)}
     return np.array(played)

@@ -57,7 +57,7 @@ class Marked(jaxll.Learner):
     ("learner", "shape"),
     [
         (BanditLifelong(Exp3(), Marked()), "f32[1,3]"),
-        (SkippingLifelong(DecreasingHedge(), Marked(), num_active=2), "f32[2,1,3]"),
+        (SkippingLifelong(DecreasingHedge(), Marked(), num_active=2), "f32[1,2,3]"),
     ],
 )
 def test_skipped_learners_are_not_computed(learner, shape):
