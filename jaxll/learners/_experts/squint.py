@@ -1,12 +1,12 @@
 """Squint, with the improper prior on its learning rate and with two proper ones."""
 
+import functools
 import math
 from dataclasses import KW_ONLY
 from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxll._core.checks import Scalar, as_number
@@ -136,15 +136,17 @@ class GridSquint(Learner):
         return _GridState(SquintState.start(problem), count)
 
     def play(self, state: _GridState, round: Round) -> tuple[_GridState, Array]:
-        rates = jnp.asarray(0.5 ** np.arange(1, state.num_rates + 1), float)[:, None]
-        regret, variance = state.sums.regret.value[None], state.sums.variance.value[None]
+        # A list of the few rates compiles to one loop over the experts, and an array to several.
+        rates = [0.5**power for power in range(1, state.num_rates + 1)]
         mask = eligible(self.prior, round.awake)
+        regret, variance = masked(state.sums.regret.value, mask), state.sums.variance.value
         # The potential keeps each exponential under J/prior_i, so none overflows.
-        exponents = rates * (regret - rates * variance)
+        exponents = [rate * (regret - rate * variance) for rate in rates]
         if round.awake is not None:
-            exponents -= masked(exponents.max(0), mask, -jnp.inf).max()
-        weights = (rates * jnp.exp(masked(exponents, mask))).sum(0)
-        return state, normalise(times_prior(weights, self.prior))
+            top = masked(functools.reduce(jnp.maximum, exponents), mask, -jnp.inf).max(-1)
+            exponents = [masked(exponent - top, mask) for exponent in exponents]
+        terms = (rate * jnp.exp(x) for rate, x in zip(rates, exponents, strict=True))
+        return state, normalise(times_prior(functools.reduce(jnp.add, terms), self.prior))
 
     def update(self, state: _GridState, feedback: Feedback) -> _GridState:
         return _GridState(state.sums.after(feedback), state.num_rates)

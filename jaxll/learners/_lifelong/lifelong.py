@@ -49,7 +49,9 @@ def within_round(round: Round, representation: Array) -> Round:
 def within_feedback(feedback: Feedback, representation: Array, play: Array) -> Feedback:
     """What one representation's learner is told, if it played these weights."""
     own = feedback.replace(round=within_round(feedback.round, representation))
-    return part_of(own, play, lambda rows: rows[representation])
+    # The row differs between seeds, and a gather for each seed is slower than this sum.
+    is_own = jnp.arange(len(feedback.loss))[:, None] == representation
+    return part_of(own, play, lambda rows: jnp.where(is_own, rows, 0).sum(0).astype(rows.dtype))
 
 
 def start_copies(

@@ -195,8 +195,10 @@ class BranchingProd(Learner):
         has_births = (before != after).any() & (time > 1)
         mass = lax.cond(has_births, _share_with_children, lambda old, *_: old, mass, before, after)
         # At each power of two, the least rate so far shares its mass with a new one.
-        is_shared = ((time & (time - 1)) == 0) & (row >= num_rates - 2) & (row < num_rates)
-        mass = jnp.where(is_shared, mass[num_rates - 2] / 2, mass)
+        is_power, is_pair = (time & (time - 1)) == 0, (row >= num_rates - 2) & (row < num_rates)
+        mass = lax.cond(
+            is_power, lambda: jnp.where(is_pair, mass[num_rates - 2] / 2, mass), lambda: mass
+        )
         mass = jnp.where(time == 1, ((row == 0) & _is_alive(after)[None]).astype(float), mass)
         return _ProdState(mass, after, per_unit), normalise((_rates(mass) * mass).sum(0))
 
