@@ -199,11 +199,11 @@ class StronglyAdaptive(Wrapper):
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> _Mixture:
         starts = [
-            (jnp.asarray(level, jnp.int32), self.learner.init(own, nth_key(key, level)))
+            (np.int32(level), self.learner.init(own, nth_key(key, level)))
             for level, own in enumerate(_problems(problem))
         ]
         groups = []
-        for _, alike in itertools.groupby(starts, signature):
+        for _, alike in itertools.groupby(jax.tree.map(jnp.asarray, starts), signature):
             levels, fresh = jax.tree.map(lambda *leaves: jnp.stack(leaves), *alike)
             groups.append(_Copies(levels, fresh, fresh))
         zero, blank = Sum.zeros(len(starts)), jnp.zeros((len(starts), *problem.space.play_shape))

@@ -154,3 +154,19 @@ def test_a_bad_traced_argument_gives_nan(make, losses, good, bad):
     regret = jax.jit(lambda value: jaxll.replay(make(value), losses).regret[-1])
     assert np.isfinite(regret(float(good)))
     assert np.isnan(regret(float(bad)))
+
+
+class CountsInPython(jaxll.Learner):
+    def init(self, problem, key):
+        return 0.0
+
+    def play(self, state, round):
+        return state, jnp.array([0.25, 0.75])
+
+    def update(self, state, feedback):
+        return state + 1
+
+
+def test_copies_may_start_from_a_python_number():
+    played = jaxll.replay(learners.StronglyAdaptive(CountsInPython()), COINS)
+    np.testing.assert_allclose(played.weights, [[0.25, 0.75]] * 3, rtol=1e-6)

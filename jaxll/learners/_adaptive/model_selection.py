@@ -1,7 +1,7 @@
 """Linear predictors from a learner on a ball, and online model selection over nested classes."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import NamedTuple
 
@@ -184,20 +184,19 @@ class ModelSelection(SupervisedLearner):
                     f"{largest:g}; they must be at most {radius:g}"
                 )
 
-    def _start(
-        self, problem: Problem, key: PRNGKeyArray, start_one: Callable[..., PyTree]
-    ) -> _Models:
-        bases = [start_one(j, jax.random.fold_in(key, j)) for j in range(len(self._bases))]
+    def _start(self, problem: Problem, bases: list[PyTree]) -> _Models:
         prior = self._radii**-2 / (self._radii**-2).sum()
         return _Models(Mixture.start(problem, prior, len(prior)), bases, jnp.zeros(len(bases)))
 
+    def _keyed(self, key: PRNGKeyArray) -> list[tuple[Learner, PRNGKeyArray]]:
+        return [(base, jax.random.fold_in(key, j)) for j, base in enumerate(self._bases)]
+
     def init(self, problem: Problem, key: PRNGKeyArray) -> _Models:
-        return self._start(problem, key, lambda j, key: self._bases[j].init(problem, key))
+        return self._start(problem, [base.init(problem, own) for base, own in self._keyed(key)])
 
     def end_task(self, state: _Models, problem: Problem, key: PRNGKeyArray) -> _Models:
-        return self._start(
-            problem, key, lambda j, key: self._bases[j].end_task(state.bases[j], problem, key)
-        )
+        pairs = zip(self._keyed(key), state.bases, strict=True)
+        return self._start(problem, [one.end_task(old, problem, own) for (one, own), old in pairs])
 
     def _predictions(self, plays: Array) -> Array:
         # Copies that see the same slopes differ only by their radii, so one serves for all.
@@ -214,8 +213,7 @@ class ModelSelection(SupervisedLearner):
             round = feedback.round.fork(j)
             return feedback.replace(play=state.plays[j], round=round, incurred=None)
 
-        mixture = state.mixture.update(
-            self._radii, self._predictions(state.plays), None, feedback.loss
-        )
+        predictions = self._predictions(state.plays)
+        mixture = state.mixture.update(self._radii, predictions, None, feedback.loss)
         bases = [base.update(state.bases[j], seen_by(j)) for j, base in enumerate(self._bases)]
         return _Models(mixture, bases, state.plays)

@@ -152,9 +152,8 @@ class BanditLifelong(_Slotted):
     def update(self, state: _BanditState, feedback: Feedback) -> _BanditState:
         own = within_feedback(feedback, state.slot[0], state.weights)
         within = self.within.update(state.within, own)
-        return state._replace(
-            within=within, loss=state.loss + own.incurred, length=state.length + 1
-        )
+        loss, length = state.loss + own.incurred, state.length + 1
+        return state._replace(within=within, loss=loss, length=length)
 
     def end_task(self, state: _BanditState, problem: Problem, key: PRNGKeyArray) -> _BanditState:
         # Bandits count losses from the low end, so there the rounds that a task lacks cost nothing.
@@ -254,11 +253,8 @@ class SkippingLifelong(_Slotted):
             weights = normalise(jnp.where(jnp.isin(representations, slots), meta.weights, 0))
         copies = start_copies(self.within, copies, problem, key, slots)
         rows = jnp.zeros((self.num_active, problem.space.loss_shape[1]))
-        sums, weights = (
-            WithinState.start(None, problem, ("erm",)),
-            _unless_invalid(meta.weights, weights),
-        )
-        return _SkipState(meta, sums, slots, weights, copies, rows)
+        sums = WithinState.start(None, problem, ("erm",))
+        return _SkipState(meta, sums, slots, _unless_invalid(meta.weights, weights), copies, rows)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> _SkipState:
         return self._begin(self._meta_level.init(problem, key), None, problem, key)

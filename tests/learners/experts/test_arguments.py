@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 
@@ -37,3 +38,29 @@ def test_bad_arguments_are_named(make, message):
 def test_learners_that_rescale_refuse_an_unbounded_range(name):
     with pytest.raises(ValueError, match=f"{name} needs a finite loss_range"):
         jaxll.replay(getattr(learners, name)(), LOSSES, loss_range=(0, np.inf))
+
+
+class WithBonus(learners.Hedge):
+    bonus: float
+
+    def __init__(self, bonus, rate):
+        super().__init__(rate, [1, 0])
+        self.bonus = bonus
+
+
+def test_a_subclass_with_its_own_constructor_keeps_the_checks():
+    learner = WithBonus(0.5, 2)
+    assert (learner.bonus, repr(learner.rate), learner.prior.tolist()) == (0.5, "2.0", [1, 0])
+    with pytest.raises(ValueError, match="rate is -1"):
+        WithBonus(0.5, -1)
+
+
+@pytest.mark.parametrize("name", ["resolution", "lipschitz"])
+def test_an_argument_that_sets_a_shape_cannot_be_traced(name):
+    with pytest.raises(ValueError, match=f"{name} sets a shape"):
+        jax.jit(lambda value: learners.LipschitzCover(**{name: value}).num_cells)(0.25)
+
+
+def test_none_is_refused_where_it_is_not_the_default():
+    with pytest.raises(ValueError, match="scale must be real numbers"):
+        learners.DecreasingHedge(None)
