@@ -2,19 +2,18 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array
 from numpy.typing import ArrayLike
 
 from jaxll._core.checks import Numbers, Range, as_array, as_names, check_within, is_traced
 from jaxll._core.environment import Environment
 from jaxll._core.labelled import check_aligned, check_forwards
 from jaxll._core.law import Law, Pool
-from jaxll._core.records import Outcome, Problem, Round
+from jaxll._core.records import Outcome, Round
 from jaxll._core.spaces import Space, space_of
 from jaxll.envs._arguments import as_finite, as_horizon, as_shaped, as_whole, require
 from jaxll.envs._means import GivenMeans
@@ -127,12 +126,6 @@ def _row(array: Numbers | ShiftedArray, round: Round) -> Array:
     return table[round.task, round.index] if table.ndim == 4 else table[round.index]
 
 
-class _Task(NamedTuple):
-    start: Array
-    num_rows: Array
-    mean: Array
-
-
 class Resampled(GivenMeans):
     """Each round draws one row of the task's pool, uniformly and with replacement.
 
@@ -160,7 +153,6 @@ class Resampled(GivenMeans):
     _shifted_means: Numbers | None
     num_rounds: int | None = eqx.field(static=True)
     names: tuple[str, ...] | None = eqx.field(static=True)
-    independent_tasks = True
 
     def __init__(
         self,
@@ -221,19 +213,14 @@ class Resampled(GivenMeans):
             rows = np.unpackbits(rows.view(np.uint8), 1, math.prod(shape), bitorder="little")
         return rows.reshape(-1, *shape).astype(float)
 
-    def init(self, problem: Problem, key: PRNGKeyArray) -> _Task:
-        return Resampled.start_task(self, None, Round(index=0))
-
-    def start_task(self, state: _Task | None, round: Round) -> _Task:
+    def step(self, state: None, round: Round, play: object) -> tuple[None, Outcome]:
         start, count = jnp.asarray(self._starts)[round.task], jnp.asarray(self._counts)[round.task]
-        return _Task(start, count, self._in_round(self.law.means, round))
-
-    def step(self, state: _Task, round: Round, play: object) -> tuple[_Task, Outcome]:
-        loss = jnp.asarray(self._rows)[state.start + round.integer(state.num_rows)]
+        loss = jnp.asarray(self._rows)[start + round.integer(count)]
+        mean = self._in_round(self.law.means, round)
         if loss.dtype == jnp.uint32:
             bits = (loss[:, None] >> jnp.arange(32, dtype=jnp.uint32)[None]) & 1
-            loss = bits.astype(jnp.int32).astype(float).ravel()[: state.mean.size]
-        return state, Outcome(loss=loss.reshape(state.mean.shape), mean=state.mean)
+            loss = bits.astype(jnp.int32).astype(float).ravel()[: mean.size]
+        return None, Outcome(loss=loss.reshape(mean.shape), mean=mean)
 
 
 def _as_pool(name: str, pool: ArrayLike, loss_range: Range) -> Numbers:

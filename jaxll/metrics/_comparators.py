@@ -1,6 +1,5 @@
 """Regret to other comparators: one that is good, one on an interval, and one that moves."""
 
-import dataclasses
 import math
 from typing import NamedTuple
 
@@ -13,8 +12,8 @@ from numpy.typing import ArrayLike
 from jaxll._core.checks import Numbers, as_array, as_integers, as_number, check_within, is_traced
 from jaxll._core.metric import Metric, Step
 from jaxll._core.numerics import maximum
-from jaxll._core.records import Outcome, Problem
-from jaxll._core.spaces import Ball, Predictions, Simplex, Space, dual_exponent
+from jaxll._core.records import Problem
+from jaxll._core.spaces import Ball, Predictions, Score, Simplex, Space, dual_exponent
 from jaxll._core.sums import Sum, select
 from jaxll.metrics._regret import RegretByTask, Running, View
 
@@ -95,6 +94,9 @@ class _State(NamedTuple):
     rounds: Array
 
 
+_Move = tuple[Array, Array, Array, Array]  # its regret and length, then `last` and `has_begun`
+
+
 class DynamicRegret(Metric[_State]):
     """Regret to each round's best comparator, or to a given sequence, with its path length.
 
@@ -140,27 +142,22 @@ class DynamicRegret(Metric[_State]):
     def update(self, state: _State, step: Step) -> _State:
         if step.outcome.compared is not None:
             raise ValueError("on a ball it needs linear losses; see envs.LinearTable")
-        step = _on_means(step) if self.pseudo else step
+        if self.pseudo and (step.outcome.mean is None or step.outcome.incurred is not None):
+            raise ValueError("pseudo=True needs linear losses whose Outcome.mean is known")
+        score = View("mean" if self.pseudo else "loss").score(step)
         given = None if self.comparators is None else jnp.asarray(self.comparators)[state.rounds]
-        compare = _with_point if isinstance(step.space, Ball) else _with_expert
-        regret, distance, last, has_begun = compare(state, step, given)
-        path_length = state.path_length + distance
-        return _State(state.regret + regret, path_length, last, has_begun, state.rounds + 1)
+        if isinstance(step.space, Ball):
+            regret, distance, *path = _with_point(state, score, step.space, given)
+        else:
+            regret, distance, *path = _with_expert(state, score, step.round.awake, given)
+        return _State(state.regret + regret, state.path_length + distance, *path, state.rounds + 1)
 
     def value(self, state: _State) -> dict[str, Array]:
         return {"": state.regret.value, "path_length": state.path_length.value}
 
 
-def _on_means(step: Step) -> Step:
-    if step.outcome.mean is None or step.outcome.incurred is not None:
-        raise ValueError("pseudo=True needs linear losses whose Outcome.mean is known")
-    outcome = Outcome(loss=step.outcome.mean)
-    incurred = outcome.score(step.space, step.play, step.round.awake).incurred
-    return dataclasses.replace(step, outcome=outcome, incurred=incurred)
-
-
-def _with_expert(state: _State, step: Step, given: Array | None) -> tuple[Array, ...]:
-    loss, awake, regrets = step.outcome.loss, step.round.awake, View().score(step).regret
+def _with_expert(state: _State, score: Score, awake: Array | None, given: Array | None) -> _Move:
+    loss, regrets = score.loss, score.regret
     if given is None:
         loss = loss if awake is None else jnp.where(awake, loss, jnp.inf)
         is_taken = loss == loss.min()
@@ -173,9 +170,8 @@ def _with_expert(state: _State, step: Step, given: Array | None) -> tuple[Array,
     return regret, (~staying.any()).astype(float), last, state.has_begun
 
 
-def _with_point(state: _State, step: Step, given: Array | None) -> tuple[Array, ...]:
-    ball, loss, point, moves = step.space, step.outcome.loss, given, jnp.array(True)
-    assert isinstance(ball, Ball)
+def _with_point(state: _State, score: Score, ball: Ball, point: Array | None) -> _Move:
+    loss, moves = score.loss, jnp.array(True)
     if point is None:
         # Every point is best against a loss of 0, so the comparator stays where it is.
         moves = (largest := abs(loss).max()) != 0
@@ -184,4 +180,4 @@ def _with_point(state: _State, step: Step, given: Array | None) -> tuple[Array, 
         slope = jax.grad(jnp.linalg.norm)(scaled, dual_exponent(ball.norm))
         point = jnp.where(moves, -ball.radius * slope, state.last)
     distance = jnp.where(state.has_begun, jnp.linalg.norm(point - state.last, ball.norm), 0)
-    return step.incurred - (point * loss).sum(), distance, point, state.has_begun | moves
+    return score.incurred - (point * loss).sum(), distance, point, state.has_begun | moves
