@@ -97,6 +97,8 @@ class Programs:
         return _programs_for, (self.hypotheses, self.stepper, self.x64)
 
     def call(self, step: str, *arguments: PyTree) -> PyTree:
+        if self._is_small and step in self._compiled:  # a kernel needs no flag, which takes time
+            return self._compiled[step](*arguments)
         with jax.enable_x64(self.x64):
             if step not in self._compiled:
                 self._compiled[step] = self._compile(step, arguments)

@@ -227,6 +227,22 @@ def test_the_regressor_ignores_the_targets_units():
     assert np.mean((plain - y)[-6:] ** 2) < 0.02 * y.var()
 
 
+def test_the_regressors_score_is_the_share_of_variance_explained():
+    y = X @ [1, 2, 3]
+    model = regressor().partial_fit(X[:6], y[:6], task=0)
+    expected = 1 - np.mean((model.predict(X, task=0) - y) ** 2) / y.var()
+    assert model.score(X, y, task=0) == pytest.approx(expected)
+
+
+def test_a_head_that_gives_nan_is_an_error_and_not_the_first_class():
+    class Broken(Frequency):
+        def predict(self, prior, state, x):
+            return np.nan * state
+
+    with pytest.raises(ValueError, match="not finite"):
+        classifier(heads=[Broken()], learner=learners.every_round()).predict(X, task=0)
+
+
 def test_the_regressor_refuses_what_is_no_number():
     for bad in (np.nan, "3", None):
         with pytest.raises(ValueError, match=r"row 1 of y .* finite number"):

@@ -126,3 +126,10 @@ def test_the_example_reaches_a_table_and_a_picture(tmp_path, monkeypatch):
     assert len(path.read_text("utf-8").splitlines()) < 40
     assert Path("mistakes.png").read_bytes().startswith(b"\x89PNG")
     assert found["result"].metrics["mistakes"][..., -1].mean() < 0.7 * found["wrong"].sum()
+
+
+def test_a_sample_centres_each_representation_and_scales_it_as_a_whole():
+    (X, y, task), sample = stream(), stream(1)[0] * [1, 10, 100]
+    scales = np.sqrt([*[sample.var(0).sum()] * 3, sample[:, 2].var()])
+    expected = (X - sample.mean(0))[:, [0, 1, 2, 2]] / scales
+    np.testing.assert_allclose(examples(X, y, task, sample=sample).features, expected)

@@ -147,3 +147,27 @@ def test_a_head_that_no_kernel_can_run_gives_the_same_predictions():
     heads = ThroughFourier(), Frequency()
     found, expected = (play(classifier(heads=[head]), *stream()) for head in heads)
     np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+def test_a_regressors_loss_is_its_squared_error_over_four_deviations(x64):
+    hypotheses, rng = Hypotheses([RidgeHead()], [1], 1, True), np.random.default_rng(0)
+    shared, learn = hypotheses.init(), jax.jit(lambda *given: hypotheses.learn(*given))
+    task, targets = hypotheses.start_task(shared), rng.normal(size=6)
+    for t, y in enumerate(targets):
+        shared, task, forecasts, losses = learn(shared, task, rng.normal(size=1), y[None])
+        error = abs(forecasts.item() - y)
+        close(losses.item(), min(1, error / (4 * targets[: t + 1].std())) ** 2 if t else 1)
+
+
+def test_ridge_stays_sound_in_float32_over_many_tasks_without_noise():
+    head, rng = RidgeHead(), np.random.default_rng(0)
+    X = rng.normal(size=(2000, 20, 3))
+
+    def one_task(prior, rows):
+        prior, state = after(head, prior, *rows)
+        error = head.predict(prior, state, rows[0][0]) - rows[1][0]
+        return head.end_task(prior, state), error
+
+    prior, errors = jax.lax.scan(one_task, head.init(3, 1), (X, X @ rng.normal(size=(2000, 3, 1))))
+    assert abs(errors[1000:]).max() < 0.01
+    assert prior.weights.covariance.max() == pytest.approx(2 ** (23 * 0.4), rel=1e-4)

@@ -5,6 +5,7 @@ import datetime
 import pickle
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -97,3 +98,13 @@ def test_a_name_that_no_file_holds_is_refused(tmp_path):
     with pytest.raises(ValueError, match=r"not the task datetime\.date"):
         model.save(tmp_path / "model")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_classifier_keeps_the_precision_with_which_it_began(tmp_path):
+    options = {"representations": {"last": last}, "heads": [RidgeHead()]}
+    with jax.enable_x64(True):
+        model = classifier(learner=learners.every_round(), **options).partial_fit(X, Y, task=0)
+    model.save(tmp_path / "model")
+    loaded = LifelongClassifier.load(tmp_path / "model", learner=model.learner, **options)
+    for twin in (loaded, pickle.loads(pickle.dumps(model))):
+        np.testing.assert_array_equal(*(one.predict_proba(X, task=0) for one in (twin, model)))

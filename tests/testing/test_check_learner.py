@@ -191,7 +191,7 @@ def test_each_check_catches_its_fault(check, learner, evidence):
         check_learner(learner, num_rounds=rounds, skip=CHECKS - {check})
 
 
-@pytest.mark.parametrize("lag", [0, 1])
+@pytest.mark.parametrize("lag", [0, 1])  # the second also shows that no trace is kept
 def test_look_ahead_of_one_round_is_caught(monkeypatch, lag):
     """The protocol hides the coming loss, so the test leaks it. The last loss is fair to use."""
 

@@ -164,6 +164,20 @@ def test_a_loss_that_reads_a_changed_global_is_solved_again():
     for target[0] in (0.5, -0.25):
         regret = jaxll.replay(learners.Optax("sgd", 0.0), env).regret[-1]
         assert_allclose(regret, 6 * target[0] ** 2, rtol=1e-5)
+        assert env.shown_range[1] == pytest.approx(2 * (1 + abs(target[0]) * 2**0.5))
+
+
+def test_a_loss_that_calls_python_is_solved_again():
+    target = [0.5]
+
+    def loss(w, z):
+        like = jax.ShapeDtypeStruct((), jnp.float32)
+        centre = jax.pure_callback(lambda: np.float32(target[0]), like)
+        return ((w - z * centre) ** 2).sum()
+
+    env = envs.Convex(loss, np.ones((3, 2)), space=DISC)
+    for target[0] in (0.5, -0.25):
+        assert_allclose(env.init(jaxll.Problem(space=DISC, num_rounds=3), None), target[0], 1e-3)
 
 
 def test_regret_is_differentiable_in_the_rate_under_jit():
