@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +21,7 @@ from jaxll.envs._adversary import space_from_counts
 from jaxll.envs._instances import check_size
 from jaxll.envs._table import Table
 
-_Optimizer = optax.GradientTransformation | None
+_Optimizer: TypeAlias = optax.GradientTransformation | None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

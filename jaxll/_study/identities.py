@@ -39,7 +39,7 @@ class Identities:
         self.grid, self.key, self._call, self.traces = grid, key, str(call), Traces()
         self.shared = {"key": describe(key), "dtype": jnp.result_type(float).name}
         self._lanes: dict[Hashable, Lane] = {}
-        self._plan_config, self._code_of = map(functools.cache, (_plan_config, _code_of))
+        self._plan_config, self._code_of = functools.cache(_plan_config), functools.cache(_code_of)
         self.by_position: list[Identity] = grid.spread(list(map(self.of, grid.cells)))
         cells = record_of(grid.axes, self.by_position)
         # What a result records of the study that was asked for.

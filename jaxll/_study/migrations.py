@@ -100,7 +100,7 @@ class EarlierReleases:
     def __init__(self, folder: Path, latest: tuple[Header, Arrays] | None) -> None:
         self._folder, path = folder, folder / _FIRST_STUDY
         first: tuple[Header, Arrays] = STUDY.read(path) if path.exists() else ({}, {})
-        self.latest, self._first = latest or first, first[0].get("identity")
+        self.latest, self._first = latest or first, first[0].get("identity", {})
         self._recipes = _recipes(self._first["experiment"]) if self._first else []
         # A new study takes the place of that of 0.2.0, so it must pass this on.
         self.to_keep = {name: entry for name, entry in self.latest[0].items() if name == "earlier"}
@@ -193,11 +193,11 @@ def with_cells(info: Header) -> Header:
         return info
     experiment, recipes = info["experiment"], _recipes(info["experiment"])
     if "programs" in info:
-        known = [({}, code) for code in _fingerprints(info)]
+        configs = (_DEFAULTS | _shared(info) | recipe for recipe in recipes)
+        cells = list(map(Identity, configs, itertools.repeat({}), _fingerprints(info)))
     else:
-        known = [_first_identity(info, recipe)[1:] for recipe in recipes]
-    configs = (_DEFAULTS | _shared(info) | recipe | dict.fromkeys(ROOTS) for recipe in recipes)
-    cells = [Identity(own, *rest) for own, rest in zip(configs, known, strict=True)]
+        cells = [_first_identity(info, recipe) for recipe in recipes]
+    cells = [cell._replace(config=cell.config | dict.fromkeys(ROOTS)) for cell in cells]
     record = record_of(Axes.from_json(experiment["axes"]), cells)
     return info | {"experiment": _without_code(experiment), "cells": record}
 

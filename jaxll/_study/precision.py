@@ -35,11 +35,13 @@ def until_precise(
     """Call `extended(count)`, the result of the first `count` seeds, until it is precise enough."""
     if most < PILOT:
         raise ValueError(f"with precision, seeds is the most to use and must be at least {PILOT}")
-    count, total = 0, PILOT
-    while total > count:
-        result = None  # lets the next stage free this one's arrays
-        count, needed = total, _seeds_for(result := extended(total), targets, confidence)
-        total = min(next_count(count, needed), most)
+    count = PILOT
+    while True:
+        needed = _seeds_for(result := extended(count), targets, confidence)
+        if (total := min(next_count(count, needed), most)) == count:
+            break
+        count = total
+        del result  # so that the next stage can free each array as it replaces it
     if needed > count:
         why = f"this precision needs about {needed:.0f}"
         if needed == math.inf:

@@ -155,7 +155,8 @@ def run(
                 of_all_shards = asked if shard is None else every_id
                 study.checkpoint = Checkpoint(checkpoint, identities, of_all_shards, same_code)
             own = hosts.own_part(new) if processes > 1 else new
-            more = study.compute(own, seeds_kept=count, tick=tick)
+            with jax.set_mesh(None):  # the caller's mesh would clash with the run's own devices
+                more = study.compute(own, seeds_kept=count, tick=tick)
         for name in sorted(more):  # one at a time, so that only one is in memory twice
             array = hosts.gather(more.pop(name), len(new)) if processes > 1 else more.pop(name)
             arrays[name] = np.concatenate([arrays[name], array], 1) if name in arrays else array

@@ -17,6 +17,7 @@ from jaxll._study.grid.cells import blaming
 from jaxll._study.identities import Identities
 from jaxll._study.schedule.hardware import Hardware
 from jaxll._study.schedule.jobs import Block, Job, make_jobs
+from jaxll._study.schedule.programs import NativeBlock
 from jaxll._study.schedule.workers import Tick, progress_bar, work_through
 from jaxll._study.table import Shapes, Store, check_memory, indexed
 
@@ -98,8 +99,7 @@ class Study:
         shapes = Shapes()
         placed: dict[int, jax.Array] = {}
         for job in jobs:
-            with jax.set_mesh(None):  # the caller's mesh would clash with the run's own devices
-                job.lower(self.identities.key, placed, self.identities.traces)
+            job.lower(self.identities.key, placed, self.identities.traces)
             # This names the part that is too large. For the default metrics, the next check does.
             kept = seeds * len(job.units) * bool(job.units[0].inputs.metrics)
             footprint, lanes = job.lane.shapes.footprint, self.block_size or 1
@@ -142,7 +142,12 @@ class Study:
 
         with progress_bar(sum(block.updates for block in blocks), wanted=self.progress) as advance:
             try:
-                work_through(blocks, compute, keep, threads=threads, tick=tick)
+                # A kernel can be interrupted, so a lone one with nothing to save needs no worker.
+                is_native = isinstance(blocks[0].job.program, NativeBlock)
+                if len(blocks) == 1 and is_native and not (self.checkpoint or tick):
+                    keep(blocks[0], compute(blocks[0]))
+                else:
+                    work_through(blocks, compute, keep, threads=threads, tick=tick)
             finally:
                 is_over.set()  # a block that an interrupt left behind stops when it next reports
                 self.updates += sum(block.updates for block in finished)

@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -21,7 +21,7 @@ Shapes = dict[str, jax.ShapeDtypeStruct]
 """The shape of each array, for one cell and seed."""
 
 
-def shapes_of(arrays: Arrays, rank: int) -> Shapes:
+def shapes_of(arrays: Mapping[str, np.ndarray | jax.Array], rank: int) -> Shapes:
     """Return their shapes without the first `rank` axes."""
     return {name: jax.ShapeDtypeStruct(a.shape[rank:], a.dtype) for name, a in arrays.items()}
 
@@ -93,7 +93,7 @@ class Store:
                 self.widen(self.widest([shapes_of(arrays, 1)]))
             for position in positions:
                 for name, array in arrays.items():
-                    own[name][position, rows, *map(slice, array.shape[1:])] = array
+                    own[name][position, rows, *map(slice, array.shape[1:])] = array  # type: ignore[index]
                 self.done[position, rows] = True
 
 

@@ -43,6 +43,12 @@ def test_x64_context_reaches_the_workers(x64, compilations):
     np.testing.assert_allclose(result.regret[1], hedge_regret(losses, 0.7), atol=1e-14)
 
 
+def test_a_brief_run_is_one_block_and_a_long_one_has_a_block_for_each_core(monkeypatch):
+    monkeypatch.setattr("jaxll._study.schedule.hardware.usable_cores", lambda: 4)
+    sizes = [small_run(seeds=seeds, block_size=None).info["block_size"] for seeds in (8, 512)]
+    assert sizes == [8, 128]
+
+
 def test_info_records_the_run(whole):
     info = whole.info
     assert info["experiment"]["learner"] == {"type": "Hedge", "rate": 0.5, "prior": None}

@@ -62,7 +62,7 @@ class Cell(NamedTuple):
     positions: list[int]
     place: str  # its labels, in words
     # If it goes on from an earlier run: the rounds and tasks completed, and the learner's states.
-    clock: tuple[np.int32, ...] | None = None
+    clock: PyTree = None
     state_seeds: np.ndarray | None = None  # increasing
     state: PyTree = None  # [state_seeds, ...]
 
@@ -179,7 +179,7 @@ def make_grid(learner: object, env: object, sweep: object, options: Mapping[str,
     cells: dict[Hashable, Cell] = {}
     programs: set[Hashable] = set()
     # The memo lets a user's code be inspected once for each structure.
-    shared = {**options, "record": [*strings, own_metrics], "memo": {}}
+    shared: dict[str, Any] = {**options, "record": [*strings, own_metrics], "memo": {}}
     choices = (zip(itertools.repeat(name), labels, values) for name, labels, values in dimensions)
     for position, choice in enumerate(itertools.product(*choices)):
         place = ", ".join(f"{name}={label!r}" for name, label, _ in choice)

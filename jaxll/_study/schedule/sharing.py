@@ -102,7 +102,7 @@ def _sharing_key(cell: Cell) -> Hashable:
     is_state_read = metrics or cell.clock or FINAL_STATE in plan.record
     if not (can_share and plan.oblivious) or plan.sleeping or is_state_read:
         return id(cell)
-    within = freeze(cell.learner.within)
+    within = learner.within  # type: ignore[attr-defined]
     numbers = tuple(to_numpy(leaf).tobytes() for leaf in jax.tree.leaves(within))
     return cell.sides[1], dataclasses.replace(plan, staged=False), signature(within), numbers
 
