@@ -187,7 +187,7 @@ def make_grid(learner: object, env: object, sweep: object, options: Mapping[str,
         with blaming(place):
             sides = learners.at(chosen), envs.at(chosen), metrics
             if (key := (*sides, *(repr(chosen[name]) for name in HORIZONS))) not in cells:
-                settings = shared | {name: chosen[name] for name in HORIZONS}
+                settings: dict[str, Any] = shared | {name: chosen[name] for name in HORIZONS}
                 plan = make_plan(sides[0].value, sides[1].value, **settings)
                 cells[key] = Cell(sides, plan, [], place)
                 programs.add((plan, *(side.signature for side in sides)))
