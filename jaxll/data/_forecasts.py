@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxll.data._losses import Place
-from jaxll.data._tables.keys import lookalikes, read_series
-from jaxll.data._tables.long import one_column_each
+from jaxll.data._tables.long import lookalikes, one_column_each, read_series
 from jaxll.data._tables.sheet import Options, Sheet, listed
 from jaxll.data._tables.sources import open_source, source_name
 from jaxll.data._tables.times import Times
@@ -119,9 +118,10 @@ def read_forecasts(
     wide = read_wide(
         found, experts=experts, index=index, asleep=asleep, target=column, series=grouping
     )
-    (order, labels, times, notes), parts = wide.rows(keep_order=keep_order, series=groups), None
+    order, _, times, notes = ordered = wide.order(keep_order, groups, are_losses=False)
+    fields, parts = wide.labelled(ordered, grouping), None
     if groups is not None:
-        ends = np.cumsum(np.bincount(groups)).tolist()
+        ends, labels = np.cumsum(np.bincount(groups)).tolist(), fields["labels"]
         parts = dict(zip(group_names, map(slice, [0, *ends], ends), strict=False))
         # Codes may differ in letter case alone, but then they are expected to share a date.
         for one, other in lookalikes(parts):
@@ -135,11 +135,9 @@ def read_forecasts(
     return Forecasts(
         forecasts=wide.values[order],
         target=wide.target[order],
-        names=wide.names,
-        labels=labels,
+        **fields,
         series=parts,
         notes=wide.notes + notes + (asleep_notes(wide.values) if asleep else ()),
-        _keys=wide.keys(order, grouping),
         _times=times,
         _place=functools.partial(_place, places, [*wide.roles.experts, column]),
     )

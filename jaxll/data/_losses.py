@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxll.data._tables.long import long_columns, read_long, refuse_unused_numbers
-from jaxll.data._tables.sheet import ASLEEP_ADVICE, Options, Sheet, listed
+from jaxll.data._tables.sheet import ASLEEP_ADVICE, Options, listed
 from jaxll.data._tables.sources import open_source, source_name
 from jaxll.data._tables.wide import Blanks, Names, asleep_notes, means_asleep, read_wide
 
@@ -130,18 +130,16 @@ def read_losses(
             raise ValueError(f"{found.source}: experts and keep_order do not apply to a long table")
         if "loss" not in named or index:
             refuse_unused_numbers(found, roles, index)
-        table = _from_long(found, roles, asleep, fit)
+        losses = found.numbers(roles["loss"], allow_blanks=asleep, advice=ASLEEP_ADVICE).copy()
+        notes = fit(losses, lambda row: found.place(row, roles["loss"]))
+        fields = read_long(found, roles, losses, asleep=asleep)
+        table = Losses(**fields | {"notes": fields["notes"] + notes})
     else:
         wide = read_wide(found, experts=experts, index=index, asleep=asleep)
-        rows = wide.rows(keep_order=keep_order, are_losses=True)
+        ordered = wide.order(keep_order, None, are_losses=True)
         notes = fit(wide.values, lambda row, j: found.place(row, wide.roles.experts[j]))
-        table = Losses(
-            losses=wide.values[rows.order],
-            names=wide.names,
-            labels=rows.labels,
-            notes=wide.notes + rows.notes + notes,
-            _keys=wide.keys(rows.order),
-        )
+        notes = wide.notes + ordered.notes + notes
+        table = Losses(losses=wide.values[ordered.rows], notes=notes, **wide.labelled(ordered))
     return with_sleepers(table, (0.0, 1.0) if rescale else ends)
 
 
@@ -214,30 +212,3 @@ def _from_array(values: np.ndarray, name: str, asleep: bool, fit: Fit) -> Losses
         return Losses(losses=values, names=numbered("expert", 1), notes=notes)
     tasks, names, hypotheses = map(numbered, ("task", "representation", "hypothesis"), (0, 2, 3))
     return Losses(losses=values, tasks=tasks, names=names, hypotheses=hypotheses, notes=notes)
-
-
-def _from_long(sheet: Sheet, roles: dict[str, int], asleep: bool, fit: Fit) -> Losses:
-    losses = sheet.numbers(roles["loss"], allow_blanks=asleep, advice=ASLEEP_ADVICE).copy()
-    fitted = fit(losses, lambda row: sheet.place(row, roles["loss"]))
-    long = read_long(sheet, roles, losses, asleep=asleep)
-    notes = sheet.notes + long.notes
-    if long.losses.ndim == 2:
-        keys = pd.DataFrame({long.rounds.name or "index": long.rounds})
-        return Losses(
-            losses=long.losses,
-            names=long.hypotheses,
-            labels=long.rounds,
-            notes=notes + fitted,
-            _keys=keys,
-        )
-    shortest, longest = long.lengths.min(), long.lengths.max()
-    if shortest < longest:
-        notes += (f"tasks have {shortest} to {longest} rounds",)
-    return Losses(
-        losses=long.losses,
-        hypotheses=long.hypotheses,
-        names=long.representations,
-        tasks=long.tasks,
-        task_lengths=long.lengths if shortest < longest else None,
-        notes=notes + fitted,
-    )

@@ -2,17 +2,20 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+import unicodedata
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from jaxll.data._tables.keys import lookalikes, read_key, read_rounds, read_series
-from jaxll.data._tables.sheet import ASLEEP_ADVICE, Names, Sheet, check_limit
-from jaxll.data._tables.times import cutoff_column, read_clocks, read_time
+from jaxll.data._tables.cells import is_error, text_of
+from jaxll.data._tables.dates import is_date
+from jaxll.data._tables.sheet import ASLEEP_ADVICE, Fields, Names, Sheet, check_limit, name_key
+from jaxll.data._tables.times import TimeColumn, cutoff_column, read_clocks, read_time
 from jaxll.data._tables.wide import Roles, find_roles
+
+Key = tuple[np.ndarray, tuple[str, ...]]  # each row's position among the names, and the names
 
 _HEADERS = {
     "task": ("task", "task id"),
@@ -23,14 +26,68 @@ _HEADERS = {
 }
 
 
-class Long(NamedTuple):
-    losses: np.ndarray  # [T, M] or [K, n, G, H], with NaN where the sheet has none
-    lengths: np.ndarray
-    tasks: tuple[str, ...]
-    rounds: pd.Index
-    representations: tuple[str, ...]
-    hypotheses: tuple[str, ...]
-    notes: tuple[str, ...]
+def _distinct(sheet: Sheet, column: int) -> tuple[np.ndarray, pd.Index, pd.Index]:
+    """Return each row's code, and the cells as first met, as they are and as text."""
+    cells = sheet.cells[column]
+    codes, spellings = pd.factorize(cells)
+    is_number = cells.dtype.kind in "iu"
+    texts = spellings.astype(str) if is_number else pd.Index([*map(text_of, spellings.array)], str)
+    is_bad = texts == "" if is_number else [not text or is_error(text) for text in texts.tolist()]
+    problem = "is a formula that failed or has no saved value"
+    sheet.refuse(np.append(is_bad, True)[codes], column, problem)  # blanks have code -1
+    return codes, spellings, texts.str.removesuffix(".0") if cells.dtype.kind == "f" else texts
+
+
+def _merged(codes: np.ndarray, forms: Iterable, sort: bool = False) -> tuple[np.ndarray, ...]:
+    """Give one code to the names of one form. Return the new codes, and each one's first name."""
+    merged, _ = pd.factorize(pd.Index(forms), sort=sort)
+    return merged[codes], np.unique(merged, return_index=True)[1]
+
+
+def _read_key(sheet: Sheet, column: int | None) -> Key:
+    """Read tasks or experts: numbers and ISO dates sorted, and other names as first met."""
+    if column is None:
+        return np.zeros(len(sheet.cells), dtype=np.intp), ("1",)
+    codes, spellings, texts = _distinct(sheet, column)
+    codes, first = _merged(codes, map(name_key, texts))
+    texts, values = texts[first], spellings[first]
+    if values.dtype.kind == "O" and not getattr(values.dtype, "ordered", sheet.holds_times(column)):
+        if is_date(texts[0]):
+            values = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True)
+        else:
+            values = pd.to_numeric(texts.str.replace(sheet.decimal or ".", "."), errors="coerce")
+    order = np.arange(len(texts)) if values.hasnans else values.argsort(kind="stable")
+    return np.argsort(order)[codes], tuple(texts[order])
+
+
+def _read_rounds(sheet: Sheet, time: TimeColumn) -> Key:
+    """Read rounds in the order of time, however a moment is spelt; as first met, if it has none."""
+    codes, _, texts = _distinct(sheet, time.column)
+    moments = np.empty(len(texts), time.values.dtype)
+    moments[codes] = time.values
+    is_text = time.kind == "text"
+    codes, first = _merged(codes, map(name_key, texts) if is_text else moments, sort=not is_text)
+    return codes, (*texts[first].tolist(),)
+
+
+def read_series(sheet: Sheet, column: int) -> tuple[np.ndarray, list[Hashable]]:
+    """Number each row's series as first met, and name the series as the table does.
+
+    Codes such as `N` and `n` may be two series, so only the encoding of an accent is ignored.
+    """
+    codes, spellings, texts = _distinct(sheet, column)
+    codes, first = _merged(codes, (unicodedata.normalize("NFC", text) for text in texts))
+    pairs = zip(spellings[first].tolist(), texts[first], strict=True)
+    return codes, [text if isinstance(name, str) else name for name, text in pairs]
+
+
+def lookalikes(names: Iterable[Hashable]) -> Iterator[tuple[Hashable, Hashable]]:
+    """Yield the pairs that a slip of the keyboard could have made of one name."""
+    seen: dict[str, Hashable] = {}
+    for name in names:
+        form = name_key(str(name)).replace(" ", "").strip(".,;:*")
+        if (other := seen.setdefault(form, name)) != name:
+            yield other, name
 
 
 def _pivot(
@@ -75,12 +132,12 @@ def refuse_unused_numbers(sheet: Sheet, columns: dict[str, int], index: Names) -
             )
 
 
-def read_long(sheet: Sheet, columns: dict[str, int], losses: np.ndarray, *, asleep: bool) -> Long:
-    """Arrange `losses`, which has one for each of the sheet's rows."""
-    task, tasks = read_key(sheet, columns.get("task"))
-    moment, moments = read_rounds(sheet, time := read_time(sheet, columns["round"]))
-    representation, representations = read_key(sheet, columns.get("representation"))
-    hypothesis, hypotheses = read_key(sheet, columns["hypothesis"])
+def read_long(sheet: Sheet, columns: dict[str, int], losses: np.ndarray, *, asleep: bool) -> Fields:
+    """Arrange `losses`, one for each row, as `[T, M]` or `[K, n, G, H]`, with NaN if absent."""
+    task, tasks = _read_key(sheet, columns.get("task"))
+    moment, moments = _read_rounds(sheet, time := read_time(sheet, columns["round"]))
+    representation, representations = _read_key(sheet, columns.get("representation"))
+    hypothesis, hypotheses = _read_key(sheet, columns["hypothesis"])
 
     step, moments_of = _rank_within(task, moment)
     rank, hypotheses_of = _rank_within(representation, hypothesis)
@@ -111,13 +168,18 @@ def read_long(sheet: Sheet, columns: dict[str, int], losses: np.ndarray, *, asle
                 skipped = moments[(own != np.arange(len(own))).argmax()]
                 raise sheet.error(f"task {name!r} has no round {skipped!r}, but has later ones")
 
-    notes = _unused(sheet, {*range(len(sheet.names))} - {*columns.values()})
+    notes, unordered = sheet.notes, "has no clear order of its own: taken in file order"
     if time.kind == "text":
-        unordered = "has no clear order of its own: taken in file order"
-        notes = (f"{sheet.title(time.column)} {unordered}", *notes)
-    table = table if "representation" in columns else table[0, :, 0]
-    rounds = pd.Index(moments, name=sheet.names[time.column])
-    return Long(table, lengths, tasks, rounds, representations, hypotheses, notes)
+        notes += (f"{sheet.title(time.column)} {unordered}",)
+    notes += _unused(sheet, {*range(len(sheet.names))} - {*columns.values()})
+    if "representation" not in columns:
+        rounds = pd.Index(moments, name=sheet.names[time.column])
+        labels = {"labels": rounds, "_keys": rounds.to_frame(False, rounds.name or "index")}
+        return {"losses": table[0, :, 0], "names": hypotheses, "notes": notes} | labels
+    fields = {"losses": table, "tasks": tasks, "names": representations, "hypotheses": hypotheses}
+    if np.ptp(lengths):
+        notes += (f"tasks have {lengths.min()} to {lengths.max()} rounds",)
+    return fields | {"notes": notes, "task_lengths": lengths if np.ptp(lengths) else None}
 
 
 def _rank_within(group: np.ndarray, member: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
@@ -147,7 +209,7 @@ def one_column_each(
         raise sheet.error(f"{which} could hold the forecast; set columns, as in forecast=NAME")
     if not roles.clocks:
         raise sheet.error("no column dates the forecasts; name one with index")
-    expert, names = read_key(sheet, author)
+    expert, names = _read_key(sheet, author)
     row, filed = _rounds_of(sheet, roles, grouping, expert)
     advice = "; set series if a column tells several series apart"
     values = sheet.numbers(roles.experts[0], allow_blanks=True)

@@ -5,7 +5,7 @@ import difflib
 import functools
 import unicodedata
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ import pandas as pd
 from jaxll.data._tables.cells import text_of, to_number, why_no_number
 
 Names = str | Sequence[str] | None
+Fields = dict[str, Any]  # of `Losses` or `Forecasts`, by name
 
 ASLEEP_ADVICE = "; set blanks to 'asleep' if the expert gave no answer"
 # Each is checked before the memory is spent.

@@ -11,8 +11,8 @@ import pandas as pd
 
 from jaxll.data._tables import labels
 from jaxll.data._tables.dates import is_date
-from jaxll.data._tables.sheet import ASLEEP_ADVICE, Names, Sheet
-from jaxll.data._tables.times import Times, order_rows
+from jaxll.data._tables.sheet import ASLEEP_ADVICE, Fields, Names, Sheet
+from jaxll.data._tables.times import Ordered, Rows, order_rows
 
 Blanks = Literal["error", "asleep"]
 
@@ -73,15 +73,6 @@ def find_roles(
     return Roles(columns, chosen + found, clocks, chosen)
 
 
-class Rows(NamedTuple):
-    """The rows in the order of play."""
-
-    order: np.ndarray | slice
-    labels: pd.Index | None
-    times: Times | None
-    notes: tuple[str, ...]
-
-
 @dataclasses.dataclass(frozen=True)
 class Wide:
     """A sheet's numbers, in its own order. NaN is a sleeper, or a target that is not known."""
@@ -93,32 +84,33 @@ class Wide:
     target: np.ndarray
     notes: tuple[str, ...]
 
-    def keys(self, order: np.ndarray | slice, series: Sequence[int] = ()) -> pd.DataFrame:
-        """Return every column that labels the rows."""
-        columns = [*series, *self.roles.labels]
-        names = [self.sheet.names[j] or ("series" if j in series else "index") for j in columns]
-        cells = self.sheet.cells[columns].iloc[order].reset_index(drop=True)
-        return cells.set_axis(names, axis="columns")
-
-    def rows(
-        self, *, keep_order: bool, series: np.ndarray | None = None, are_losses: bool = False
-    ) -> Rows:
-        sheet, roles = self.sheet, self.roles
-        order, leader, times, notes = order_rows(
-            sheet,
-            roles.clocks,
+    def order(self, keep: bool, series: np.ndarray | None, *, are_losses: bool) -> Ordered:
+        """Put the rows in the order of play. `series` numbers each row's series."""
+        return order_rows(
+            self.sheet,
+            self.roles.clocks,
             series=series,
-            mode="keep" if keep_order else "sort",
+            mode="keep" if keep else "sort",
             advice=_REPEAT_ADVICE,
             are_losses=are_losses,
         )
+
+    def labelled(self, ordered: Ordered, series: Sequence[int] = ()) -> Fields:
+        """Return the fields that name the experts and the ordered rows."""
+        sheet, roles, (rows, leader, times, _) = self.sheet, self.roles, ordered
         dated = [j for j in roles.labels if is_date(sheet.cells[j].iloc[0])]
         if times is not None and leader is not None and (times.is_dated or not dated):
             dated = [leader]
+        shown = None
         for column in [*roles.chosen, *dated, *roles.clocks, *roles.labels][:1]:
-            shown = pd.Index(sheet.cells[column].iloc[order]).rename(sheet.names[column] or None)
-            return Rows(order, shown, times, notes)
-        return Rows(order, None, times, notes)
+            shown = pd.Index(sheet.cells[column].iloc[rows]).rename(sheet.names[column] or None)
+        return {"names": self.names, "labels": shown, "_keys": self.keys(rows, series)}
+
+    def keys(self, rows: Rows, series: Sequence[int] = ()) -> pd.DataFrame:
+        """Return every column that labels the rows."""
+        cells = self.sheet.cells[[*series, *self.roles.labels]].iloc[rows].reset_index(drop=True)
+        names = [self.sheet.names[j] or ("series" if j in series else "index") for j in cells]
+        return cells.set_axis(names, axis="columns")
 
 
 def read_wide(
@@ -132,10 +124,9 @@ def read_wide(
     known: Collection[str] | None = None,
 ) -> Wide:
     """Read losses, forecasts of a `target`, or further forecasts by the experts `known`."""
-    observed = np.full(len(sheet.cells), np.nan)
+    observed, taken = np.full(len(sheet.cells), np.nan), [*series]
     if target is not None:
-        observed = sheet.numbers(target, allow_blanks=True)
-    taken = [*series] if target is None else [target, *series]
+        observed, taken = sheet.numbers(target, allow_blanks=True), [target, *series]
     roles = find_roles(sheet, experts=experts, index=index, taken=taken, known=known)
     if not roles.experts:
         raise sheet.error("no column of numbers is left to be an expert")
