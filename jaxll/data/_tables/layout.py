@@ -52,7 +52,7 @@ def find_table(
     is_text_row = ~values.any(axis=1) & (words & ~gaps).any(axis=1)
     first, header = int(values.any(axis=1).argmax()), options.header
     if header is None:
-        end = [*values.all(axis=1), True].index(True)  # the first complete row
+        end = np.append(values.all(axis=1), True).argmax()  # the first complete row
         is_one_column = not (any(texts[end:, 1:].flat) or numeric[1:].any())
         may_name = is_text_row & ((texts[:, 1:] != "").any(axis=1) | is_one_column)
         at = _best_header(texts, np.flatnonzero(may_name[:end]), lines)
