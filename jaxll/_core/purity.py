@@ -31,11 +31,12 @@ def trace_purely(
     trace, (parts, names) = functools.partial(trace_afresh, function, inputs), _reachable(subject)
     generators = [part for part in parts if isinstance(part, _GENERATORS)]
     untouched, (program, shapes), before = _states(generators), trace(), _states(generators)
+    # Library code alone, such as an optimiser of Optax, keeps no state, and needs no second trace.
+    is_users = any(callable(p) and not is_library(getattr(p, "__module__", None)) for p in parts)
+    repeats = _MANY_TRACES if names & _STATELESS else int(is_users)
     # Callbacks are new objects in each trace, so only the digests are compared.
-    digest, repeats = fingerprint(program).digest, _MANY_TRACES if names & _STATELESS else 1
-    steady = _steady_traces(frozenset(p.__code__ for p in parts if type(p) is types.FunctionType))
-    is_steady = digest in steady and untouched == before
-    is_steady = is_steady or all(digest == fingerprint(trace()[0]).digest for _ in range(repeats))
+    digest = repeats and fingerprint(program).digest
+    is_steady = all(digest == fingerprint(trace()[0]).digest for _ in range(repeats))
     if untouched != before == _states(generators):
         # It drew once, to fill a cache or after a new seed, unless a `jit` hid its later draws.
         jax.clear_caches()
@@ -47,14 +48,7 @@ def trace_purely(
             "Its code is traced once, so every round and seed would get the same numbers. Draw "
             "with round.uniform or jax.random and round.key, and keep what changes in its state"
         )
-    steady.add(digest)
     return program, shapes
-
-
-@functools.lru_cache(maxsize=256)
-def _steady_traces(code: frozenset[types.CodeType]) -> set[str]:
-    """Remember the traces that this code has repeated, so that a later call needs only one."""
-    return set()
 
 
 def _states(generators: list[PyTree]) -> list[bytes]:

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import jaxll
@@ -41,26 +42,50 @@ class Rated(jaxll.Learner):
         return state + feedback.loss
 
 
-def test_a_repeated_run_traces_a_users_round_once_to_check_it_and_once_to_play_it(moves):
+@pytest.mark.parametrize(
+    ("learner", "count"), [(Rated(lambda: 0.5), 3), (learners.Optax(optax.sgd(0.1)), 2)]
+)
+def test_a_repeated_run_checks_a_users_code_with_two_traces_and_a_librarys_with_one(
+    moves, learner, count
+):
     for _ in range(2):
         moves.clear()
-        jaxll.run(Rated(lambda: 0.5), TABLE, key=0, seeds=1)
-    assert len(moves) == 2
+        jaxll.run(learner, TABLE, key=0, seeds=1)
+    assert len(moves) == count
 
 
 @pytest.mark.parametrize("source", ["generator", "list"])
 def test_code_that_was_pure_is_refused_once_it_is_not(source):
     rng, rates, is_noisy = np.random.default_rng(0), [1.0, 1.0], False
 
-    def rate():
+    def noisy():
         return 1.0 + (is_noisy and rng.random() < 1e-9)
 
-    make_plan(Rated(rate), TABLE)
-    make_plan(Rated(lambda: 1.0), TABLE)
+    learner = Rated(noisy if source == "generator" else lambda: rates.pop())
+    make_plan(learner, TABLE)
     is_noisy, rates = True, [2.0, 1.0]
-    # The first trace of either is the one that was found to be pure.
+    # Its first trace is the one that was found to be pure.
     with pytest.raises(ValueError, match="changes a Python object"):
-        make_plan(Rated(rate if source == "generator" else lambda: rates.pop()), TABLE)
+        make_plan(learner, TABLE)
+
+
+@pytest.mark.parametrize("shape", [(), (2,)])
+def test_an_array_changed_in_place_is_seen_inside_jitted_helpers(tmp_path, shape):
+    def reading(rate):
+        inner = jax.jit(lambda: jnp.ones(2) * rate)
+        return Rated(jax.jit(lambda: inner() + 0))
+
+    def regret(learner, **options):
+        return jaxll.run(learner, TABLE, key=0, seeds=1, **options).regret
+
+    learner = reading(rate := np.full(shape, 0.5, np.float32))
+    before = regret(learner, checkpoint=tmp_path)
+    rate[...] = 3
+    with pytest.warns(UserWarning, match="anew: your code"):
+        after = regret(learner, checkpoint=tmp_path)
+    np.testing.assert_allclose(after, regret(learners.Hedge(3)), atol=1e-5)
+    # Nor has the change reached the program that was compiled for the old value.
+    np.testing.assert_array_equal(regret(reading(np.full(shape, 0.5, np.float32))), before)
 
 
 def test_a_metric_draws_on_from_where_the_environment_stopped():
