@@ -1,8 +1,9 @@
-"""How large a block suits a device."""
+"""Choosing the back end, and how large a block suits a device."""
 
-import dataclasses
 import math
 
+from jaxll._backends.backend import Backend
+from jaxll._backends.loops import Scans, Whiles
 from jaxll._core.environment import Environment
 from jaxll._game.plan import Plan
 
@@ -14,26 +15,20 @@ ACCELERATOR_ELEMENTS, ACCELERATOR_UNROLL = 2**22, 1
 _VECTOR_SEEDS, _CPU_SEEDS, _BLOCK_UPDATES, _CPU_ELEMENTS = 32, 64, 5 * 10**7, 2**16
 
 
-@dataclasses.dataclass(frozen=True)
-class Layout:
-    """How many seeds, and how many tasks of each, run side by side; and the rounds in a turn."""
-
-    seeds: int
-    tasks: int = 1
-    unroll: int = 1
-
-
-def choose_layout(env: Environment, plan: Plan, *, num_seeds: int, platform: str) -> Layout:
-    """The layout for a device that has `num_seeds` seeds to run."""
+def choose_backend(
+    env: Environment, plan: Plan, *, num_seeds: int, platform: str, exactly: bool = False
+) -> Backend:
+    """For a device that has `num_seeds` seeds to run; with `exactly`, in one block."""
     cells = math.prod(env.space.loss_shape)
     if platform == "cpu":
         updates = cells * plan.save_at[-1] * (plan.num_rounds if plan.by_task else 1)
-        return Layout(_cpu_seeds(num_seeds, cells, updates))
-    lanes = max(1, ACCELERATOR_ELEMENTS // cells)
-    seeds = even_share(num_seeds, lanes)
-    is_staged = plan.staged and env.task_lengths is None
-    tasks = even_share(plan.save_at[-1], max(1, lanes // seeds)) if is_staged else 1
-    return Layout(seeds, tasks, ACCELERATOR_UNROLL)
+        seeds, loops = _cpu_seeds(num_seeds, cells, updates), Whiles(1, known_lengths=False)
+    else:
+        lanes = max(1, ACCELERATOR_ELEMENTS // cells)
+        seeds, is_staged = even_share(num_seeds, lanes), plan.staged and env.task_lengths is None
+        tasks = even_share(plan.save_at[-1], max(1, lanes // seeds)) if is_staged else 1
+        loops = Whiles(tasks, known_lengths=True, unroll=ACCELERATOR_UNROLL)
+    return Backend(num_seeds if exactly else seeds, Scans() if plan.backend == "plain" else loops)
 
 
 def even_share(count: int, most: int) -> int:

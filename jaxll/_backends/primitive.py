@@ -56,9 +56,8 @@ class _Rows:
         kernels.launch(self.kernel, inputs, outputs, sources, threads=kernels.usable_cores())
 
 
-def run_natively(backend: Backend, lane: Lane, shared: PyTree, own: PyTree) -> PyTree:
+def run_natively(backend: Backend, lane: Lane, leaves: Sequence[Array]) -> PyTree:
     """Return the results of any number of seeds."""
-    leaves = jax.tree.leaves((shared, own))
     axes = tuple((place in lane.own,) for place in range(len(leaves)))
     rows = _Rows(backend, lane, (len(leaves[-1]),), axes)
     is_eager = not (is_traced(leaves) or is_traced(jax.device_put(0)))
@@ -95,8 +94,7 @@ def _called_back(*leaves: Array, rows: _Rows) -> list[Array]:
 
 def _through_xla(*leaves: Array, rows: _Rows) -> list[Array]:
     def run(*leaves: Array) -> list[Array]:
-        first = rows.lane.own[0]
-        return jax.tree.leaves(in_blocks(rows.backend, rows.lane, leaves[:first], leaves[first:]))
+        return jax.tree.leaves(in_blocks(rows.backend, rows.lane, leaves))
 
     for axis in reversed(range(len(rows.grid) - 1)):
         run = jax.vmap(run, tuple(0 if axes[axis] else None for axes in rows.axes))

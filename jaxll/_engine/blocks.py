@@ -9,7 +9,7 @@ from jaxll._backends.interface import Backend
 from jaxll._backends.lane import Lane, PerSeedArgs, SharedArgs, trace_lane
 from jaxll._core.checks import is_stepped, is_traced
 from jaxll._core.leaves import freeze, is_ours, parts_of
-from jaxll._engine.derivatives import differentiably, plainly, run_seeds
+from jaxll._engine.derivatives import differentiably
 from jaxll._game.debugging import Runs, play_in_python, raise_first
 from jaxll._game.faults import nan_after_fault
 from jaxll._game.game import RunInputs
@@ -27,30 +27,18 @@ def prepare(plan: Plan, common: SharedArgs, own: PerSeedArgs) -> tuple[Backend, 
     return backend, trace_lane(backend.loops, plan, common, own), common
 
 
-def play_seeds(plan: Plan, common: SharedArgs, own: PerSeedArgs) -> Played:
-    """Return results `[seeds, ...]`, for sides not yet frozen. A fault raises, where it can."""
-    return play_traced(plan, common, own)[0]
-
-
-def play_traced(plan: Plan, common: SharedArgs, own: PerSeedArgs) -> tuple[Played, Lane | None]:
-    """Return the program too, if there is one, so that nobody need trace a user's code again."""
+def play_seeds(plan: Plan, common: SharedArgs, own: PerSeedArgs) -> tuple[Played, Lane | None]:
+    """Return results `[seeds, ...]`, and the program if there is one. A fault raises, if it can."""
     sides, count = common.sides, len(own.seeds)
     runs = Runs(sides, plan, common.key, own.seeds, common.clock, own.state)
     if is_stepped() and not is_traced(common, own):
         return play_in_python(runs), None
     backend, lane, common = prepare(plan, common, own)
     lane.shapes.footprint.check(device_bytes(), "the device has", seeds=count, lanes=backend.seeds)
-    if is_traced(lane.jaxpr.consts):
-        # A user's function holds a traced value, whose derivative a custom rule would not see.
-        played = plainly(plan, common, own)
-    elif is_traced(common, own):
-        played = differentiably(backend, plan, lane, common, own)
-    else:
-        played = run_seeds(backend, lane, jax.tree.leaves(common), own)
+    played = differentiably(backend, plan, lane, common, own)
     if is_traced(played):
-        return played._replace(
-            metrics=nan_after_fault(played.metrics, _has_sound_arguments(sides))
-        ), lane
+        metrics = nan_after_fault(played.metrics, _has_sound_arguments(sides))
+        return played._replace(metrics=metrics), lane
     raise_first(played.fault, runs)
     return played, lane
 

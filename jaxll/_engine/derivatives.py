@@ -20,9 +20,9 @@ from jaxtyping import Array, PyTree
 
 from jaxll._backends.interface import Backend, in_blocks
 from jaxll._backends.lane import Lane, PerSeedArgs, SharedArgs, play_lane
-from jaxll._backends.plain import Scans
+from jaxll._backends.loops import Scans, Whiles
 from jaxll._backends.primitive import run_natively
-from jaxll._backends.tuned import Whiles
+from jaxll._core.checks import is_traced
 from jaxll._game.loops import Loops
 from jaxll._game.plan import Plan
 from jaxll._game.schedules import Played
@@ -31,25 +31,16 @@ from jaxll._game.schedules import Played
 _FEW_NUMBERS = 32
 
 
-def run_seeds(backend: Backend, lane: Lane, shared: PyTree, own: PyTree) -> PyTree:
-    """Return the results, with no rule for their derivative."""
-    meshes = [
-        jax.sharding.get_abstract_mesh(),
-        *(jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves((shared, own))),
-    ]
-    is_native = all(mesh.size <= 1 for mesh in meshes) and backend.is_native(lane)
-    return (run_natively if is_native else in_blocks)(backend, lane, shared, own)
-
-
-def plainly(plan: Plan, common: SharedArgs, own: PerSeedArgs) -> Played:
-    return jax.vmap(functools.partial(play_lane, Scans(differentiable=True), plan, common))(own)
-
-
 def differentiably(
     backend: Backend, plan: Plan, lane: Lane, common: SharedArgs, own: PerSeedArgs
 ) -> Played:
+    """Return the results, with a rule for their derivative if anything is traced."""
     leaves, structure = jax.tree.flatten((common, own))
-    return _run(backend, _Function(plan, structure, lane), leaves)
+    function = _Function(plan, structure, lane)
+    if is_traced(lane.jaxpr.consts):
+        # A user's function holds a traced value, whose derivative a custom rule would not see.
+        return _plainly(function, leaves)
+    return (_run if is_traced(leaves) else _run.fun)(backend, function, leaves)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,8 +86,6 @@ def _is_float(array: Array) -> bool:
 
 @functools.lru_cache(maxsize=64)
 def _lane(function: _Function) -> Lane:
-    if not function.taken:
-        return function.run
     forwards = functools.partial(function, Whiles(1, known_lengths=False, differentiable=True))
     jaxpr, shapes = jax.make_jaxpr(forwards, return_shape=True)(function.run.jaxpr.in_avals)
     return Lane(function, jaxpr, shapes, function.run.own)
@@ -104,8 +93,11 @@ def _lane(function: _Function) -> Lane:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _run(backend: Backend, function: _Function, leaves: list[Array]) -> PyTree:
-    first = function.run.own[0]
-    return run_seeds(backend, _lane(function), leaves[:first], leaves[first:])
+    lane = _lane(function) if function.taken else function.run
+    meshes = [jax.sharding.get_abstract_mesh(), *(jax.typeof(x).sharding.mesh for x in leaves)]
+    if all(mesh.size <= 1 for mesh in meshes) and backend.is_native(lane):
+        return run_natively(backend, lane, leaves)
+    return in_blocks(backend, lane, leaves)
 
 
 @functools.partial(_run.defjvp, symbolic_zeros=True)
@@ -134,7 +126,7 @@ def _differentiate(
         )
 
     def plain(*values: Array) -> PyTree:
-        return _plain(function, _replaced(leaves, moving, values))
+        return jax.jit(_plainly, static_argnums=0)(function, _replaced(leaves, moving, values))
 
     return jax.jvp(plain, [leaves[place] for place in moving], directions)
 
@@ -156,7 +148,6 @@ def _product(
     ]
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _plain(function: _Function, leaves: list[Array]) -> PyTree:
+def _plainly(function: _Function, leaves: list[Array]) -> PyTree:
     axes = [0 if place in function.run.own else None for place in range(len(leaves))]
     return jax.vmap(functools.partial(function, Scans(differentiable=True)), (axes,))(leaves)

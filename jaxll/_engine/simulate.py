@@ -8,7 +8,7 @@ from jaxll._core.checks import is_traced
 from jaxll._core.environment import Environment
 from jaxll._core.learner import Learner
 from jaxll._core.streams import as_key
-from jaxll._engine.blocks import play_traced
+from jaxll._engine.blocks import play_seeds
 from jaxll._engine.exactness import fixed_metrics
 from jaxll._engine.resuming import resume
 from jaxll._game.game import RunInputs
@@ -92,7 +92,7 @@ def simulate(
     if state is not None:
         plan, clock, earlier = resume(state, common.sides, plan, common.key, own.seeds)
         common, own = common._replace(clock=clock), own._replace(state=earlier)
-    (played, lane), exact = play_traced(plan, common, own), []
+    (played, lane), exact = play_seeds(plan, common, own), []
     if state is None and lane is not None and not is_traced(played):
         exact = fixed_metrics(lane)
     return Result._from_arrays(
