@@ -22,7 +22,7 @@ from benchmarks.timing import interleave, machine
 from benchmarks.workloads import WORKLOADS
 from jaxll import envs, learners
 from jaxll._backends import layout
-from jaxll._backends.choice import choose_backend
+from jaxll._backends.layout import choose_backend
 
 TOLERANCE = 1e-4
 BACKENDS = ("tuned", "plain")

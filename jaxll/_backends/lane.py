@@ -10,9 +10,9 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jaxtyping import Array, Int32, PRNGKeyArray, PyTree, UInt32
 
 from jaxll._backends.garbage import without_collecting
-from jaxll._core.fingerprint import fingerprint
+from jaxll._core.final_state import FinalState
+from jaxll._core.fingerprint import fingerprint, trace_afresh
 from jaxll._core.leaves import is_built_in
-from jaxll._game.final_state import FinalState
 from jaxll._game.game import Game, RunInputs
 from jaxll._game.loops import Loops
 from jaxll._game.plan import Plan
@@ -77,12 +77,7 @@ def trace_lane(loops: Loops, plan: Plan, common: SharedArgs, own: PerSeedArgs) -
     if is_built_in(common.sides):
         traced = _remembered.trace(loops, plan, *shapes)
         return Lane(traced.jaxpr.jaxpr, traced.jaxpr, traced.out_info, places)
-    leaves, structure = jax.tree.flatten(shapes)
-
-    def afresh(*leaves: Array) -> Played:
-        return play_lane(loops, plan, *jax.tree.unflatten(structure, leaves))
-
-    jaxpr, results = jax.make_jaxpr(afresh, return_shape=True)(*leaves)
+    jaxpr, results = trace_afresh(functools.partial(play_lane, loops, plan), *shapes)
     return Lane((fingerprint(jaxpr), jax.tree.structure(results)), jaxpr, results, places)
 
 

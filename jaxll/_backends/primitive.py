@@ -21,7 +21,7 @@ from jax.interpreters import batching, mlir
 from jaxtyping import Array, PyTree
 
 from jaxll._backends import kernels
-from jaxll._backends.interface import Backend, in_blocks
+from jaxll._backends.backend import Backend, in_blocks
 from jaxll._backends.lane import Lane
 from jaxll._backends.native.kernel import Kernel, as_buffer, stored_as
 from jaxll._core.checks import is_traced

@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxll._backends.choice import choose_backend
-from jaxll._backends.interface import Backend
+from jaxll._backends.backend import Backend
 from jaxll._backends.lane import Lane, PerSeedArgs, SharedArgs, trace_lane
+from jaxll._backends.layout import choose_backend
 from jaxll._core.checks import is_stepped, is_traced
 from jaxll._core.leaves import freeze, is_ours, parts_of
 from jaxll._engine.derivatives import differentiably

@@ -18,7 +18,7 @@ from jax.custom_derivatives import SymbolicZero
 from jax.tree_util import PyTreeDef
 from jaxtyping import Array, PyTree
 
-from jaxll._backends.interface import Backend, in_blocks
+from jaxll._backends.backend import Backend, in_blocks
 from jaxll._backends.lane import Lane, PerSeedArgs, SharedArgs, play_lane
 from jaxll._backends.loops import Scans, Whiles
 from jaxll._backends.primitive import run_natively

@@ -113,7 +113,7 @@ def replay(
     every = range(1, 1 + (plan.num_tasks if plan.by_task else plan.num_rounds))
     plan = dataclasses.replace(plan, save_at=every, staged=False)
     sides = RunInputs(learner, env, metrics | {_PLAYS: Plays() if plan.by_task else weights})
-    played = play_seeds(plan, SharedArgs(sides, as_key(key)), PerSeedArgs(as_seed_ids(1)))
+    played, _ = play_seeds(plan, SharedArgs(sides, as_key(key)), PerSeedArgs(as_seed_ids(1)))
     kept = {name: values[0] for name, values in played.metrics.items()}
     meta_weights = kept.pop(f"{_PLAYS}.meta_weights", None)
     is_fixed = getattr(fit_to_space(learner, env.space), "meta_update", "round") == "task"

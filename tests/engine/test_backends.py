@@ -84,9 +84,9 @@ def test_every_learner(name):
         if array.ndim and array.dtype.kind == "f"
     }
     arguments = SharedArgs(sides, jax.random.key(0)), PerSeedArgs(np.uint32(range(3)), swept)
-    plain = play_seeds(dataclasses.replace(plan, backend="plain"), *arguments).metrics
+    plain = play_seeds(dataclasses.replace(plan, backend="plain"), *arguments)[0].metrics
     assert len(set(plain["regret"][:, -1].tolist())) == 3
-    assert_agree(play_seeds(plan, *arguments).metrics, plain)
+    assert_agree(play_seeds(plan, *arguments)[0].metrics, plain)
 
 
 class Still(jaxll.Learner):

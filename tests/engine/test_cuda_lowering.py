@@ -9,9 +9,8 @@ import pytest
 
 import jaxll
 from jaxll import envs, learners
-from jaxll._backends.choice import choose_backend
 from jaxll._backends.lane import PerSeedArgs, SharedArgs, trace_lane
-from jaxll._backends.layout import choose_layout
+from jaxll._backends.layout import choose_backend
 from jaxll._core.leaves import freeze
 from jaxll._game.game import RunInputs
 from jaxll._game.plan import make_plan
@@ -58,5 +57,5 @@ def test_a_gpus_program_never_waits_for_the_host_and_equals_the_plain_one(
 def test_an_accelerator_runs_tasks_side_by_side():
     env = envs.Bernoulli(np.full((20, 8, 16), 0.5))
     plan = make_plan(learners.algorithm5(), env, num_rounds=200)
-    layout = choose_layout(env, plan, num_seeds=1024, platform="gpu")
-    assert (layout.seeds, layout.tasks) == (1024, 20)
+    backend = choose_backend(env, plan, num_seeds=1024, platform="gpu")
+    assert (backend.seeds, backend.loops.tasks) == (1024, 20)

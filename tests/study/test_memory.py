@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxll
-from jaxll._backends.tuned import Whiles
+from jaxll._backends.loops import Whiles
 from jaxll._study.schedule import hardware
 from jaxll._study.schedule.hardware import Hardware
 from jaxll._study.schedule.jobs import Job, make_jobs

@@ -13,10 +13,10 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxll._archive.migrations import Arrays
-from jaxll._backends.choice import choose_backend
-from jaxll._backends.interface import Backend
+from jaxll._backends.backend import Backend
 from jaxll._backends.lane import Lane, PerSeedArgs, SharedArgs
-from jaxll._backends.layout import even_share
+from jaxll._backends.layout import choose_backend, even_share
+from jaxll._backends.loops import Whiles
 from jaxll._core.leaves import signature
 from jaxll._game.debugging import raise_first
 from jaxll._game.faults import Fault
@@ -100,11 +100,11 @@ class Job:
     def smaller(self, excess: float, *, keep_width: bool) -> "Job":
         """Return it with fewer tasks side by side, or else fewer lanes, if it needs and can be."""
         backend, factor = self.backend, max(2, excess)
-        if excess > 1 and (tasks := backend.loops.tasks) > 1:
-            loops = dataclasses.replace(backend.loops, tasks=max(1, int(tasks / factor)))  # type: ignore[type-var]
-            backend = dataclasses.replace(backend, loops=loops)  # type: ignore[type-var]
+        if excess > 1 and isinstance(backend.loops, Whiles) and (tasks := backend.loops.tasks) > 1:
+            loops = dataclasses.replace(backend.loops, tasks=max(1, int(tasks / factor)))
+            backend = dataclasses.replace(backend, loops=loops)
         elif excess > 1 and not keep_width:
-            backend = dataclasses.replace(backend, seeds=max(1, int(backend.seeds / factor)))  # type: ignore[type-var]
+            backend = dataclasses.replace(backend, seeds=max(1, int(backend.seeds / factor)))
         return self if backend == self.backend else dataclasses.replace(self, backend=backend)
 
     def run(self, units: range, seeds: np.ndarray, report: Report) -> Arrays:

@@ -12,7 +12,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxll._backends import kernels
-from jaxll._backends.interface import Backend
+from jaxll._backends.backend import Backend
 from jaxll._backends.lane import Lane, PerSeedArgs, SharedArgs, trace_lane
 from jaxll._backends.native.kernel import as_buffer
 from jaxll._backends.primitive import as_results
