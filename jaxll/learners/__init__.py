@@ -47,10 +47,7 @@ from jaxll.learners._linear.ball import (
 from jaxll.learners._linear.betting import KT, NormalPotential, PNormBetting
 from jaxll.learners._linear.optimizer import Optax
 from jaxll.learners._transfer.across_tasks import Alone, LearnedPrior, Pooled
-from jaxll.learners._transfer.arbiter import Arbiter
-from jaxll.learners._transfer.preset import transfer_lifelong
-from jaxll.learners._transfer.recall import Recall
-from jaxll.learners._transfer.recent import Recent
+from jaxll.learners._transfer.advisers import Arbiter, Recall, Recent, transfer_lifelong
 
 __all__ = [
     "BOA",

@@ -15,9 +15,8 @@ from jaxll._core.numerics import normalise
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.sums import Sum
 from jaxll.learners._arguments import OptionalArray, argument, prior_argument
-from jaxll.learners._experts.conjugate_weight import conjugate_weight
 from jaxll.learners._experts.eligible import eligible, masked, times_prior
-from jaxll.learners._experts.squint_weight import squint_weight
+from jaxll.learners._experts.squint_weight import conjugate_weight, squint_weight
 
 
 class SquintState(NamedTuple):

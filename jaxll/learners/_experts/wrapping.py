@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxll._core.learner import Learner, as_learner
 from jaxll._core.records import Feedback, Problem, Round
@@ -83,6 +83,17 @@ def uniform_play(shape: tuple[int, ...]) -> Play:
 
 def probabilities(play: Play) -> Array:
     return play.joint if isinstance(play, JointPlay) else play
+
+
+def as_play(weights: Float[Array, "*experts"]) -> Play:
+    """A distribution over experts `[M]` or over pairs `[G, H]`, as its space wants it played."""
+
+    if weights.ndim == 1:
+        return weights
+    meta = weights.sum(-1)
+    is_empty = (meta <= least_divisor())[:, None]
+    within = weights * (1 / jnp.where(is_empty, 1, meta[:, None]))
+    return JointPlay(meta, jnp.where(is_empty, 1 / weights.shape[-1], within))
 
 
 def mix_plays(share: Array, first: Play, second: Play) -> Play:

@@ -14,8 +14,7 @@ from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import JointSimplex, Play, Simplex, Space
 from jaxll._core.sums import Sum
 from jaxll.learners._experts.ties import add_to_standings
-from jaxll.learners._experts.wrapping import Wrapper, part_of
-from jaxll.learners._transfer.pairs import as_play
+from jaxll.learners._experts.wrapping import Wrapper, as_play, part_of
 
 
 def _in_first_task(round: Round) -> Round:

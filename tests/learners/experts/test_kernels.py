@@ -4,8 +4,8 @@ import jax
 import numpy as np
 import pytest
 
-from jaxll.learners._experts.conjugate_weight import conjugate_weight
 from jaxll.learners._experts.normal_hedge import solve_sharpness
+from jaxll.learners._experts.squint_weight import conjugate_weight
 from tests.learners.experts import reference
 
 
