@@ -42,7 +42,7 @@ class _Estimates(NamedTuple):
     rate: Float[Array, ""]
 
     @classmethod
-    def start(cls, problem: Problem, rate: float) -> "_Estimates":
+    def start(cls, problem: Problem, rate: Scalar) -> "_Estimates":
         low = jnp.asarray(problem.loss_range[0], float)
         return cls(Sum.zeros(problem.num_experts), low, jnp.asarray(rate, float))
 
@@ -202,7 +202,7 @@ class ImportanceWeighted(Learner):
     def spaces(self) -> tuple[type[Space], ...]:
         return common_spaces([self.learner])
 
-    def _exploration(self, problem: Problem) -> float:
+    def _exploration(self, problem: Problem) -> Scalar:
         count = math.prod(problem.space.loss_shape)
         tuned = min(0.5, (count * math.log(max(count, 2)) / problem.num_rounds) ** (1 / 3))
         return tuned if self.exploration is None else self.exploration

@@ -1,5 +1,6 @@
 """Bandit learners for i.i.d. losses. Each plays the least index, from the arms' counts and sums."""
 
+import math
 from dataclasses import KW_ONLY
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
-from jaxll._core.checks import Scalar, as_number
+from jaxll._core.checks import Scalar, as_number, is_traced
 from jaxll._core.learner import Learner
 from jaxll._core.normal import standard_normal
 from jaxll._core.numerics import normalise
@@ -49,7 +50,7 @@ class _IndexPolicy(Learner):
             totals=state.totals + jnp.where(feedback.chosen, self._unit_loss(state, feedback), 0),
         )
 
-    def _origin_and_unit(self, problem: Problem) -> tuple[float, float]:
+    def _origin_and_unit(self, problem: Problem) -> tuple[float, Scalar]:
         return problem.loss_range[0], problem.loss_width
 
     def _unit_loss(self, state: _Pulls, feedback: Feedback) -> Float[Array, ""]:
@@ -84,13 +85,14 @@ class _GaussianOrBounded(_IndexPolicy):
     def needs_bounded_losses(self) -> bool:  # type: ignore[override]
         return self.noise_std is None
 
-    def _check_range(self, name: str, low: float, high: float) -> None:
-        try:
-            super()._check_range(name, low, high)
-        except ValueError as error:
-            raise ValueError(f"{error}; for Gaussian losses, give it noise_std") from None
+    def check(self, problem: Problem) -> None:
+        is_unbounded = not is_traced(problem.loss_range) and math.isinf(problem.loss_width)
+        if is_unbounded and self.noise_std is None:
+            remedy = "for Gaussian losses, give it noise_std"
+            raise ValueError(f"{type(self).__name__} needs a finite loss_range; {remedy}")
+        super().check(problem)
 
-    def _origin_and_unit(self, problem: Problem) -> tuple[float, float]:
+    def _origin_and_unit(self, problem: Problem) -> tuple[float, Scalar]:
         return super()._origin_and_unit(problem) if self.noise_std is None else (0, self.noise_std)
 
 

@@ -5,7 +5,7 @@ import math
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxll._core.checks import Prior
+from jaxll._core.checks import Numbers, Prior
 from jaxll._core.numerics import normalise
 
 
@@ -19,7 +19,7 @@ def least_divisor() -> float:
     return float(jnp.finfo(jnp.result_type(float)).tiny) ** 0.45
 
 
-def or_one(size: Array) -> Array:
+def or_one(size: Numbers) -> Array:
     """A divisor for what is 0 wherever `size` is."""
     return jnp.where(size == 0, 1, size)
 
