@@ -42,7 +42,7 @@ class GivenMeans(Environment):
         return None if self.stationary else len(self.means)
 
     @property
-    def num_tasks(self) -> int:
+    def num_tasks(self) -> int | None:
         return len(self.means) if self.means.ndim == 3 else 1
 
     @property

@@ -60,7 +60,8 @@ class Table(Environment):
         table = as_array("losses", losses, shapes={2: "[T, M]", 4: "[K, n, G, H]"})
         check_aligned({"losses": losses, "awake": awake, "hints": hints}, axes=range(table.ndim))
         check_forwards("losses", losses)
-        self.awake = self.hints = self.task_lengths = played = None
+        self.awake = self.hints = self.task_lengths = None
+        played: Numbers | None = None
         self.num_rounds = rounds = table.shape[table.ndim // 2 - 1]
         if task_lengths is not None:
             if table.ndim != 4:

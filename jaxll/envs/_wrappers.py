@@ -279,7 +279,7 @@ class Perturbed(Wrapper):
     (-0.25, 1.25)
     """
 
-    perturbation: Numbers | _Rule
+    perturbation: PyTree  # an array or a `_Rule`
     epsilon: float | None
 
     def __init__(
@@ -293,7 +293,7 @@ class Perturbed(Wrapper):
         self.epsilon = None if epsilon is None else as_number("epsilon", epsilon)
         given = perturbation.rule if isinstance(perturbation, _Rule) else perturbation
         if not (isinstance(given, str) or callable(given)):
-            self.perturbation = _as_errors(given, env, np.inf if epsilon is None else self.epsilon)
+            self.perturbation = _as_errors(given, env, self.epsilon)
             return
         if epsilon is None:
             raise ValueError("epsilon, the largest perturbation, is needed with a rule")
@@ -327,7 +327,7 @@ class Perturbed(Wrapper):
         return self.env.oblivious and not callable(self._rule)
 
     @property
-    def _size(self) -> Scalar:
+    def _size(self) -> float:
         size = abs(self.perturbation).max() if self.epsilon is None else self.epsilon
         return size if is_traced(size) else float(size)
 
@@ -380,7 +380,7 @@ class Perturbed(Wrapper):
         return self._size * (centred if rule == "uniform" else jnp.where(centred < 0, -1.0, 1.0))
 
 
-def _as_errors(given: ArrayLike, env: Environment, limit: float) -> Numbers:
+def _as_errors(given: ArrayLike, env: Environment, epsilon: float | None) -> Numbers:
     errors, cell = as_array("perturbation", given), env.space.loss_shape
     # Entries for rounds that no task plays would widen the range that the learner is told of.
     if env.task_lengths is not None and (leading := errors.ndim - len(cell)) > 0:
@@ -392,6 +392,7 @@ def _as_errors(given: ArrayLike, env: Environment, limit: float) -> Numbers:
     horizon = (env.num_tasks, env.num_rounds)[-len(cell) :]
     axes = "[T, M]" if len(cell) == 1 else "[K, n, G, H]"
     check_broadcasts("perturbation", errors.shape, f"the losses {axes}", horizon + cell)
+    limit = np.inf if epsilon is None else epsilon
     return as_finite("perturbation", errors, bounds=(-limit, limit))
 
 

@@ -124,7 +124,8 @@ class Programs:
         return self.task.pack(self.hypotheses.start_task(self.lasting.unpack(lasting).heads))
 
     def weights(self, lasting: Packed) -> Float[Array, "G H"]:
-        return self.stepper.play(self.lasting.unpack(lasting).learner)[1].joint
+        play = self.stepper.play(self.lasting.unpack(lasting).learner)[1]
+        return self.stepper.space.probabilities(play)
 
     def predict(self, lasting: Packed, task: Packed, x: Array) -> Float[Array, " outputs"]:
         heads = self.lasting.unpack(lasting).heads
@@ -188,8 +189,8 @@ class Model:
 
     def predict(self, features: Features, task: Hashable) -> Float[np.ndarray, "rows outputs"]:
         state, rows = self._state_of(task), np.ascontiguousarray(features, self.dtype)
-        predictions = [self.programs.call("predict", self.lasting, state, x) for x in rows]
-        if not np.isfinite(predictions := np.array(predictions, float)).all():
+        found = [self.programs.call("predict", self.lasting, state, x) for x in rows]
+        if not np.isfinite(predictions := np.array(found, float)).all():
             raise ValueError("a head or the learner has given a number that is not finite")
         return predictions
 
@@ -205,9 +206,9 @@ class Model:
         """Return a class's number, or a regressor's target."""
         if isinstance(label, Hashable) and label in self.classes:
             return self.classes[label]
-        is_number = not self.classes and isinstance(label, numbers.Real | np.bool_)
-        if is_number and abs(float(label)) <= _LARGEST_TARGET:
-            return float(label)
+        value = float(label) if isinstance(label, numbers.Real | np.bool_) else math.nan
+        if not self.classes and abs(value) <= _LARGEST_TARGET:
+            return value
         number = f"a finite number of at most {_LARGEST_TARGET:g} in size"
         wanted = "among the classes" if self.classes else number
         raise ValueError(f"row {row} of y (counting from 0) is {label!r}, which is not {wanted}")

@@ -147,10 +147,11 @@ class DynamicRegret(Metric[_State]):
         score = View("mean" if self.pseudo else "loss").score(step)
         given = None if self.comparators is None else jnp.asarray(self.comparators)[state.rounds]
         if isinstance(step.space, Ball):
-            regret, distance, *path = _with_point(state, score, step.space, given)
+            regret, distance, last, begun = _with_point(state, score, step.space, given)
         else:
-            regret, distance, *path = _with_expert(state, score, step.round.awake, given)
-        return _State(state.regret + regret, state.path_length + distance, *path, state.rounds + 1)
+            regret, distance, last, begun = _with_expert(state, score, step.round.awake, given)
+        path_length = state.path_length + distance
+        return _State(state.regret + regret, path_length, last, begun, state.rounds + 1)
 
     def value(self, state: _State) -> dict[str, Array]:
         return {"": state.regret.value, "path_length": state.path_length.value}

@@ -72,10 +72,10 @@ def standard_metrics(
         parts = {part: n for part, n in names.items() if n in record or n not in ON_REQUEST}
         metric = kind(space, view, switches if "switching" in names else None)
         entries.append(Entry(names["best"], metric, parts))
-    others = {"loss": Cumulative(jax.tree_util.Partial(_loss, env.loss_offset)), "weights": weights}
-    if isinstance(space, JointSimplex):
-        others["meta_weights"] = MetaWeights()
-    return entries + [Entry(name, metric) for name, metric in others.items() if name in record]
+    loss = Cumulative(jax.tree_util.Partial(_loss, env.loss_offset))
+    others = [Entry("loss", loss), Entry("weights", weights)]
+    others += [Entry("meta_weights", MetaWeights())] if isinstance(space, JointSimplex) else []
+    return entries + [entry for entry in others if entry.name in record]
 
 
 def _loss(offset: float, step: Step) -> Array:

@@ -192,14 +192,18 @@ class Trials:
             return jax.vmap(self.play)(*jax.tree.map(lambda *leaves: jnp.stack(leaves), *cases))
 
         with jax.enable_x64(False):
-            same = _Relabelled(own := freeze(self.learner), np.int32(0))
+            same = _Relabelled(own := freeze(self.learner), np.array(0))
             cases = {name: (same, table) for name, table in self.tables.items()}
             if self.has_labels:
                 moved = jax.tree.map(lambda x: np.roll(x, 1) if self._is_per_label(x) else x, own)
-                other = _Relabelled(moved, np.int32(1))
+                other = _Relabelled(moved, np.array(1))
                 cases |= {f"relabelled {n}": (other, self.tables[n]) for n in ("random", "tied")}
             plays = jax.device_get(jax.jit(play_all)(list(cases.values())))
         return {name: [part[lane] for part in plays] for lane, name in enumerate(cases)}
+
+    @functools.cached_property
+    def _change_from_float64(self) -> str | None:
+        return _difference(self.alone("random", x64=True), self.batch["random"], self.compared)
 
     def check_shapes(self) -> None:
         jax.eval_shape(functools.partial(self.play, self.learner), self.tables["random"])
@@ -215,12 +219,9 @@ class Trials:
 
     def check_vmap(self) -> None:
         # Agreeing with the float64 run, which is needed anyway, saves a compilation.
-        if self._change_from_alone(x64=True):
-            change = self._change_from_alone(x64=False)
-            require(not change, f"in a batch, {change}")
-
-    def _change_from_alone(self, *, x64: bool) -> str | None:
-        return _difference(self.alone("random", x64=x64), self.batch["random"], self.compared)
+        if self._change_from_float64:
+            runs = self.alone("random", x64=False), self.batch["random"]
+            require(not (change := _difference(*runs, self.compared)), f"in a batch, {change}")
 
     def check_plays(self) -> None:
         _require_feasible(self.space, self.batch["random"], "random losses", self.compared)
@@ -258,7 +259,7 @@ class Trials:
 
     def check_float32(self) -> None:
         # An adversary may rightly turn a rounding error into another run.
-        if self.plan.oblivious and (change := self._change_from_alone(x64=True)):
+        if self.plan.oblivious and (change := self._change_from_float64):
             # Unlike `Round.uniform`, `jax.random` draws other numbers in float64.
             program = jax.make_jaxpr(self.play)(freeze(self.learner), self.tables["random"])
             require("random_bits" in str(program), f"from float64 to float32, {change}")

@@ -154,7 +154,8 @@ class RandomLinear(GivenMeans, OnBall):
         means = as_finite("means", means, {1: "[d]", 2: "[T, d]"})
         width = as_shaped("width", width, (), means.shape[-1:])
         self.width, self.hinted = as_finite("width", width, bounds=(0, math.inf)), bool(hinted)
-        longest = abs(means) + self.width.reshape((1,) * (means.ndim - 1) + (-1,)) / 2
+        half = self.width.reshape((1,) * (means.ndim - 1) + (-1,)) / 2
+        longest = abs(means) + half  # type: ignore[operator]
         self.means = self._if_short("|means| + width/2", longest, means)
 
     @property

@@ -245,7 +245,7 @@ def _as_data(data: PyTree, task: ArrayLike | None) -> tuple[PyTree, int]:
         check_forwards(name, leaf)
         array = as_finite(name, leaf)
         kind = (leaf if is_traced(leaf) else np.asarray(leaf)).dtype.kind
-        is_whole = kind in "biu" and (is_traced(array) or abs(array).max() < 2**31)
+        is_whole = kind in "biu" and (is_traced(array) or np.abs(array).max() < 2**31)
         arrays[name] = array.astype(bool if kind == "b" else np.int32) if is_whole else array
     counts = {array.shape[:1] for array in arrays.values()}
     if len(counts) != 1 or () in counts:

@@ -109,7 +109,7 @@ class Supervised(Environment):
         self.resample = bool(resample)
         if loss in ("hinge", "logistic"):
             rule = f"the {loss} loss needs -1 or 1; for labels 0 and 1, pass 2 * targets - 1"
-            self.targets = require("targets", self.targets, abs(self.targets) == 1, rule)
+            self.targets = require("targets", self.targets, self.targets**2 == 1, rule)
 
     @property
     def _comparators(self) -> Numbers:
