@@ -90,18 +90,17 @@ class Supervised(Environment):
     ) -> None:
         given = {"inputs": inputs, "targets": targets, "comparators": comparators, "hints": hints}
         check_aligned(given)
-        inputs = as_finite("inputs", inputs, {2: "[T, d]", 1: "[T]"})
-        self.inputs = inputs.reshape(rows := len(inputs), -1)
+        rows = len(inputs := as_finite("inputs", inputs, {2: "[T, d]", 1: "[T]"}))
 
         def as_rows(name: str, value: ArrayLike, ranks: dict[int, str]) -> Numbers:
             if len(array := as_finite(name, value, ranks)) != rows:
                 raise ValueError(f"{name} has {len(array)} rows, but inputs has {rows}")
-            return array
+            return array[:, None] if array.ndim < max(ranks) else array
 
+        self.inputs = inputs[:, None] if inputs.ndim == 1 else inputs
         self.targets, self.comparators = as_rows("targets", targets, {1: "[T]"}), None
         if comparators is not None:
-            table = as_rows("comparators", comparators, {2: "[T, C]", 1: "[T]"})
-            self.comparators = table.reshape(rows, -1)
+            self.comparators = as_rows("comparators", comparators, {2: "[T, C]", 1: "[T]"})
         self.hints = None if hints is None else as_rows("hints", hints, {1: "[T]"})
         self.loss = loss if callable(loss) else as_choice("loss", loss, _LOSSES)
         least = 0 if callable(loss) else 1

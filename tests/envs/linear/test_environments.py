@@ -4,6 +4,7 @@ import dataclasses
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from pytest import approx
@@ -109,6 +110,13 @@ def test_named_losses_and_their_slopes(name, loss):
     assert_allclose(plays[1:], inputs[1:] + slopes[:-1], atol=1e-5)
     best = loss(comparators, targets[:, None]).cumsum(0).min(1)
     assert_allclose(played.regret, loss(plays, targets).cumsum() - best, atol=1e-5)
+
+
+def test_a_prior_in_another_order_than_the_inputs_columns_is_refused():
+    env = Supervised(pd.DataFrame(np.eye(2), columns=["a", "b"]), [0, 1])
+    learner = jaxll.learners.FiniteClass(prior=pd.Series({"b": 0.9, "a": 0.1}))
+    with pytest.raises(ValueError, match="different orders"):
+        jaxll.replay(learner, env)
 
 
 def test_resampling_keeps_each_row_together():
