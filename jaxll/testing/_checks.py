@@ -10,15 +10,14 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jaxll._core.checks import as_choice
 from jaxll._core.environment import Environment
-from jaxll._core.fingerprint import fingerprint
+from jaxll._core.fingerprint import fingerprint, trace_afresh
 from jaxll._core.learner import Learner
 from jaxll._core.records import Outcome
 from jaxll._core.spaces import Play
-from jaxll._core.streams import BATCH, Stream
+from jaxll._core.streams import BATCH
 from jaxll._core.sums import select, settle
-from jaxll._game.game import Game, Progress
-from jaxll._game.plan import Plan, problem_of
-from jaxll._game.player import Player
+from jaxll._game.game import Game, Progress, RunInputs
+from jaxll._game.plan import Plan
 from jaxll._game.recording import Recorder
 from jaxll._game.shapes import fit
 
@@ -38,15 +37,15 @@ def play_turns(learner: Learner, env: Environment, plan: Plan, key: PRNGKeyArray
 
     The engine stops at a bad play or loss. This keeps no accounts, and lets them through to show.
     """
-    player = Player(learner, problem_of(env, plan), Stream.from_key(key))
-    game = _Unrecorded(player, env, {}, dataclasses.replace(plan, has_tasks=True))
+    inputs, plan = RunInputs(learner, env, {}), dataclasses.replace(plan, has_tasks=True)
+    game = _Unrecorded.of(inputs, plan, key)
 
     def one_task(before: Progress, number: Array) -> tuple[Progress, Turn]:
         def one_round(progress: Progress, tick: Array) -> tuple[Progress, Turn]:
             last = jnp.minimum(tick, task.length - 1)
             state, step, _ = game.round(progress.learner, progress.env, task, last, last // BATCH)
             later = fit(settle(progress._replace(learner=step.state, env=state)), progress)
-            if env.task_lengths is not None:
+            if game.env.task_lengths is not None:
                 later = select(tick < task.length, later, progress)
             return later, Turn(step.play, step.outcome, step.round.awake)
 
@@ -63,10 +62,9 @@ def require(holds: object, message: str) -> None:
 
 
 def require_same_traces(function: Callable[..., PyTree], *arguments: PyTree) -> None:
-    # A new function each time, or JAX would answer from its cache.
-    traces = [jax.make_jaxpr(lambda *traced: function(*traced))(*arguments) for _ in range(2)]
+    first, second = (fingerprint(trace_afresh(function, *arguments)[0]).digest for _ in range(2))
     require(
-        fingerprint(traces[0]).digest == fingerprint(traces[1]).digest,
+        first == second,
         "two traces differ, so it depends on Python state or on NumPy's random numbers; keep "
         "what changes in its state, and draw with round.uniform or round.key",
     )

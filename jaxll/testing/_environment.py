@@ -29,6 +29,7 @@ class _RandomLearner(Learner):
 
     salt: Array
     space: Space
+    spaces = (Space,)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> None:
         return None
@@ -71,7 +72,7 @@ class Runs:
 
     def play(self, env: Environment, seed: Array | int = 0, salt: Array | int = 0) -> Turn:
         player = _RandomLearner(jnp.asarray(salt), thaw(env).space)
-        return play_turns(player, thaw(env), self.plan, jax.random.key(seed))
+        return play_turns(player, env, self.plan, jax.random.key(seed))
 
     def batch(self, seeds: np.ndarray, salt: int = 0) -> Turn:
         """Play turns `[seeds, K, n, ...]`, in which nobody is awake past the end of a task."""

@@ -16,13 +16,14 @@ from jaxll._core.checks import Numbers, Range, as_count
 from jaxll._core.claims import read
 from jaxll._core.environment import Environment, as_environment
 from jaxll._core.learner import Learner, as_learner
-from jaxll._core.leaves import freeze, is_built_in, thaw
+from jaxll._core.leaves import freeze, is_built_in
 from jaxll._core.records import Feedback, Outcome, Problem, Round
 from jaxll._core.spaces import Ball, JointSimplex, Play, Predictions, Simplex, Space, space_of
 from jaxll._game.plan import Plan, plan_for, problem_of
 from jaxll._game.vetting import vet_learner
 from jaxll.envs._linear.supervised import PredictionsFromInputs
 from jaxll.envs._wrappers import Wrapper
+from jaxll.learners._experts.wrapping import forwarded
 from jaxll.learners._lifelong.fitting import fit_to_space
 from jaxll.testing._checks import play_turns, require, require_same_traces, run_checks
 
@@ -86,10 +87,7 @@ class _Relabelled(Learner):
 
     learner: Learner
     shift: Numbers
-
-    @property
-    def feedback(self) -> str:
-        return self.learner.feedback
+    spaces, feedback = forwarded("spaces"), forwarded("feedback")
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> PyTree:
         return self.learner.init(problem, key)
@@ -173,8 +171,8 @@ class Trials:
         return _Forked(self.env, table, self.plan.num_rounds)
 
     def play(self, learner: Learner, table: Numbers) -> list[Array]:
-        env = thaw(freeze(self.env_for(table)))  # in the precision of this run
-        plays = play_turns(thaw(learner), env, self.plan, jax.random.key(0)).play
+        env = freeze(self.env_for(table))  # in the precision of this run
+        plays = play_turns(learner, env, self.plan, jax.random.key(0)).play
         return [jax.lax.collapse(jnp.atleast_3d(part), 0, 2) for part in jax.tree.leaves(plays)]
 
     def alone(self, name: str, *, x64: bool) -> Plays:

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from jaxll._core.checks import REALS, Numbers, Range, Scalar, as_number, is_traced, nan_unless
 from jaxll._core.environment import Environment
-from jaxll._core.fingerprint import fingerprint
+from jaxll._core.fingerprint import fingerprint, trace_afresh
 from jaxll._core.labelled import check_aligned, check_forwards
 from jaxll._core.records import Outcome, Problem, Round
 from jaxll._core.spaces import Ball, dual_exponent
@@ -264,9 +264,8 @@ def _value_and_gradient(loss: Loss, point: Array, datum: PyTree) -> tuple[Array,
 
 
 def _trace(loss: Loss, ball: Ball, data: PyTree) -> ClosedJaxpr:
-    # A new function each time, or JAX would answer from its cache.
-    trace = jax.make_jaxpr(functools.partial(_value_and_gradient, loss))
-    return trace(np.zeros(ball.dimension), jax.tree.map(lambda leaf: leaf[0], data))
+    point, datum = np.zeros(ball.dimension), jax.tree.map(lambda leaf: leaf[0], data)
+    return trace_afresh(functools.partial(_value_and_gradient, loss), point, datum)[0]
 
 
 def _total(loss: Loss, point: Array, data: PyTree, is_round: Array) -> tuple[Array, ...]:
