@@ -301,8 +301,8 @@ class Perturbed(Wrapper):
         self.perturbation = _Rule(rule)
         if rule == "worst" and not _knows_its_best(env):
             raise ValueError(
-                "perturbation 'worst' needs the best expert, from means or a full table, which "
-                f"this {type(env).__name__} does not have; give an array or a function"
+                "perturbation 'worst' needs to know the best expert from means or a full table, "
+                f"which this {type(env).__name__} does not have; give an array or a function"
             )
 
     @property
