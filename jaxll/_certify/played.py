@@ -3,16 +3,14 @@
 import math
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
-from jaxll._core.answers import as_revealed
-from jaxll._core.claims import claims_of, problem_for
+from jaxll._core.claims import claims_of, play_uniformly, problem_for
 from jaxll._core.environment import Environment
 from jaxll._core.law import Law
-from jaxll._core.records import Problem, Round
-from jaxll._core.spaces import JointPlay, JointSimplex
+from jaxll._core.records import Outcome, Round
+from jaxll._core.spaces import JointSimplex
 
 _SEEDS = 3
 _MAX_MEANS = 10**8
@@ -42,7 +40,22 @@ def played_law(env: Environment, *, num_rounds: int | None, num_tasks: int | Non
     rounds = min(problem.num_rounds, _STEADY_ROUNDS) if claims.stationary else problem.num_rounds
     if not is_joint and rounds * math.prod(env.space.loss_shape) > _MAX_MEANS:
         raise _refusal(env, f"it has over {_MAX_MEANS:,} means; if constant, set `stationary`")
-    play = jax.jit(lambda key: _extreme_means(env, problem, rounds, key))
+
+    def mean_of(round: Round, outcome: Outcome) -> Array:
+        if round.awake is not None:
+            raise _refusal(env, "it has sleeping experts, whose totals cannot be compared")
+        if outcome.mean is None:
+            raise _refusal(env, "it gives no means; set `Outcome.mean`, or give it a `law`")
+        return outcome.mean
+
+    def ends(means: Array) -> tuple[Array, Array]:
+        return (means.min(0), means.max(0)) if is_joint else (means, means)
+
+    @jax.jit
+    def play(key: PRNGKeyArray) -> tuple[Array, Array]:
+        """Return each task's least and largest means `[K, G, H]`; or, twice, all `[K, T, M]`."""
+        return play_uniformly(env, claims, problem, key, mean_of, num_rounds=rounds, of_task=ends)
+
     lowest, highest = jax.device_get(play(jax.random.key(0)))
     if not np.isfinite(lowest).all():
         raise _refusal(env, "its means are not finite")
@@ -57,33 +70,3 @@ def played_law(env: Environment, *, num_rounds: int | None, num_tasks: int | Non
     widenings = (env.loss_range[0] - env.shown_range[0], env.shown_range[1] - env.loss_range[1])
     # An infinite end widens by NaN, which `max` passes over since it comes after a number.
     return Law(means=means[0] if is_constant else means, perturbation=float(max(0, *widenings)))
-
-
-def _extreme_means(
-    env: Environment, problem: Problem, num_rounds: int, key: PRNGKeyArray
-) -> tuple[Float[Array, "tasks ..."], Float[Array, "tasks ..."]]:
-    """Return each task's least and largest means `[K, G, H]`; or, twice, all means `[K, T, M]`."""
-    shape, is_joint = env.space.loss_shape, isinstance(env.space, JointSimplex)
-    uniform = jnp.full(shape, 1 / shape[-1])
-    play = JointPlay(jnp.full(shape[0], 1 / shape[0]), uniform) if is_joint else uniform
-    initial, claims = env.init(problem, key), claims_of(env)
-
-    def one_task(state: object, task: Array) -> tuple[object, tuple[Array, Array]]:
-        first = Round.from_key(key).replace(index=jnp.int32(0), task=task).fork(task)
-
-        def one_round(state: object, index: Array) -> tuple[object, Array]:
-            round = env.reveal(state, first.replace(index=index))
-            round = as_revealed(env, round, is_apart=claims.draws_apart)
-            state, outcome = env.step(state, round, play)
-            if round.awake is not None:
-                raise _refusal(env, "it has sleeping experts, whose totals cannot be compared")
-            if outcome.mean is None:
-                raise _refusal(env, "it gives no means; set `Outcome.mean`, or give it a `law`")
-            return state, jnp.broadcast_to(jnp.asarray(outcome.mean, float), shape)
-
-        started = env.start_task(state, first.fork(2**31))
-        state, means = jax.lax.scan(one_round, started, jnp.arange(num_rounds, dtype=jnp.int32))
-        extremes = (means.min(0), means.max(0)) if is_joint else (means, means)
-        return initial if claims.independent_tasks else state, extremes
-
-    return jax.lax.scan(one_task, initial, jnp.arange(problem.num_tasks, dtype=jnp.int32))[1]

@@ -6,6 +6,7 @@ A subclass inherits the claims of a built-in whose `step` it replaces, and a use
 import dataclasses
 import functools
 import inspect
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -13,16 +14,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from jaxll._core.answers import as_outcome, as_revealed
 from jaxll._core.blame import author
 from jaxll._core.checks import is_traced
-from jaxll._core.environment import Environment
+from jaxll._core.environment import Environment, as_outcome, as_revealed
 from jaxll._core.inspection import KEY, STREAM, Traced, check_loops, sources_of
 from jaxll._core.law import Law
 from jaxll._core.leaves import freeze, is_built_in, is_ours, thaw, users_parts
 from jaxll._core.records import Outcome, Problem, Round
 from jaxll._core.spaces import JointPlay, JointSimplex, Play, Space
-from jaxll._core.streams import BLANK_STREAM
+from jaxll._core.streams import BLANK_STREAM, Stream
 
 Horizon = tuple[int | None, int | None]
 """The rounds and the tasks, or None for the environment's own."""
@@ -73,9 +73,8 @@ def read(env: Environment, num_rounds: int | None, num_tasks: int | None) -> Rea
     """Trace each method once, and refuse draws that repeat."""
     claims, horizon = Claims.declared_by(env), (num_rounds, num_tasks)
     if is_built_in(env):
-        return Reading(
-            claims, *first_round.eval_shape(freeze(env, shapes_only=True), horizon, True)
-        )
+        shapes = first_round.eval_shape(freeze(env, shapes_only=True), horizon, True)
+        return Reading(claims, *shapes)
     name, play = author(env, Environment), _uniform_play(env.space)
     init = Traced(name, env, _init, horizon=horizon)
     start = Traced(name, env, _start, state=init.shapes)
@@ -83,6 +82,7 @@ def read(env: Environment, num_rounds: int | None, num_tasks: int | None) -> Rea
     check_loops(f"{name}.start_task", start.draws(KEY))
     start.check_draws(f"{name}.start_task", start.draws())
 
+    # `step` gets a stream of its own only if it must, so that sound code keeps its draws.
     for is_apart in (False, True):
         step = Traced(name, env, _one_round, state=start.shapes, play=play, is_apart=is_apart)
         _, revealed, outcome = _follow_rounds(step)
@@ -107,8 +107,11 @@ def read(env: Environment, num_rounds: int | None, num_tasks: int | None) -> Rea
         reads_play = "play" in sources_of(fixed, revealed.awake, revealed.hint, revealed.context)
         # A user's own `independent_tasks = True` is no claim: it asks for the restart.
         restarts = any(_is_users_word(part, "independent_tasks") for part in users)
-        holds = not reads_play, not mean_moves, restarts or not _remembers(start, step)
-        claims = Claims(*map(all, zip(claims, holds, strict=False)))
+        claims = Claims(
+            claims.oblivious and not reads_play,
+            claims.stationary and not mean_moves,
+            claims.independent_tasks and (restarts or not _remembers(start, step)),
+        )
     _, revealed, outcome = step.shapes
     return Reading(claims._replace(draws_apart=is_apart), revealed, outcome, mean_moves)
 
@@ -154,7 +157,7 @@ def _follow_rounds(step: Traced) -> PyTree:
     while True:
         state = list(step.state)
         for n, new in enumerate(jax.tree.leaves(step.results[0])[: len(state)]):
-            if new.number != state[n].number:
+            if new.number != state[n].number:  # rounds change it, so it tells the time
                 state[n] = state[n].fed_by("index", *new.sources & {"play"})
         if state == step.state:
             return step.results
@@ -189,7 +192,7 @@ def law_of(env: Environment) -> Law | None:
     if (env.oblivious and not reading.claims.oblivious) or (is_constant and reading.mean_moves):
         return None
     if not is_traced(law.means) and np.ndim(law.means) and not law.is_population:
-        _check_means(env, law, reading.claims.independent_tasks)
+        _check_means(env, reading.claims, law)
     return law
 
 
@@ -198,6 +201,7 @@ def _with_its_base(env: Environment, round: Round, key: PRNGKeyArray) -> list[Py
     base = next(kind for kind in type(env).__mro__ if kind.__module__.startswith("jaxll."))
     twin: Environment = object.__new__(base)
     vars(twin).update({field.name: getattr(env, field.name) for field in dataclasses.fields(base)})
+    # One play for both, since a constant that is too large to list is known only by its id.
     play, runs = jax.tree.map(jnp.asarray, _uniform_play(env.space)), []
     for one in (env, twin):
         state = _start(one, round, key, _init(one, round, key, (None, None)))
@@ -206,23 +210,43 @@ def _with_its_base(env: Environment, round: Round, key: PRNGKeyArray) -> list[Py
     return runs
 
 
-def _check_means(env: Environment, law: Law, restarts: bool) -> None:
-    """Play one seed for as long as the law has means, and compare them with the outcomes'."""
-    shape, key, play = np.shape(law.means), BLANK_STREAM.key(0), _uniform_play(env.space)
-    tasks, rounds = {2: (1, shape[0]), 3: (shape[0], 1), 4: shape[:2]}.get(len(shape), (1, 1))
-    first = env.init(problem_for(env, None, tasks), key)
+def play_uniformly(
+    env: Environment,
+    claims: Claims,
+    problem: Problem,
+    key: PRNGKeyArray,
+    of_round: Callable[[Round, Outcome], PyTree],
+    *,
+    num_rounds: int,
+    of_task: Callable[[PyTree], PyTree] = lambda rounds: rounds,
+) -> PyTree:
+    """Play uniform weights for one seed. Stack `of_round` over rounds, and `of_task` of that."""
+    first, play = env.init(problem, key), _uniform_play(env.space)
 
-    def one_task(state: PyTree, task: Array) -> tuple[PyTree, Array | None]:
-        def one_round(state: PyTree, index: Array) -> tuple[PyTree, Array | None]:
-            state, _, outcome = _one_round(env, begun.replace(index=index), key, state, play)
-            return state, outcome.loss if law.is_recorded else outcome.mean
+    def one_task(state: PyTree, task: Array) -> tuple[PyTree, PyTree]:
+        def one_round(state: PyTree, index: Array) -> tuple[PyTree, PyTree]:
+            round = begun.replace(index=index)
+            state, round, outcome = _one_round(env, round, key, state, play, claims.draws_apart)
+            return state, of_round(round, outcome)
 
-        begun = Round(index=0, task=task, _stream=BLANK_STREAM.fold(task))
+        begun = Round(index=0, task=task, _stream=Stream.from_key(key).fold(task))
         state = _start(env, begun, key, state)
-        state, means = jax.lax.scan(one_round, state, jnp.arange(rounds, dtype=jnp.int32))
-        return first if restarts else state, means
+        state, rounds = jax.lax.scan(one_round, state, jnp.arange(num_rounds, dtype=jnp.int32))
+        return first if claims.independent_tasks else state, of_task(rounds)
 
-    found = jax.lax.scan(one_task, first, jnp.arange(tasks, dtype=jnp.int32))[1]
+    return jax.lax.scan(one_task, first, jnp.arange(problem.num_tasks, dtype=jnp.int32))[1]
+
+
+def _check_means(env: Environment, claims: Claims, law: Law) -> None:
+    """Play one seed for as long as the law has means, and compare them with the outcomes'."""
+
+    def means(round: Round, outcome: Outcome) -> Array | None:
+        return outcome.loss if law.is_recorded else outcome.mean
+
+    shape, key = np.shape(law.means), BLANK_STREAM.key(0)
+    tasks, rounds = {2: (1, shape[0]), 3: (shape[0], 1), 4: shape[:2]}.get(len(shape), (1, 1))
+    problem = problem_for(env, None, tasks)
+    found = play_uniformly(env, claims, problem, key, means, num_rounds=rounds)
     if found is None or is_traced(found) or found.size != np.size(law.means):
         return
     stated, given = np.asarray(law.means, float), np.asarray(found, float).reshape(shape)

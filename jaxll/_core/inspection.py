@@ -47,7 +47,10 @@ class Traced:
         self.follow()
 
     def follow(self, state: PyTree = None) -> PyTree:
-        """Find `results`, with a `Value` for each array. `state` may give those of that input."""
+        """Follow the program anew, and return its results with a `Value` for each array.
+
+        `state` may give the values of that input. This sets `results`, `state` and `flow`.
+        """
         values = []
         for name, argument in sorted(self._inputs.items()):
             source, count = KEY if name == "state" else name, len(jax.tree.leaves(argument))

@@ -16,10 +16,9 @@ from jaxll._core.environment import Environment
 from jaxll._core.final_state import FinalState
 from jaxll._core.leaves import freeze
 from jaxll._core.sums import select
-from jaxll._game.faults import Fault, Kind
+from jaxll._game.faults import BadPlay, Fault, Kind, cause_of, error_for
 from jaxll._game.game import Game, Progress, RunInputs, Task
 from jaxll._game.loops import Index
-from jaxll._game.messages import BadPlay, cause_of, error_for
 from jaxll._game.plan import Plan
 from jaxll._game.schedules import Played, play, play_in_order
 
@@ -50,7 +49,7 @@ class Runs(NamedTuple):
         declared = "shown_range" if kind in (Kind.SHOWN, Kind.GRADIENT) else "loss_range"
         ends = {declared: [end + env.loss_offset for end in getattr(env, declared)]}
         cause = cause_of(kind, learner, env.space, author(env, Environment), **ends)
-        if seen and not (fault.task or fault.round):
+        if seen and not (fault.task or fault.round):  # no play came before the first
             seen = seen._replace(last_good_state=None)
         message = f"{cause}, in {' of '.join(place)} (counting from 0){remark}"
         return error_for(kind, message, env.space, seen)
@@ -66,7 +65,10 @@ def raise_first(fault: Fault, runs: Runs) -> None:
         # Play the seed again, since keeping each round's state would slow every sound run.
         by_task = runs.plan.has_tasks
         end = int(fault.task if by_task else fault.round) + 1
-        game = functools.partial(runs.game, row, _Watched, by_task=by_task, save_at=(end,))
+        # Without the metrics, which would cost time and run their callbacks a second time.
+        bare = runs._replace(sides=runs.sides._replace(metrics={}))
+        changes = {"by_task": by_task, "save_at": (end,), "record": (), "switches": None}
+        game = functools.partial(bare.game, row, _Watched, **changes)
         again = jax.jit(lambda: play_in_order(game(), _PlainLoops())[0])()
         # Another compiler's rounding may keep the play sound this time.
         seen = again.latest if again.fault == fault else None

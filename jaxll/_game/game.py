@@ -11,9 +11,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
-from jaxll._core.answers import as_outcome, as_revealed
 from jaxll._core.blame import author
-from jaxll._core.environment import Environment
+from jaxll._core.environment import Environment, as_outcome, as_revealed
 from jaxll._core.final_state import FinalState
 from jaxll._core.learner import Learner
 from jaxll._core.leaves import Constant, thaw
@@ -124,6 +123,7 @@ class Game:
     def _round(
         self, learner: PyTree, state: PyTree, task: Task, tick: Array, batch: Array
     ) -> PyTree:
+        """Reveal, play, answer and learn. The last result counts the environment's draws."""
         env, player = self.env, self.player
         round = self._env_round(ENV, task, tick - task.start, batch)
         revealed = player.call(type(env).reveal, env, state, round)
@@ -147,9 +147,9 @@ class Game:
             offset = self.env.loss_offset if self.plan.rounded_with_offset else 0.0
             margin += rounding_margin(step.outcome, step.round.awake, offset)
             is_lost = is_last & (margin < 0) & (fault.kind == 0)  # in all of the task's rounds
-            fault = select(
-                is_lost, Fault(jnp.int32(Kind.ROUNDING), fault.task, jnp.int32(0)), fault
-            )
+            # Rounding has touched the whole task, so no round of it counts as sound.
+            lost = Fault(jnp.int32(Kind.ROUNDING), fault.task, jnp.int32(0))
+            fault = select(is_lost, lost, fault)
             margin = jnp.where(is_last, 0, margin)
         return Progress(step.state, env, metrics, fault, margin)
 

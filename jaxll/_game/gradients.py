@@ -54,6 +54,7 @@ def _union(marks: Iterable[_Mark]) -> _Mark:
 
 
 def _results(place: int, equation: JaxprEqn, operands: list[_Mark]) -> list[_Mark]:
+    """Mark an operation's results, or refuse one that makes a step of a draw that moves."""
     name, params, mark = equation.primitive.name, equation.params, _union(operands)
     is_both = _Mark.MOVES | _Mark.DRAWN in mark
     if name == "random_bits" or params.get("name") == "threefry":
@@ -67,7 +68,7 @@ def _results(place: int, equation: JaxprEqn, operands: list[_Mark]) -> list[_Mar
     if name in _COMPARISONS and is_both and _Mark.DRAWN not in operands:
         return [_Mark.DECIDED]
     if name == "select_n" and _Mark.MOVES in _union(operands[1:]):
-        mark &= ~_Mark.DECIDED
+        mark &= ~_Mark.DECIDED  # it was a clip, whose derivative is right
     is_float = [jnp.issubdtype(one.aval.dtype, jnp.floating) for one in equation.outvars]  # type: ignore[attr-defined]
     is_rounded = name in _COMPARISONS + _STEPS and is_both
     if is_rounded or name == "cond" or (_Mark.DECIDED in mark and any(is_float)):

@@ -53,7 +53,8 @@ def reads_range(learner: Learner, problem: Problem) -> bool:
 def check_unread(learner: Learner, problem: Problem) -> None:
     """Call `learner.check(problem)`, and refuse a learner that reads an unknown horizon."""
     unknown = [name for name in ("num_rounds", "num_tasks") if getattr(problem, name) is UNKNOWN]
-    # Stand-ins replace one more horizon in each try. The last to be replaced was needed.
+    # The first try leaves all of them unknown, and is the only one if the learner reads none. Each
+    # later try gives a stand-in for one more, from the last; the one that makes it work was needed.
     for count in range(len(unknown) + 1):
         guessed = problem.replace(**dict.fromkeys(unknown[::-1][:count], 1000))
         # What fails with every horizon given has another cause, which is raised.

@@ -120,8 +120,8 @@ def make_plan(
         why = is_belied * ". This one says so, but its code reads the plays"
         raise ValueError(f"{pairing}: {error}{why}") from None
     if not (is_built_in(learner) or is_stepped()):
-        seen = _read(env, plan, memo)[1:3]
-        _once(memo, (learner, env), plan, functools.partial(vet_learner, learner, problem, *seen))
+        _, revealed, outcome, _ = _read(env, plan, memo)
+        _once(memo, (learner, env), plan, lambda: vet_learner(learner, problem, revealed, outcome))
     for name, metric in metrics.items():
         if isinstance(metric, Metric):
             # Here its arrays are not traced, so it can check their values.
@@ -135,10 +135,8 @@ def plan_for(
 ) -> Plan:
     """Make the part of a plan that the environment settles: the horizon and its traits."""
     own_tasks = env.num_tasks or (None if isinstance(env.space, JointSimplex) else 1)
-    rounds, tasks = (
-        _horizon("num_rounds", rounds, env.num_rounds),
-        _horizon("num_tasks", tasks, own_tasks),
-    )
+    rounds = _horizon("num_rounds", rounds, env.num_rounds)
+    tasks = _horizon("num_tasks", tasks, own_tasks)
     as_count("num_rounds * num_tasks", rounds * tasks)
     env.check_horizon(num_rounds=rounds, num_tasks=tasks)
     plan = Plan(num_rounds=rounds, num_tasks=tasks)
@@ -167,6 +165,7 @@ def _traits(env: Environment, plan: Plan, memo: Memo) -> tuple[Claims, bool]:
         with contextlib.suppress(UntraceableError if is_stepped() else ()):  # type: ignore[arg-type]
             reading = _read(env, plan, memo)
             return reading.claims, reading.revealed.awake is not None
+    # Without a trace, assume the worst, and call `reveal` on real numbers.
     sleeping = has_reveal and first_round(freeze(env), horizon, False)[0].awake is not None
     return claims._replace(stationary=False, draws_apart=has_reveal), sleeping
 
@@ -176,6 +175,7 @@ def _read(env: Environment, plan: Plan, memo: Memo) -> Reading:
 
 
 def _once(memo: Memo, sides: PyTree, plan: Plan, check: Callable[[], PyTree]) -> PyTree:
+    """Run a check of a user's code, unless `memo` has its result for sides of these shapes."""
     key = signature(freeze(sides, shapes_only=True)), plan.num_rounds, plan.num_tasks
     try:
         return memo[key] if key in memo else memo.setdefault(key, check())

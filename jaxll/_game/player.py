@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, PRNGKeyArray, PyTree
@@ -119,14 +120,16 @@ class Player:
         """Check the form of what `play` returned."""
         name, shape = f"{author(self.learner, Learner)}.play", self.problem.space.play_shape
         state, play = as_pair(name, "(state, play)", answer)
-        wanted: PyTree = shape
-        if is_joint := isinstance(self.problem.space, JointSimplex):
-            # The first level of a staged run plays before there are meta weights.
-            wanted = JointPlay(None if getattr(play, "meta", 0) is None else shape[:1], shape)  # type: ignore[arg-type]
-        if (found := jax.tree.map(jnp.shape, play)) != wanted or type(play) is tuple:
+        is_joint, parts = isinstance(self.problem.space, JointSimplex), [(play, shape)]
+        if isinstance(play, JointPlay):
+            parts = [(play.within, shape)]
+            if play.meta is not None:  # a staged run's tasks are played before their meta weights
+                parts.append((play.meta, shape[:1]))
+        fits = all(eqx.is_array_like(part) and jnp.shape(part) == own for part, own in parts)
+        if isinstance(play, JointPlay) != is_joint or not fits:
             kind = "a JointPlay with within weights" if is_joint else "an array"
             raise ValueError(
                 f"{name} must return (state, play), where play is {kind} of shape {list(shape)}; "
-                f"got {found}"
+                f"got {jax.tree.map(jnp.shape, play)}"
             )
         return state, jax.tree.map(lambda weights: jnp.asarray(weights, float), play)

@@ -94,18 +94,14 @@ class Recorder:
         return self._each(update, states)
 
     def end_task(self, states: States) -> States:
-        return self._each(
-            lambda m, s: fit(m.end_task(s), s) if isinstance(m, Metric) else s, states
-        )
+        return self._each(lambda m, s: fit(m.end_task(s), s) if _is_fold(m) else s, states)
 
     def add_task(self, states: States, alone: States, weights: Array) -> States:
         return self._each(lambda m, s, own: fit(m.add_task(s, own, weights), s), states, alone)
 
     def values(self, states: States) -> list[Values]:
         """Return each metric's values, under the names that a result gives them."""
-        read = self._each(
-            lambda m, s: _as_values(m.value(s)) if isinstance(m, Metric) else s, states
-        )
+        read = self._each(lambda m, s: _as_values(m.value(s)) if _is_fold(m) else s, states)
         for place, (name, _, parts) in enumerate(self.entries):
             parts = parts or {part: f"{name}.{part}" if part else name for part in read[place]}
             read[place] = {parts[part]: one for part, one in read[place].items() if part in parts}
@@ -136,6 +132,10 @@ def vet_metric(name: str, metric: Recordable, problem: Problem, step: Step) -> E
             traced = Traced("it", metric, one_round, step=step)
             traced.check_draws("it", traced.draws())
     return Entry(name, metric)
+
+
+def _is_fold(metric: Recordable) -> bool:
+    return isinstance(metric, Metric)
 
 
 def _as_values(value: object) -> Values:

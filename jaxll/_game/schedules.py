@@ -66,7 +66,7 @@ def _due(game: Game, slots: Array) -> Array:
 def play(game: Game, loops: Loops) -> Played:
     """Play one seed's whole run."""
     plan, final = game.plan, None
-    if plan.staged:
+    if plan.staged:  # the game's rounds are then those of the within-task level alone
         meta, within = game.player.learner._stages  # type: ignore[misc]
         game = dataclasses.replace(game, player=dataclasses.replace(game.player, learner=within))
     progress, saves = _staged(game, loops, meta) if plan.staged else play_in_order(game, loops)
@@ -84,15 +84,17 @@ def play(game: Game, loops: Loops) -> Played:
         origin, horizon = origin_of(game.player.learner, told), (told.num_rounds, told.num_tasks)
         final = FinalState(state, *clock, origin, horizon=horizon)
     is_sound = _due(game, jnp.arange(len(plan.save_at), dtype=jnp.int32)) <= completed
-    names = [f"the metric {entry.name!r}" for entry in game.recorder.entries]
-    sizes = [*zip(names, progress.metrics, saves.buffers, strict=True)]
-    sizes += (
-        ("the learner's state", progress.learner, {}),
-        ("the environment's state", progress.env, {}),
-    )
-    footprint = Footprint(tuple((n, size_in_bytes(a), size_in_bytes(b)) for n, a, b in sizes))
     metrics = {name: buffer for own in saves.buffers for name, buffer in own.items()}
+    footprint = _footprint(game, progress, saves)
     return Played(nan_after_fault(metrics, is_sound), fault, final, footprint)
+
+
+def _footprint(game: Game, progress: Progress, saves: _Saves) -> Footprint:
+    names = [f"the metric {entry.name!r}" for entry in game.recorder.entries]
+    parts = [*zip(names, progress.metrics, saves.buffers, strict=True)]
+    parts.append(("the learner's state", progress.learner, {}))
+    parts.append(("the environment's state", progress.env, {}))
+    return Footprint(tuple((name, size_in_bytes(a), size_in_bytes(b)) for name, a, b in parts))
 
 
 def _rounds_before(game: Game) -> Array:
@@ -117,6 +119,7 @@ def play_in_order(game: Game, loops: Loops) -> tuple[Progress, _Saves]:
 
     def by_round(number: Array, carry: tuple[Progress, _Saves]) -> tuple[Progress, _Saves]:
         task = game.task(number)
+        # Whatever is known before compilation stays a Python number, which keeps loops simple.
         played = starts[number] if is_ragged else number * plan.num_rounds
         may_stop = is_ragged or last % plan.num_rounds
         part = task._replace(length=jnp.minimum(last - played, task.length)) if may_stop else task
@@ -147,6 +150,10 @@ def _play_task(
     """Play a task's rounds. Each of the `saves`, if given, cuts its batch into one more piece.
 
     They count the whole run's rounds, of which `played` came before this task.
+
+    The loops are nested: batches of 32 rounds; in a batch, pieces that each end with a write to
+    `saves`; in a piece, rounds. A *strided* piece has a length that is known before compilation,
+    and writes whether or not a save is due. Any other runs to the next save or its batch's end.
     """
     plan, points, end = game.plan, game.plan.save_at, task.start + task.length
     longest = plan.num_rounds if plan.by_task else min(plan.num_rounds, points[-1])
@@ -157,11 +164,14 @@ def _play_task(
     if not is_aligned or (plan.has_tasks and game.env.task_lengths is not None):
         stride = 1
     is_strided = loops.known_lengths or stride == BATCH or len(points) * stride == points[-1]
+    batches, is_fixed = -(-longest // BATCH) + (not is_aligned), isinstance(task.length, int)
+    is_whole = is_aligned and is_fixed and (batches == 1 or task.length % BATCH == 0)  # all alike
 
     def rounds(progress: Progress, batch: Array, start: Index, count: Index, most: int) -> Progress:
         always_read = saves is not None and most == 1
 
         def one_round(tick: Array, progress: Progress) -> Progress:
+            # Metrics are read after a piece's last round, or without saves after the task's.
             is_read = tick == (end if saves is None else start + count) - 1
             result = game.round(progress.learner, progress.env, task, tick, batch)
             return game.record(progress, result, always_read or is_read, tick == end - 1)
@@ -184,6 +194,7 @@ def _play_task(
                 stop = jnp.minimum(stop, end)
             return progress, saves.write(game, metrics, stop - shift), start + length
 
+        # The first round of this batch that belongs to the task, and how many do.
         opening, count = batch * BATCH, min(task.length, BATCH) if is_whole else BATCH
         if not is_whole:
             opening = jnp.maximum(task.start, opening)
@@ -192,18 +203,16 @@ def _play_task(
             return settle(rounds(carry[0], batch, opening, count, min(longest, BATCH))), carry[1]
         most = min(BATCH, longest) // stride
         pieces = most if loops.known_lengths else count // stride
-        if not is_strided:
+        if not is_strided:  # one for each save inside the batch, and one for the rest of it
             pieces = _saves_before(points, carry[1].slot, opening + count - shift) + (count > 0)
         progress, later, _ = loops.repeat(one_piece, (*carry, opening), 0, pieces, at_most=most)
         return settle(progress), later
 
-    batches, is_fixed = -(-longest // BATCH) + (not is_aligned), isinstance(task.length, int)
-    is_whole = is_aligned and is_fixed and (batches == 1 or task.length % BATCH == 0)
-    turns = (
-        batches if loops.known_lengths or is_fixed else (end - 1) // BATCH + 1 - task.start // BATCH
-    )
+    first_batch, turns = task.start // BATCH, batches
+    if not (loops.known_lengths or is_fixed):  # a short task may then skip its spare batches
+        turns = (end - 1) // BATCH + 1 - first_batch  # type: ignore[assignment]
     carry = game.start_task(progress, task), saves
-    return loops.repeat(one_batch, carry, task.start // BATCH, turns, at_most=batches)
+    return loops.repeat(one_batch, carry, first_batch, turns, at_most=batches)
 
 
 def _saves_before(points: range | tuple[int, ...], slot: Array, stop: Index) -> Array:
@@ -228,11 +237,12 @@ def _staged(game: Game, loops: Loops, meta: PyTree) -> tuple[Progress, _Saves]:
         ((state, metrics, fault), saves), (own_metrics, own_fault, losses) = carry, run
         state, weights = meta.play(state, None)
         kind = first(fault.kind, first_failed({Kind.META_PLAY: are_weights(weights)}))
+        # A fault of the meta level comes before any in the task's own rounds.
         round = jnp.where(kind == 0, own_fault.round, fault.round)
         fault = Fault(first(kind, own_fault.kind), fault.task, round)
         metrics = recorder.add_task(metrics, own_metrics, weights)
         after = *settle((meta.after_task(state, losses), metrics)), fault.after_task()
-        if count % together:
+        if count % together:  # the last group is padded with repeats, which must not count
             after = select(number < count, after, carry[0])
         return after, saves.write(game, after[1], number + 1)
 
@@ -244,9 +254,8 @@ def _staged(game: Game, loops: Loops, meta: PyTree) -> tuple[Progress, _Saves]:
         runs = loops.side_by_side(run_within, numbers)
 
         def one_task(number: Array, carry: PyTree) -> PyTree:
-            return run_meta(
-                number, carry, jax.tree.map(lambda run: run[..., number - lowest], runs)
-            )
+            run = jax.tree.map(lambda stacked: stacked[..., number - lowest], runs)
+            return run_meta(number, carry, run)
 
         return loops.repeat(one_task, carry, lowest, together, at_most=together)
 

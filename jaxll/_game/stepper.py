@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int32, PRNGKeyArray, PyTree
 
-from jaxll._core.answers import like_loss
 from jaxll._core.blame import UntraceableError
 from jaxll._core.checks import REALS, Range, as_count, as_range, is_traced
+from jaxll._core.environment import like_loss
 from jaxll._core.labelled import Names
 from jaxll._core.learner import Learner, as_learner
 from jaxll._core.records import Outcome, Problem, Round
@@ -20,9 +20,8 @@ from jaxll._core.spaces import Ball, Play, Space, space_of
 from jaxll._core.streams import BATCH, Stream, as_key
 from jaxll._core.sums import select, settle
 from jaxll._game import faults
-from jaxll._game.faults import Code, Kind, first, first_failed, nan_after_fault
+from jaxll._game.faults import Code, Kind, cause_of, first, first_failed, nan_after_fault
 from jaxll._game.horizons import UNKNOWN, check_unread, reads_range
-from jaxll._game.messages import BadPlay, cause_of, error_for
 from jaxll._game.player import Move, Player
 from jaxll._game.shapes import fit
 from jaxll._game.vetting import vet_learner
@@ -197,6 +196,8 @@ class Stepper(eqx.Module):
         elif is_traced(loss) and not (is_partial or isinstance(self.space, Ball)):
             # It was rounded before it came, so only the run of rounds can show what was lost.
             state = state._replace(margin=state.margin + faults.rounding_margin(outcome, awake))
+        # A user's learner is checked whenever the round is traced, and else in the first round,
+        # where code that could not be compiled is no fault.
         if (is_compiled := is_traced(state.rounds)) or state.rounds == state.tasks == 0:
             with contextlib.suppress(() if is_compiled else UntraceableError):  # type: ignore[arg-type]
                 vet_learner(player.learner, player.problem, move.round, outcome)
@@ -265,9 +266,9 @@ class Stepper(eqx.Module):
         if not is_traced(fault) and (kind := Kind(int(fault))):
             cause = cause_of(kind, self.learner, self.space, _SOURCE, loss_range=self.loss_range)
             is_new = move and not state.fault
-            seen = BadPlay(move.play, move.round.awake, state.learner) if is_new else None
+            seen = faults.BadPlay(move.play, move.round.awake, state.learner) if is_new else None
             message = f"{cause}, in round {state.rounds} of task {state.tasks}"
-            raise error_for(kind, message, self.space, seen)
+            raise faults.error_for(kind, message, self.space, seen)
 
 
 def check_rounding(

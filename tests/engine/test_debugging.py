@@ -147,6 +147,37 @@ def test_a_bad_play_among_sleepers_is_shown_as_it_was_made():
         jaxll.replay(Counting(0.4), LOSSES, awake=LOSSES)
 
 
+def test_finding_a_bad_play_again_does_not_run_the_metrics_again():
+    seen = []
+
+    def logged(step):
+        jax.debug.callback(lambda index: seen.append(int(index)), step.round.index)
+        return step.incurred
+
+    with pytest.raises(ValueError, match=r"sum to 0\.8"):
+        jaxll.replay(Counting(0.4), LOSSES, record={"logged": jaxll.metrics.Cumulative(logged)})
+    jax.effects_barrier()
+    assert seen.count(0) == 1
+
+
+def test_a_play_may_be_of_a_subclass_of_joint_play():
+    class Own(jaxll.JointPlay):
+        pass
+
+    class Uniform(Counting):
+        spaces = (jaxll.JointSimplex,)
+
+        def init(self, problem, key):
+            return 0
+
+        def play(self, state, round):
+            return state, Own(jnp.full(2, 1 / 2), jnp.full((2, 3), 1 / 3))
+
+    best = TASKS.sum(1).min(-1).sum(0).min()
+    regret = jaxll.simulate(Uniform(), envs.Table(TASKS), key=0).regret[0, -1]
+    assert regret == pytest.approx(TASKS.mean((2, 3)).sum() - best, abs=1e-5)
+
+
 class NoState(Counting):
     def play(self, state, round):
         return jax.nn.softmax(state)

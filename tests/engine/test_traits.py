@@ -136,7 +136,7 @@ def test_a_law_is_not_inherited_with_another_step():
     honest = envs.Bernoulli([MEANS] * 10 + [MEANS[::-1]] * 20)
     found, right = (USES_A_LAW["certify"](env) for env in (Swapping(MEANS), honest))
     assert found.best == right.best == 1
-    with pytest.raises(ValueError, match="needs to know the best expert"):
+    with pytest.raises(ValueError, match="needs the best expert"):
         USES_A_LAW["worst"](Swapping(MEANS))
     with pytest.raises(ValueError, match="run_meta_only"):
         env = SwappedTasks(np.linspace(0, 1, 8).reshape(2, 2, 2))
