@@ -27,7 +27,7 @@ from jaxll._game.shapes import fit
 from jaxll._game.vetting import vet_learner
 from jaxll.envs._offset import check_resolved
 from jaxll.learners._lifelong.fitting import fit_to_space
-from jaxll.metrics._running import Running, RunningRegret
+from jaxll.metrics._regret import Running, RunningRegret
 
 _SOURCE = "caller"  # of the losses, in messages
 
