@@ -1,6 +1,5 @@
 """The command line. Commands import JAX only when they run, so that `--help` is instant."""
 
-import contextlib
 import gc
 import io
 import os
@@ -12,7 +11,8 @@ from typing import Annotated, Any
 import typer
 
 from jaxll import __version__
-from jaxll._cli import demo, listing, replay, reproduce, run
+from jaxll._cli import commands, output
+from jaxll._cli.options import for_typer
 from jaxll._results.text import one_line
 
 # Click's UsageError, which typer does not export.
@@ -25,13 +25,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.command()(demo.demo)
-app.command()(run.run)
-app.command()(run.merge)
-app.command()(replay.replay)
-app.command()(replay.certify)
-app.command()(reproduce.reproduce)
-app.command("list")(listing.list_names)
+for _command in commands.ALL:
+    app.command(_command.__name__.rstrip("_"))(for_typer(_command))
 
 
 @app.callback(invoke_without_command=True)
@@ -55,7 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     gc.set_threshold(50_000)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
+            warnings.showwarning = output.note
             return app(arguments, prog_name="jaxll", standalone_mode=False) or 0
     except _UsageError as error:
         command = error.ctx.command_path if error.ctx else "jaxll"
@@ -81,8 +76,3 @@ def _fail(message: object, status: int) -> int:
         line = f"{line[:_SHOWN]} ... {line[-_SHOWN:]}"
     print(f"jaxll: error: {line}", file=sys.stderr)
     return status
-
-
-def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    with contextlib.suppress(OSError):  # a closed terminal must not end a long run
-        print(f"jaxll: note: {one_line(message)}", file=sys.stderr)

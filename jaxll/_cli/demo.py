@@ -1,41 +1,17 @@
-"""`jaxll demo`."""
+"""The work of `jaxll demo`."""
 
 from pathlib import Path
-from typing import Annotated
-
-from typer import Option
 
 import jaxll
-from jaxll._cli import output
-from jaxll._cli.run import Cache, Overwrite, use_cache
+from jaxll._cli.report import throughput
+from jaxll.plot._style import figure_for_file, save_figure
 
-_DEFAULT_FILE = Path("jaxll-demo.png")
 _FIRST_PASS = 45  # the pairs of digits; later tasks repeat them with new draws
 _CAPTIONS = {"transfer": "transfer_lifelong()", "alone": "each task alone"}
 _FIELDS = ("regret", "meta_regret", "within_regret", "pseudo_regret")
 
 
-def demo(
-    seeds: Annotated[int, Option(min=1, help="Independent runs of each learner.")] = 8,
-    out: Annotated[Path, Option(help="The figure to write.")] = _DEFAULT_FILE,
-    overwrite: Overwrite = False,
-    cache: Cache = None,
-) -> None:
-    """Learn across tasks on handwritten digits, beside learning each task alone."""
-    if out.suffix.lower() not in (".png", ".pdf", ".svg") or out.is_dir():
-        raise ValueError(f"--out must name a .png, .pdf or .svg file, got {out}")
-    output.check_free(out.parent, [out.name], overwrite=overwrite or out == _DEFAULT_FILE)
-    with output.reserved(out.parent, [out.name]):
-        use_cache(cache)
-        result = _compare(seeds)
-        verb = "Replaced" if out.exists() else "Wrote"
-        _draw(result, out)
-    print(f"{verb} {out}")
-
-
-def _compare(seeds: int) -> "jaxll.Result":
-    from jaxll._cli.report import throughput
-
+def compare(seeds: int) -> jaxll.Result:
     env = jaxll.datasets.digits()
     num_representations, num_hypotheses = env.space.loss_shape
     print(
@@ -60,16 +36,14 @@ def _compare(seeds: int) -> "jaxll.Result":
     return result
 
 
-def _draw(result: "jaxll.Result", path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    from jaxll.plot._style import for_paper, save_figure
-
-    figure = Figure(figsize=(6.0, 3.4), dpi=160, layout="constrained")
-    ax = jaxll.plot.regret(result, labels=_CAPTIONS, ax=for_paper(figure.subplots()))
+def draw(result: jaxll.Result, path: Path) -> None:
+    figure, (ax,) = figure_for_file((6.0, 3.4))
+    jaxll.plot.regret(result, labels=_CAPTIONS, ax=ax)
     ax.axvline(_FIRST_PASS, color="grey", linestyle=":", linewidth=0.8)
     # The x is in tasks, and the y a share of the height.
     place = ax.get_xaxis_transform()
     ax.text(_FIRST_PASS, 0.03, " pairs of digits start to recur", transform=place, c="grey", size=8)
     ax.set_title("Each task is to tell two handwritten digits apart", fontsize=9)
+    verb = "Replaced" if path.exists() else "Wrote"
     save_figure(figure, path)
+    print(f"{verb} {path}")

@@ -1,12 +1,11 @@
 """The folder that `jaxll run` and `jaxll merge` fill: the result, its summaries and figures."""
 
 import contextlib
-import warnings
 from pathlib import Path
 from typing import Any
 
 import jaxll
-from jaxll._cli.output import IMAGE_TYPES, REPORT, RESULT, TABLES
+from jaxll._cli.output import IMAGE_TYPES, REPORT, RESULT, TABLES, note
 from jaxll._results.labels import is_number
 from jaxll._results.result import Result
 from jaxll._results.tables import deliver
@@ -102,7 +101,7 @@ def write_report(result: Result, folder: Path) -> None:
     for name in {*earlier} - {*written}:
         (folder / name).unlink(missing_ok=True)
     if left := [name for name in REPORT if name not in written and (folder / name).exists()]:
-        warnings.warn(f"left in {folder}, but not of this run: {', '.join(left)}", stacklevel=1)
+        note(f"left in {folder}, but not of this run: {', '.join(left)}")
     print(f"\nWrote to {folder}: {', '.join(written)}")
 
 

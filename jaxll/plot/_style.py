@@ -38,6 +38,12 @@ def save_figure(figure: Figure, path: Path) -> None:
         figure.savefig(file, format=path.suffix[1:] or "png")
 
 
+def figure_for_file(size: tuple[float, float], rows: int = 1) -> tuple[Figure, list[Axes]]:
+    """Make a figure that pyplot does not know, and that therefore opens no window."""
+    figure = Figure(figsize=size, dpi=200, layout="constrained")
+    return figure, [for_paper(ax) for ax in figure.subplots(rows, squeeze=False).flat]
+
+
 def new_figure(size: tuple[float, float]) -> Figure:
     return pyplot.figure(figsize=size, dpi=200, layout="constrained", FigureClass=PaperFigure)
 

@@ -181,7 +181,7 @@ def test_a_second_run_into_one_folder_stops(capsys, monkeypatch, no_figures, fla
 def test_a_folder_without_locks_can_be_filled(folder, monkeypatch, number):
     pytest.importorskip("fcntl")
     monkeypatch.setattr("fcntl.flock", Mock(side_effect=OSError(number, "no locks here")))
-    with output.reserved(folder / "out", ["result.npz"]):
+    with output.reserved(folder / "out", ["result.npz"], overwrite=False):
         (folder / "out" / "result.npz").touch()
     assert os.listdir("out") == ["result.npz"]
 
@@ -224,10 +224,10 @@ def test_shards_merge_to_the_whole(capsys, no_figures):
     np.testing.assert_array_equal(jaxll.load("whole/result.npz").regret, expected().regret)
 
 
-def test_files_that_appear_during_a_run_are_kept(folder):
+def test_files_that_appear_during_a_run_are_kept(folder, capsys):
     (folder / "result.npz").write_text("another job's")
-    with pytest.warns(UserWarning, match="appeared"):
-        assert output.still_free(folder, output.REPORT, overwrite=False).parent == folder
+    assert output.still_free(folder, output.REPORT, overwrite=False).parent == folder
+    assert "result.npz appeared" in capsys.readouterr().err
 
 
 def test_figures_suit_the_result(folder, monkeypatch):
@@ -272,7 +272,9 @@ def test_list(capsys):
 
 
 def test_the_demo_replaces_only_its_own_file_unasked(folder, capsys, monkeypatch):
-    monkeypatch.setattr("jaxll._cli.demo.use_cache", Mock(side_effect=ValueError("started")))
+    monkeypatch.setattr(
+        "jaxll._study.cache.use_compilation_cache", Mock(side_effect=ValueError("started"))
+    )
     for name in ("paper.png", "jaxll-demo.png"):
         (folder / name).write_text("mine")
     assert "--overwrite" in failure(capsys, "demo --out paper.png")

@@ -44,7 +44,7 @@ def alone(task):
 def test_the_demo_prints_each_learners_regret_and_its_split(tmp_path, capsys, monkeypatch):
     results, run = [], jaxll.run
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("jaxll._cli.demo.use_cache", lambda folder: None)
+    monkeypatch.setattr("jaxll._study.cache.use_compilation_cache", lambda folder: None)
     monkeypatch.setattr(jaxll.datasets, "digits", lambda: SmallDigits(LOSSES))
     monkeypatch.setattr("jaxll.run", lambda *a, **k: results.append(run(*a, **k)) or results[0])
     assert main(["demo", "--seeds", "2"]) == 0

@@ -1,18 +1,23 @@
-"""The options of the commands that read a user's table. Each is a field, with its help."""
+"""The options that commands share, and those of the commands that read a user's table.
+
+An option is declared as `Annotated[type, help]`, and then perhaps a name for its value; or as
+typer declares it, if it needs more.
+"""
 
 import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, get_args
 
 import typer
 
-from jaxll._cli.run import Overwrite, Record, SameCode
+from jaxll._archive.files import is_taken
+from jaxll._cli.output import FIGURE_SUFFIXES
 
 _CSV = (".csv", ".txt", "")
-_SUFFIXES = {"save_weights": _CSV, "save_forecast": _CSV, "save_plot": (".png", ".pdf", ".svg")}
+_SUFFIXES = {"save_weights": _CSV, "save_forecast": _CSV, "save_plot": FIGURE_SUFFIXES}
 _READING = ("blanks", "experts", "index", "keep_order", "sheet", "header", "decimal", "encoding")
 _FOR_FORECASTS = (
     *("series", "loss", "quantile", "gradient", "delay", "block"),
@@ -24,8 +29,11 @@ _LEARNER = (
 )
 _COLUMNS = "A long table's column, as in task=site or expert=model."
 
-Several = list[str] | None
 Ends = tuple[float, float] | None
+Several = list[str] | None
+Overwrite = Annotated[bool, "Replace files that already exist."]
+Record = Annotated[Several, "Also record this, as in 'quantile-regret(0.1)'; repeatable.", "METRIC"]
+SameCode = Annotated[bool, "Vouch that your own code computes what it did when stored."]
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -94,8 +102,6 @@ class ReplayOptions(TableOptions):
 
     def check(self) -> None:
         """Refuse, before any work, options that clash and a path that would lose a file."""
-        from jaxll._archive.files import is_taken
-
         if len(self.learner or ()) > 1:
             raise ValueError("replay takes one --learner; run it once for each")
         if self.save_plot and self.series is not None:
@@ -120,26 +126,28 @@ class ReplayOptions(TableOptions):
             taken.append(path.resolve())
 
 
-Options = TypeVar("Options", bound=TableOptions)
+def for_typer(function: Callable[..., None]) -> Callable[..., None]:
+    """Spell out a command's options. If it takes `options`, they are the fields of that class."""
+    kind = function.__annotations__.get("options")
+
+    @functools.wraps(function)
+    def command(**given: object) -> None:
+        return function(kind(**given)) if kind else function(**given)
+
+    declared = map(_as_option, inspect.signature(kind or function).parameters.values())
+    own_first = sorted(declared, key=lambda one: one.name not in (kind or function).__annotations__)
+    command.__annotations__ = {}  # or typer would prefer them to the signature
+    command.__signature__ = inspect.Signature(own_first)  # type: ignore[attr-defined]
+    return command
 
 
-def with_options(command: Callable[[Options], None]) -> Callable[..., None]:
-    """Show typer the fields of a command's one argument as its parameters."""
-    kind = command.__annotations__["options"]
-    fields = map(_for_typer, inspect.signature(kind).parameters.values())
-    run = functools.wraps(command)(lambda **given: command(kind(**given)))
-    own_first = sorted(fields, key=lambda field: field.name not in kind.__annotations__)
-    run.__signature__ = inspect.Signature(own_first)  # type: ignore[attr-defined]
-    return run
-
-
-def _for_typer(field: inspect.Parameter) -> inspect.Parameter:
-    kind, text, *metavar = get_args(field.annotation)
+def _as_option(parameter: inspect.Parameter) -> inspect.Parameter:
+    kind, text, *metavar = get_args(parameter.annotation)
     if not isinstance(text, str):
-        return field
-    option = typer.Option(_flag(field.name), help=text, metavar="".join(metavar) or None)
-    return field.replace(annotation=Annotated[kind, option])
+        return parameter
+    option = typer.Option(_flag(parameter.name), help=text, metavar="".join(metavar) or None)
+    return parameter.replace(annotation=Annotated[kind, option])
 
 
 def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    return "--" + name.rstrip("_").replace("_", "-")
