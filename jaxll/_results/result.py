@@ -154,7 +154,7 @@ class Result(LabelledArrays):
         for field in as_list(fields) or self._scalars():
             samples = samples_of(self, field, over, confidence)
             for entry in _entries(samples, self._inner_axes(field), Captions()):
-                frame = (mean := entry.mean()).to_pandas().rename(columns={"value": "mean"})
+                frame = (mean := entry.final.mean()).to_pandas().rename(columns={"value": "mean"})
                 frame.insert(len(mean.axes) + 1, "field", mean.name)
                 frames.append(frame)
         whole = pd.concat(frames, ignore_index=True).assign(num_seeds=mean.num_seeds)
@@ -247,7 +247,8 @@ class Result(LabelledArrays):
             entries += _entries(whole, own, captions)
             if entries[-1].axes != entries[0].axes:
                 raise ValueError(f"{whole.name} lacks an axis of {fields[0]}; tabulate it alone")
-        pivot, means = Pivot(entries[0].axes, rows, columns), [one.mean().final for one in entries]
+        pivot = Pivot(entries[0].axes, rows, columns)
+        means = [entry.final.mean().final for entry in entries]
         texts, note = written(means)
         if pivot.across and len(means) == 1:
             note = joined("", "Mean ", means[0].name, ". ", note)
@@ -291,7 +292,7 @@ def _pairs_along(
 
 
 def _entries(whole: Samples, axes: Iterable[str], captions: Captions) -> Iterator[Samples]:
-    """Split the last save along these axes, into entries with names such as `weights[good]`."""
+    """Split samples along these axes, into entries with names such as `weights[good]`."""
     own, title = Axes({axis: whole.axes[axis] for axis in axes}), captions.label(whole.name)
     if not 0 < own.size <= MAX_ENTRIES:
         raise ValueError(
@@ -299,7 +300,7 @@ def _entries(whole: Samples, axes: Iterable[str], captions: Captions) -> Iterato
             f"use mean({whole.name!r}).final.to_pandas()"
         )
     for index in np.ndindex(own.shape):
-        entry, labels = whole.final, []
+        entry, labels = whole, []
         for axis, position in zip(own, index, strict=True):
             entry = entry.at(axis, position)
             labels.append(captions.label(own[axis][position]))

@@ -101,20 +101,20 @@ class Samples:
         )
 
     def among_best(self, axis: str, sign: int) -> Bool[np.ndarray, "*cells"]:
-        """Mark the least `sign * mean` along `axis`, and those not significantly above it.
+        """Mark the least final `sign * mean` along `axis`, and those not significantly above it.
 
-        There must be one save. The true best is left out only if one of the k - 1 others beats it
-        significantly, so k - 1 is the size of the family. Without a test, only rounding ties.
+        The true best is left out only if one of the k - 1 others beats it significantly, so k - 1
+        is the size of the family. Without a test, only rounding ties.
         """
         position, others = list(self.axes).index(axis), len(self.axes[axis]) - 1
-        means = sign * self._average().value
+        means = sign * self.final._average().value
         best = np.where(np.isnan(means), np.inf, means).argmin(position, keepdims=True)
 
         def of_best(array: np.ndarray) -> np.ndarray:
             index = best.reshape(best.shape + (1,) * (array.ndim - best.ndim))
             return np.take_along_axis(array, index, position)
 
-        gap, rounding = self._minus(self.map(of_best))
+        gap, rounding = self._minus(self.map(of_best), saves=slice(-1, None))
         is_close = ~np.isnan(gap.error) & (others * gap.p_value() >= 1 - self.confidence)
         return ((is_close | ~np.isnan(rounding)) & np.isfinite(means))[..., 0]
 
@@ -157,11 +157,11 @@ class Samples:
             return mean_of(self.values[..., 0, :, :], axis=-2, is_exact=self.is_exact)
         return CrossedMean(self.values, is_exact=self.is_exact)
 
-    def _minus(self, other: Self) -> tuple[Mean | CrossedMean, Numbers]:
+    def _minus(self, other: Self, saves: slice = slice(None)) -> tuple[Mean | CrossedMean, Numbers]:
         """Return the mean gap, and the size of rounding where every gap is within it, else NaN."""
         with np.errstate(invalid="ignore"):
-            gaps = self.values.astype(np.float64) - other.values
-        rounding = np.maximum(self._rounding(), other._rounding())
+            gaps = self.values[..., saves].astype(np.float64) - other.values[..., saves]
+        rounding = np.maximum(self._rounding(), other._rounding())[..., saves]
         paired = dataclasses.replace(self, values=gaps, is_exact=self.is_exact & other.is_exact)
         return paired._average(), np.where(np.abs(gaps).max((-3, -2)) <= rounding, rounding, np.nan)
 

@@ -250,6 +250,14 @@ def test_rounding_is_not_significant(unit):
     assert covers(found, 0).tolist() == [True, False]
 
 
+@pytest.mark.parametrize(("peak", "is_tied"), [(1e6, True), (1, False)])
+def test_bold_and_differences_allow_for_the_rounding_of_a_sum_that_has_cancelled(peak, is_tied):
+    regret = np.float32([[peak, 1], [peak, 1.125]])[:, None].repeat(4, 1)
+    result = from_regret(regret, axes=(("learner", "ab"),), exact={"regret": True})
+    assert result.differences().final.p_value.tolist() == [is_tied]
+    assert ("**1.125**" in result.to_markdown(rows="learner")) == is_tied
+
+
 @pytest.mark.parametrize("is_random", [False, True])
 @pytest.mark.parametrize("field", ["loss", "cost"])
 @pytest.mark.parametrize("unit", [1e-9, 1, 1e9])
