@@ -67,11 +67,9 @@ class Format(NamedTuple):
                 if broken := zipfile.ZipFile(file).testzip():
                     raise ValueError(f"the checksum of {broken} is wrong")
                 arrays = {name: archive[name] for name in archive.files if name != "header"}
-        try:
+        with blaming(path, "cannot be brought up to date"):
             for step in self.steps[version - 1 :]:
                 header, arrays = step(header, arrays)
-        except KeyError as error:
-            raise ValueError(f"{path} is damaged: it has no {error}") from None
         return header, arrays
 
     def _check(self, path: PathLike, found: str, version: object) -> None:
@@ -95,6 +93,18 @@ class Format(NamedTuple):
             raise
         except Exception as error:  # zipfile and NumPy raise many kinds on changed bytes
             raise ValueError(f"{path} is damaged, or is not a jaxll {self.kind}: {error}") from None
+
+
+@contextlib.contextmanager
+def blaming(name: object, verdict: str = "is damaged") -> Iterator[None]:
+    """Blame a file for what goes wrong with its contents, unless the error already names it."""
+    try:
+        yield
+    except KeyError as error:
+        raise ValueError(f"{name} is damaged: it has no {error}") from None
+    except (IndexError, TypeError, ValueError) as error:
+        is_named = str(error).startswith(f"{name} ")
+        raise ValueError(str(error) if is_named else f"{name} {verdict}: {error}") from None
 
 
 def revised(*steps: Callable[[Parts], Parts]) -> Callable[[_Class], _Class]:

@@ -11,7 +11,7 @@ from jaxtyping import PRNGKeyArray, PyTree
 from numpy.typing import ArrayLike
 
 from jaxll._archive.files import PathLike
-from jaxll._archive.migrations import Arrays, Header
+from jaxll._archive.migrations import Arrays, Header, blaming
 from jaxll._core.checks import Range, as_range
 from jaxll._core.labelled import Names
 from jaxll._core.learner import Learner, as_learner
@@ -21,12 +21,12 @@ from jaxll._core.streams import as_key
 from jaxll._core.sums import Sum
 from jaxll._engine.live_code import REVEALED, LearnerCode, check_learner_is, shapes_of, zeros_of
 from jaxll._engine.live_inputs import Inputs
-from jaxll._engine.live_state import FORMAT, FirstStepper, check_plays, resuming
-from jaxll._engine.live_steps import Buffers, Function, Steps
+from jaxll._engine.live_state import FORMAT, FirstStepper, check_plays
+from jaxll._engine.live_steps import Buffers, Function, States, Steps
 from jaxll._game.player import Move
 from jaxll._game.stepper import Stepper, StepperState, as_space
 from jaxll.envs._offset import offset_of, shift_range
-from jaxll.metrics._running import Running
+from jaxll.metrics._regret import Running
 
 _SPACES = {kind.__name__: kind for kind in (Simplex, JointSimplex, Ball, Predictions)}
 _OPTIONS = ("num_rounds", "num_tasks", "sleeping")
@@ -42,10 +42,10 @@ def _update(stepper: Stepper, state: StepperState, move: Move, **given: PyTree) 
     return stepper.update(state._replace(move=move), **given)._replace(margin=state.margin)
 
 
-def _note_round(code: LearnerCode, function: Function, *arguments: PyTree) -> None:
+def _note_round(code: LearnerCode, function: Function, states: States, given: PyTree) -> None:
     """Trace a user's learner when a kind of round is compiled, so both see the same code."""
     if function in (_play, _update):
-        code.add_round(arguments[-1] | (_revealed_in(arguments[1]) if function is _update else {}))
+        code.add_round(given | (_revealed_in(states[1].tree) if function is _update else {}))
 
 
 class Live:
@@ -99,7 +99,7 @@ class Live:
         self._stepper = kind(learner, inputs.space, loss_range=(low, high), **options)
         self._code = LearnerCode(self._stepper)
         self._steps = Steps(self._stepper, functools.partial(_note_round, self._code))
-        self._state = self._steps.call(Stepper.init, (Buffers(key, is_copy=True),), {})
+        self._state = self._steps.call(Stepper.init, (Buffers.of(key),), {})
         self._move: Buffers | None = None  # a play that awaits its losses
         self._inputs, self._key, self._names = inputs, key, Names()
         self._shape = inputs.space.loss_shape
@@ -241,14 +241,10 @@ class Live:
             "from_version_1": isinstance(stepper, FirstStepper),
             "offset": self._inputs.offset,
         }
-        arrays: PyTree = encode(state.learner) | encode(self._key, "key")
-        for name, value in pending.items():
+        arrays: PyTree = {"task_regret": task, "earlier_regret": earlier}
+        arrays["loss_range"] = self._inputs.loss_range
+        for name, value in ({"state": state.learner, "key": self._key} | pending).items():
             arrays |= encode(value, name)
-        arrays |= {
-            "loss_range": self._inputs.loss_range,
-            "task_regret": task,
-            "earlier_regret": earlier,
-        }
         return header, {name: np.array(array) for name, array in arrays.items()}
 
     @classmethod
@@ -262,13 +258,11 @@ class Live:
     ) -> Self:
         """Undo `_snapshot`. Errors blame the file called `name`."""
         live, learner = cls.__new__(cls), as_learner("learner", learner)
-        with resuming(name), jax.enable_x64(header["dtype"] == "float64"):
+        with blaming(name, "cannot be resumed"), jax.enable_x64(header["dtype"] == "float64"):
             check_learner_is(name, header, learner)
             sizes, loss_range = dict(header["space"]), as_range("loss_range", arrays["loss_range"])
             inputs = Inputs(_SPACES[sizes.pop("type")](**sizes), loss_range, header["offset"])
-            key = jax.random.wrap_key_data(
-                jax.numpy.asarray(arrays["key"]), impl=header["key_type"]
-            )
+            key = jax.random.wrap_key_data(arrays["key"], impl=header["key_type"])
             kind = FirstStepper if header["from_version_1"] else Stepper
             live._start(kind, learner, inputs, key, {option: header[option] for option in _OPTIONS})
             live._code.check(name, header, same_code=same_code)
@@ -280,7 +274,7 @@ class Live:
             )
             if header.get("probe") and not same_code:
                 check_plays(name, live._stepper, (blank.read(), state), header, arrays)
-            live._state, known = Buffers(state, is_copy=True), header["names"].items()
+            live._state, known = Buffers.of(state), header["names"].items()
             live._names = Names(tuple((n, tuple(map(tuple, axes))) for n, axes in known))
             if header["pending"] is not None:
                 pending = zeros_of(header["pending"]).items()

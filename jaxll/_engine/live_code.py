@@ -60,16 +60,15 @@ class LearnerCode:
         """Trace a round with arguments like these. Without a `loss`, only the play is traced."""
         if not self._traces or (shapes := shapes_of(given)) in self._rounds:
             return
-        outcome, player, space = zeros_of(shapes), self._player, self._stepper.space
+        outcome, player, stepper = zeros_of(shapes), self._player, self._stepper
         revealed = {name: outcome.pop(name) for name in REVEALED if name in outcome}
 
         def feedback(move: Move, given: PyTree) -> Feedback:
-            outcome = Outcome(**given | {"loss": jax.numpy.zeros(space.loss_shape)})
-            return player.feedback(move, outcome, outcome.score(space, move.play, move.round.awake))
+            outcome = Outcome(**given | {"loss": jax.numpy.zeros(stepper.space.loss_shape)})
+            score = outcome.score(stepper.space, move.play, move.round.awake)
+            return player.feedback(move, outcome, score)
 
-        move = trace_afresh(lambda s, r: self._stepper.play(s, **r), self.state, revealed)[1][
-            0
-        ].move
+        _, move = trace_afresh(lambda s, r: stepper.play(s, **r)[0].move, self.state, revealed)
         self._trace(player.learner.play, self.state.learner, move.round)
         if outcome:
             told = jax.eval_shape(feedback, move, outcome)

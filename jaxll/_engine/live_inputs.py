@@ -19,6 +19,8 @@ _WORDS = {"i": (-(2**31), 2**31 - 1), "u": (0, 2**32 - 1)}
 
 
 class Inputs:
+    """The range of the losses, and the constant that is taken off them before they are cast."""
+
     def __init__(self, space: Space, loss_range: Range, offset: float) -> None:
         self.space, self.loss_range, self.offset = space, loss_range, offset
         self._dtype = jax.dtypes.canonicalize_dtype(float)
@@ -29,6 +31,7 @@ class Inputs:
         """Replace a round's arguments by checked arrays, less the offset of the losses."""
         # Only what the learner sees has to be in its range, and only that has the offset.
         seen = ("shown", "hint") if "shown" in given else ("loss", "hint", "incurred")
+        bounds = {"shown" if "shown" in given else "loss": self.loss_range}
         for name, value in given.items():
             if name == "awake":
                 awake = given[name] = np.asarray((marks := _as_numbers(name, value)) == 1)
@@ -40,10 +43,9 @@ class Inputs:
                 array = _as_numbers(name, value)
                 # Integers would be cut to 32 bits.
                 array = array.astype(float) if self.offset or array.dtype.kind != "f" else array
-                self._check(name, array, self.loss_range if name == seen[0] else REALS, awake)
-                given[name] = (
-                    np.asarray(array - self.offset) if self.offset and name in seen else array
-                )
+                self._check(name, array, bounds.get(name, REALS), awake)
+                is_shifted = self.offset and name in seen
+                given[name] = np.asarray(array - self.offset) if is_shifted else array
         loss = given.get("loss") if self._is_wide or "shown" in given else None
         if loss is not None and not _is_within(loss, -LARGE_LOSS, LARGE_LOSS):
             check_rounding(self.space, loss, given.get("incurred"), awake, spread, self._dtype)
@@ -59,10 +61,9 @@ class Inputs:
     def _side_information(self, name: str, value: PyTree) -> PyTree:
         """Keep integers as they are, since a learner may index with them."""
         if isinstance(value, Mapping):
-            parts = ((key, part) for key, part in value.items() if part is not None)
-            return dict(value) | {
-                key: self._side_information(f"{name}[{key!r}]", x) for key, x in parts
-            }
+            return {key: self._side_information(f"{name}[{key!r}]", value[key]) for key in value}
+        if value is None:
+            return None
         array = _as_numbers(name, value)
         is_cut = array.itemsize > self._dtype.itemsize
         self._check(name, array, _WORDS.get(array.dtype.kind, REALS) if is_cut else REALS)

@@ -24,15 +24,20 @@ Binder = Callable[[list[np.ndarray], list[np.ndarray]], Callable[[], object]]
 class Buffers:
     """A pytree in NumPy arrays that are overwritten in place. A random key is its words."""
 
-    def __init__(self, like: PyTree, *, is_copy: bool = False) -> None:
+    def __init__(self, like: PyTree) -> None:
         self.like = jax.tree.map(_shape_of, like)
         leaves, structure = jax.tree.flatten(self.like)
         self.layout: Hashable = structure, *leaves
         dtypes = [np.uint32 if is_key(leaf) else leaf.dtype for leaf in leaves]
         self.arrays = list(map(np.zeros, map(stored_shape, leaves), dtypes))
         self.tree = jax.tree.unflatten(structure, self.arrays)
-        for array, leaf in zip(self.arrays, jax.tree.leaves(like) * is_copy, strict=False):
+
+    @classmethod
+    def of(cls, tree: PyTree) -> "Buffers":
+        buffers = cls(tree)
+        for array, leaf in zip(buffers.arrays, jax.tree.leaves(tree), strict=True):
             array[...] = key_words(leaf)
+        return buffers
 
     def read(self) -> PyTree:
         """Return a copy in JAX arrays."""
@@ -56,7 +61,7 @@ class Steps:
 
     def __init__(self, stepper: Stepper, on_new_shapes: Callable[..., None]) -> None:
         self.x64, self._on_new_shapes = bool(jax.enable_x64.value), on_new_shapes
-        self._stepper = Buffers(freeze(stepper), is_copy=True)
+        self._stepper = Buffers.of(freeze(stepper))
         # A user's code may have changed since another `Live` traced it.
         self._programs = _BUILT_IN_PROGRAMS if is_built_in(stepper.learner) else {}
         self._calls: dict[Hashable, tuple[list[np.ndarray], Callable[[], object], Buffers]] = {}
@@ -70,9 +75,9 @@ class Steps:
         key = function, states, keep, structure, *[(leaf.shape, leaf.dtype) for leaf in leaves]
         if (call := self._calls.get(key)) is None:
             with jax.enable_x64(self.x64):
-                inputs = self._stepper, *states, Buffers(given, is_copy=True)
+                inputs = self._stepper, *states, Buffers.of(given)
                 if is_stepped():  # so that a learner can be stepped through
-                    return Buffers(_apply(function, [one.read() for one in inputs]), is_copy=True)
+                    return Buffers.of(_apply(function, [one.read() for one in inputs]))
                 bind, shapes = self._program(function, inputs)
                 result = self._free_buffers(Buffers(shapes), (*states, keep))
                 run = bind([array for one in inputs for array in one.arrays], result.arrays)
@@ -86,7 +91,8 @@ class Steps:
     def _free_buffers(self, fresh: Buffers, busy: States) -> Buffers:
         """Reuse earlier buffers like these, or each round would need a binding of its own."""
         free = [one for one in self._results if one.layout == fresh.layout and one not in busy]
-        self._results += [] if free else [fresh]
+        if not free:
+            self._results.append(fresh)
         return free[0] if free else fresh
 
     def _program(self, function: Function, inputs: States) -> tuple[Binder, PyTree]:
@@ -100,7 +106,7 @@ class Steps:
         key, shapes = (function, self.x64, *(one.layout for one in inputs)), list[PyTree]()
         if key not in self._programs:
             jaxpr = jax.make_jaxpr(on_words)([one.tree for one in inputs])
-            self._on_new_shapes(function, *(one.tree for one in inputs[1:]))
+            self._on_new_shapes(function, inputs[1:-1], inputs[-1].tree)
             self._programs[key] = compile_for_buffers(jaxpr), shapes[0]
         return self._programs[key]
 

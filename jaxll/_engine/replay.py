@@ -19,8 +19,7 @@ from jaxll._game.plan import as_seed_ids, make_plan
 from jaxll._game.recording import FINAL_STATE, Record, split_record
 from jaxll.envs._table import Table
 from jaxll.learners._lifelong.fitting import fit_to_space
-from jaxll.metrics._plays import Plays
-from jaxll.metrics._standard import weights
+from jaxll.metrics._standard import Plays, weights
 
 _PLAYS = ""  # a name that no metric of the user's can have
 

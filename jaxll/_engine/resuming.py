@@ -53,10 +53,8 @@ def resume(
             )
         length = plan.num_rounds
     plan = dataclasses.replace(plan, tuned_for=(length, count))
-    player, template = (
-        _told(player, num_rounds=length, num_tasks=count),
-        state_shapes(sides, plan, key),
-    )
+    player = _told(player, num_rounds=length, num_tasks=count)
+    template = state_shapes(sides, plan, key)
     try:
         if (shape := np.shape(earlier.rounds)) != seeds.shape:
             raise ValueError(f"its axes are {list(shape)}")

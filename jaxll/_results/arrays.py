@@ -204,10 +204,7 @@ class LabelledArrays(eqx.Module):
 
     def to_xarray(self) -> "xr.Dataset":
         """Every number, as a data set with the dimensions of `axes`, `seed` and `save_at`."""
-        try:
-            import xarray as xr
-        except ImportError:
-            raise ImportError("to_xarray needs xarray: pip install xarray") from None
+        import xarray as xr
 
         axes, points = self.axes, self.save_at
         time = "save_at" if points.ndim == 1 else "save"

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from jaxll._archive.files import PathLike
-from jaxll._archive.migrations import Arrays, Format, Header
+from jaxll._archive.migrations import Arrays, Format, Header, blaming
 from jaxll._core.final_state import FinalState, migrate_from_0_2
 from jaxll._results.arrays import BUILT_IN, LabelledArrays
 from jaxll._results.labels import Axes, plain_label
@@ -65,7 +65,7 @@ def write(result: LabelledArrays, path: PathLike) -> None:
 
 def read(cls: type[Stored], path: PathLike) -> Stored:
     header, arrays = FORMAT.read(path)
-    try:
+    with blaming(path):
         metrics = {name: arrays[name] for name in BUILT_IN if name in arrays}
         metrics |= {name: arrays[f"metric.{n}"] for n, name in enumerate(header["metrics"])}
         state = {name: arrays[f"state.{n}"] for n, name in enumerate(header["final_state"])}
@@ -87,8 +87,4 @@ def read(cls: type[Stored], path: PathLike) -> Stored:
         for name, array in metrics.items():
             if list(array.shape[: len(sizes)]) != sizes:
                 raise ValueError(f"{name} has shape {list(array.shape)}, but its labels {sizes}")
-    except KeyError as error:
-        raise ValueError(f"{path} is damaged: it has no {error}") from None
-    except (IndexError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is damaged: {error}") from None
     return result
