@@ -1,3 +1,0 @@
-from jaxll.metrics._standard import Plays
-
-__all__ = ["Plays"]

@@ -1,3 +1,0 @@
-from jaxll.metrics._regret import Running, RunningRegret
-
-__all__ = ["Running", "RunningRegret"]
