@@ -82,9 +82,11 @@ def regret(
             _draw_bands(panel, part, shade, captions, name)
         if points := [np.asarray(part.save_at).ravel() for part in parts.values()]:
             draw_bounds(panel, np.unique(np.concatenate(points)), bounds, own)
-    time = "task" if mean.by_task else "round"
-    x_label = captions.get(time, time + " of the first in each pair" * (not mean._are_saves_paired))
-    y_label = _style.title(mean.name, captions)
+    *_, last = means.values()
+    time = "task" if last.by_task else "round"
+    is_paired = all(one._are_saves_paired for one in means.values())
+    x_label = captions.get(time, time if is_paired else f"{time} of the first in each pair")
+    y_label = _style.title(last.name, captions)
     return panels.finish(captions, _style.wrapped(x_label), y_label, log_x=log_x, log_y=log_y)
 
 

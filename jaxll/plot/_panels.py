@@ -69,8 +69,9 @@ class Panels:
                 ax.set_xlabel(x_label)
             if index % self._columns == 0 or not self._is_new_grid:
                 ax.set_ylabel(y_label)
-        _style.add_legend(*self._axes, figure=ax.figure.figure if self._is_new_grid else None)
-        return self._axes[0].figure if labels else ax
+        first, has_facets = self._axes[0], bool(self._labels[0])
+        _style.add_legend(*self._axes, figure=first.figure.figure if self._is_new_grid else None)
+        return first.figure if has_facets else first
 
 
 def part_of(estimate: Estimate, labels: dict[str, Any]) -> Estimate | None:

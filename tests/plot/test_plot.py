@@ -282,3 +282,10 @@ def test_a_metric_with_axes_of_its_own():
 def test_refusals(draw, message, ax):
     with pytest.raises(ValueError, match=message):
         draw(ax)
+
+
+def test_the_time_axis_says_so_if_any_pair_differs_in_its_saves():
+    points, axes = np.array([[1, 2], [10, 20]]), (("num_rounds", (2, 20)),)
+    result = from_regret(np.ones((2, 3, 2)), save_at=points, axes=axes)
+    ax = plot.regret({"gap": result.differences(), "mean": result.mean()})
+    assert ax.get_xlabel() == "round of the first in each pair"
