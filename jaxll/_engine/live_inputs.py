@@ -47,14 +47,14 @@ class Inputs:
                 is_shifted = self.offset and name in seen
                 given[name] = np.asarray(array - self.offset) if is_shifted else array
         loss = given.get("loss") if self._is_wide or "shown" in given else None
-        if loss is not None and not _is_within(loss, -LARGE_LOSS, LARGE_LOSS):
+        if loss is not None and not _is_within(loss, -LARGE_LOSS, LARGE_LOSS, awake):
             check_rounding(self.space, loss, given.get("incurred"), awake, spread, self._dtype)
 
     def _check(self, name: str, array: np.ndarray, bounds: Range, awake: PyTree = None) -> None:
         """Refuse awake entries that are outside `bounds`, or too large for the dtype."""
-        awake = awake if awake is not None and awake.shape == array.shape else None
         low, high = max(bounds[0], -self._largest), min(bounds[1], self._largest)
-        if not _is_within(array if awake is None else array[awake], low, high):
+        if not _is_within(array, low, high, awake):
+            awake = awake if np.shape(awake) == array.shape else None
             for ends in (bounds, (low, high)):
                 check_within(name, as_array(name, array), ends, where=awake)
 
@@ -80,6 +80,7 @@ def _as_numbers(name: str, value: PyTree) -> np.ndarray:
     return array if is_plain else as_array(name, value)
 
 
-def _is_within(array: np.ndarray, low: float, high: float) -> bool:
+def _is_within(array: np.ndarray, low: float, high: float, awake: np.ndarray | None) -> bool:
     """`argmin` finds a NaN too, and on a small array costs a fraction of what `min` does."""
+    array = array[awake] if awake is not None and awake.shape == array.shape else array
     return low <= array.item(array.argmin()) and array.item(array.argmax()) <= high
