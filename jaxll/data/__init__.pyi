@@ -1,5 +1,5 @@
 from ._combination import Combination as Combination
-from ._combine import combine as combine
+from ._combination import combine as combine
 from ._combiner import Combiner as Combiner
 from ._forecasts import Forecasts as Forecasts
 from ._forecasts import read_forecasts as read_forecasts

@@ -19,13 +19,12 @@ from jaxll._engine.live_state import resuming
 from jaxll._game.stepper import Stepper
 from jaxll.data._combination import Combination, score
 from jaxll.data._combiner_file import FORMAT, pack, unpack
-from jaxll.data._forecast_env import space_for
 from jaxll.data._forecasts import Forecasts, wide_sheet
 from jaxll.data._history import History, NewRows
-from jaxll.data._method import Method, Progress
-from jaxll.data._scoring import Rules
+from jaxll.data._method import Method, Progress, problem_under
+from jaxll.data._scoring import Notes, Rules
 from jaxll.data._tables.sheet import Sheet, listed
-from jaxll.data._timing import Schedule, Timing, count_below
+from jaxll.data._timing import Schedule, count_below
 
 # A day's work starts from a snapshot of the learner, which only saves time: the rows alone give the
 # same. It stays this many events behind, and moves in steps of as many, so that a day can be
@@ -107,7 +106,7 @@ class Combiner:
         if timing := self._method.own_timing:  # a `Delayed` follows the clock too
             blank = dataclasses.replace(new.wide, target=new.wide.target * np.nan)
             whole = history.extended(new._replace(wide=blank)).table(with_times=True)
-            limits = np.minimum(limits, timing.limits(whole)[new.at])
+            limits = np.minimum(limits, timing.limits(len(whole.target), whole._times)[new.at])
         count = len(history.target)
         known = count_below(history.order, np.append(np.arange(count), limits))
         weights, _ = self._weights(table, Schedule.of(history.order, known), widths, self._snapshot)
@@ -124,7 +123,9 @@ class Combiner:
         """
         history = self._extended(self._read(wide_sheet(frame, target=self._settings["target"])))
         table = history.table()
-        schedule = Schedule.of(history.order, Timing().known(history.order, table))
+        schedule = Schedule.of(
+            history.order, count_below(history.order, np.arange(len(table.target)))
+        )
         method, start = self._start(table, self._snapshot)
         # The events after the last target may yet change.
         settled = int(np.flatnonzero(schedule.learns).max(initial=0)) // _LAG * _LAG - _LAG
@@ -139,9 +140,10 @@ class Combiner:
             raise ValueError("this Combiner has seen no rows yet; call update first")
         table, order = self._history.table(with_times=True), self._history.order
         method, timing = self._method.fitted(table), self._method.timing(delay, block)
-        schedule = Schedule.of(order, timing.known(order, table), method.asks_each_row)
+        known = timing.known(order, len(table.target), table._times)
+        schedule = Schedule.of(order, known, method.asks_each_row)
         weights, notes = self._weights(table, schedule, self._history.widths, Progress())
-        return score(table, weights, method.rules, timing, notes)
+        return score(table, weights, method.rules, timing, notes)[None]
 
     def save(self, path: PathLike) -> None:
         """Write the state to exactly `path`, atomically, as npz."""
@@ -194,7 +196,7 @@ class Combiner:
 
     def _weights(
         self, table: Forecasts, schedule: Schedule, widths: np.ndarray, snapshot: Progress
-    ) -> tuple[np.ndarray, tuple[str, ...]]:
+    ) -> tuple[np.ndarray, Notes]:
         """Return the last rows' weights, each among its first `widths` experts, and the notes."""
         weights = np.zeros((len(widths), len(table.names)))
         for width in np.unique(widths):
@@ -232,7 +234,8 @@ class Combiner:
     def _code(self, table: Forecasts) -> LearnerCode:
         """Trace a user's learner on one round of this table. Call it with x64 enabled."""
         rules, zeros = self._method.fitted(table).rules, np.zeros(len(table.names))
-        sleeping, space = rules.sleeping and not rules.is_linear, space_for(rules, len(zeros))
+        problem = problem_under(rules, len(zeros), 1)
+        space, sleeping = problem.space, problem.sleeping
         round = {"context": zeros, "label": np.zeros(())} if rules.is_linear else {"shown": zeros}
         awake = {"awake": zeros > 0} if sleeping else {}
         stepper = Stepper(self._learner, space, loss_range=rules.shown_range, sleeping=sleeping)

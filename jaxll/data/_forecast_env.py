@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jaxll._core.checks import Range
@@ -16,10 +17,6 @@ from jaxll._core.sums import select
 from jaxll.data._scoring import UNBOUNDED, Rules, filled
 from jaxll.learners._experts.wrapping import Wrapper
 from jaxll.learners._forecasting.scorer import Scorer
-
-
-def space_for(rules: Rules, size: int) -> Space:
-    return Predictions(num_comparators=size, shape=(size,)) if rules.is_linear else Simplex(size)
 
 
 class _Row(Scorer):
@@ -55,27 +52,23 @@ class ForecastEnv(Environment):
     table: Float[ArrayLike, "rounds experts+1"]
     largest: Float[ArrayLike, ""]  # the state to start from
     rules: Rules = eqx.field(static=True)
+    space: Space = eqx.field(static=True)
+    num_rounds: int = eqx.field(static=True)
+    shown_range: Range = eqx.field(static=True)
+    loss_scale: float = eqx.field(static=True)
+    oblivious: bool = eqx.field(static=True)
     loss_range = UNBOUNDED
 
-    @property
-    def space(self) -> Space:
-        return space_for(self.rules, jnp.shape(self.table)[1] - 1)
-
-    @property
-    def num_rounds(self) -> int:
-        return jnp.shape(self.table)[0]
-
-    @property
-    def shown_range(self) -> Range:
-        return self.rules.shown_range
-
-    @property
-    def loss_scale(self) -> float:
-        return self.shown_range[1] - self.shown_range[0]
-
-    @property
-    def oblivious(self) -> bool:
-        return not self.rules.gradient
+    def __init__(self, table: ArrayLike, rules: Rules, largest: float = 0.0) -> None:
+        self.table, self.largest, self.rules = table, np.array(largest), rules
+        self.num_rounds, size = jnp.shape(table)[0], jnp.shape(table)[1] - 1
+        linear = Predictions(num_comparators=size, shape=(size,))
+        self.space, self.oblivious = (
+            linear if rules.is_linear else Simplex(size),
+            not rules.gradient,
+        )
+        low, high = self.shown_range = rules.shown_range
+        self.loss_scale = high - low
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Float[Array, ""]:
         return jnp.asarray(self.largest, float)

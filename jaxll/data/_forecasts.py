@@ -59,10 +59,10 @@ class Forecasts:
     def _has_cutoffs(self) -> bool:
         return self._times is not None and self._times.cutoffs is not None
 
-    def _by_series(self) -> "dict[Hashable, Forecasts]":
-        if self.series is None:
-            return {None: self}
-        return {name: self._take(rows) for name, rows in self.series.items()}
+    @property
+    def _rows(self) -> Mapping[Hashable, slice]:
+        """The rows of each series. A table of one series has it under the name None."""
+        return self.series or {None: slice(0, len(self.target))}
 
     def _take(self, rows: np.ndarray | slice) -> "Forecasts":
         return Forecasts(
@@ -70,7 +70,6 @@ class Forecasts:
             target=self.target[rows],
             names=self.names,
             labels=None if self.labels is None else self.labels[rows],
-            notes=self.notes,
             _times=None if self._times is None else self._times.take(rows),
             _place=functools.partial(_place_among, self._place, len(self.target), rows),
         )

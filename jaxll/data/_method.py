@@ -1,7 +1,8 @@
 """A learner with the options of `combine`, checked once and then played on tables of events."""
 
 import functools
-from collections.abc import Collection, Hashable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterator
 from typing import NamedTuple, Self
 
 import equinox as eqx
@@ -10,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from jaxll._archive.migrations import Header
+from jaxll._core.claims import problem_for
 from jaxll._core.final_state import FinalState
 from jaxll._core.labelled import check_order
 from jaxll._core.learner import Learner, as_learner
@@ -20,17 +22,20 @@ from jaxll._core.spaces import Predictions, Simplex
 from jaxll._engine.replay import replay
 from jaxll._engine.simulate import simulate
 from jaxll._game.recording import Record
-from jaxll.data._forecast_env import ForecastEnv, OnKnownTargets, space_for
+from jaxll.data._forecast_env import ForecastEnv, OnKnownTargets
 from jaxll.data._forecasts import Forecasts
-from jaxll.data._scoring import UNBOUNDED, Rules, check_magnitudes
+from jaxll.data._scoring import UNBOUNDED, Notes, Rules, check_magnitudes
 from jaxll.data._timing import Timing
 from jaxll.learners._forecasting.delayed import Delayed
 from jaxll.learners._lifelong.lifelong import Lifelong
 
 Weights = Float[np.ndarray, "events experts"]
-Played = tuple[Weights, tuple[str, ...]]  # with a note on any losses that were clipped
+# The weights in each round, and the last states of the environment and the learner.
+Outputs = tuple[Array, Array, FinalState]
+Batch = dict[Hashable, slice]  # the events of each series
 
-_NOT_LINEAR = "combine takes a learner over experts, or Ridge"
+_BATCH_CELLS = 2**21
+_MOST_SERIES = 1024
 
 
 class Progress(NamedTuple):
@@ -49,7 +54,6 @@ class Method(NamedTuple):
     rules: Rules
     key: PRNGKeyArray | int
     own_timing: Timing | None  # that of a `Delayed`, which has been taken off the learner
-    horizon: int | None = None  # the number of targets, for a learner that reads it
 
     @classmethod
     def checked(cls, learner: Learner, rules: Rules, key: PRNGKeyArray | int) -> Self:
@@ -77,16 +81,19 @@ class Method(NamedTuple):
         """Allow for the table's sleepers, and rescale if the learner needs a range."""
         rules = self.rules._replace(sleeping=bool(np.isnan(table.forecasts).any()))
         try:
-            self.learner.check(_problem(rules, len(table.names), len(table.target)))
+            self.learner.check(problem_under(rules, len(table.names), len(table.target)))
         except ValueError as error:
             if rules.is_linear:
-                raise ValueError(f"{_NOT_LINEAR}: {error}") from None
+                raise ValueError(
+                    f"combine takes Ridge or a learner over experts: {error}"
+                ) from None
             # If a range is not what it lacks, the run raises the error again.
             rules = rules._replace(rescale=rules.rescale or rules.loss_range == UNBOUNDED)
         return self._replace(rules=rules)
 
     def reads_horizon(self, num_experts: int) -> bool:
-        problem = _problem(self.rules._replace(rescale=True), num_experts, object())  # type: ignore[arg-type]
+        """Tell whether the learner is tuned to its horizon, by giving it one that is no number."""
+        problem = problem_under(self.rules._replace(rescale=True), num_experts, object())  # type: ignore[arg-type]
         try:
             jax.eval_shape(functools.partial(self.learner.init, problem), jax.random.key(0))
         except TypeError:
@@ -98,46 +105,66 @@ class Method(NamedTuple):
         """Whether a row needs an event of its own: for who is awake, its forecasts or its draw."""
         return self.rules.sleeping or self.rules.is_linear or self.learner.feedback == "bandit"
 
-    def play(self, events: Forecasts, start: Progress) -> Played:
-        """Play one series."""
-        (table,) = self._stacked([events], 1, padded_length(len(events.target)))
-        weights = self._replay(table) if start.state is None else self._go_on(table, start)[0]
-        return self._finished(events, np.asarray(weights))
+    def play(self, events: Forecasts, start: Progress) -> tuple[Weights, Notes]:
+        """Return the weights in each event. Only a table of one series can `start` from a state."""
+        self._check(events)
+        if start.state is None:
+            return self._finished(events, self._play_each(events))
+        weights = self._go_on(events, start, _padded_length(len(events.target)))[0]
+        return self._finished(events, np.array(weights)[: len(events.target)])
 
     def advanced(self, events: Forecasts, start: Progress) -> Progress:
         """Play one series for its final state, and so without padding, which its clock counts."""
-        (table,) = self._stacked([events], 1, len(events.target))
-        weights, largest, state = self._go_on(table, start)
-        self._finished(events, np.asarray(weights))
-        return Progress(start.events + len(table), float(largest), state, start.made_by)
+        self._check(events)
+        weights, largest, state = self._go_on(events, start, len(events.target))
+        self._finished(events, np.array(weights))
+        return Progress(start.events + len(weights), float(largest), state, start.made_by)
 
-    def play_each(self, series: Mapping[Hashable, Forecasts], width: int) -> Iterator[Played]:
-        """Play up to `width` series side by side, each from the learner's start."""
-        if width > 1:
-            length = padded_length(max(len(events.target) for events in series.values()))
-            weights = self._replay(self._stacked(series.values(), width, length))
-        for number, (name, events) in enumerate(series.items()):
-            try:
-                # Under `vmap` a fault only leaves NaN.
-                if width > 1 and np.isfinite(weights[number, : len(events.target)].sum()):
-                    yield self._finished(events, weights[number])
-                else:
-                    yield self.play(events, Progress())
-            except ValueError as error:
-                if name is None:
-                    raise
-                raise ValueError(f"series {name!r}: {error}") from error
+    def _check(self, events: Forecasts) -> None:
+        check_order(self.learner, events.names)
+        check_magnitudes(events, self.rules.loss)
 
-    def _replay(self, tables: np.ndarray) -> np.ndarray:
+    def _play_each(self, events: Forecasts) -> Weights:
+        """Play each series from the learner's start, many side by side."""
+        weights = np.ones(events.forecasts.shape)
+        for batch, tables, horizon in self._batches(events):
+            together = self._replay(tables, horizon) if len(tables) > 1 else tables[:0]
+            for number, (name, rows) in enumerate(batch.items()):
+                # Under `vmap` a fault only leaves NaN, so that series is played again to name it.
+                is_sound = len(tables) > 1 and np.isfinite(together[number].sum())
+                try:
+                    own = together[number] if is_sound else self._replay(tables[number], horizon)
+                except ValueError as error:
+                    if name is None:
+                        raise
+                    raise ValueError(f"series {name!r}: {error}") from error
+                weights[rows] = own[: rows.stop - rows.start]
+        return weights
+
+    def _batches(self, events: Forecasts) -> Iterator[tuple[Batch, np.ndarray, int | None]]:
+        """Stack the series that one program can play; also give their horizon, if it is read."""
+        reads_horizon, alike = self.reads_horizon(len(events.names)), defaultdict(list)
+        for name, rows in events._rows.items():
+            horizon = max(1, int(np.isfinite(events.target[rows]).sum())) if reads_horizon else None
+            alike[_padded_length(rows.stop - rows.start), horizon].append((name, rows))
+        for (length, horizon), members in alike.items():
+            room = max(1, _BATCH_CELLS // (length * len(events.names)))
+            width = min(room, _MOST_SERIES, _rounded_up(len(members)))
+            for first in range(0, len(members), width):
+                batch = dict(members[first : first + width])
+                yield batch, _stacked(events, batch.values(), width, length), horizon
+
+    def _replay(self, tables: np.ndarray, horizon: int | None) -> np.ndarray:
         def run(table: ArrayLike) -> Array:
-            env = ForecastEnv(table, np.zeros(()), self.rules)
-            return replay(OnKnownTargets(self.learner, self.horizon), env, key=self.key).weights
+            learner, env = OnKnownTargets(self.learner, horizon), ForecastEnv(table, self.rules)
+            return replay(learner, env, key=self.key).weights
 
         with jax.enable_x64(True):
             return np.asarray(run(tables) if tables.ndim == 2 else jax.vmap(run)(tables))
 
-    def _go_on(self, table: np.ndarray, start: Progress) -> tuple[Array, Array, FinalState]:
-        env = ForecastEnv(table, np.array(start.largest), self.rules)
+    def _go_on(self, events: Forecasts, start: Progress, length: int) -> Outputs:
+        (table,) = _stacked(events, events._rows.values(), 1, length)
+        env = ForecastEnv(table, self.rules, start.largest)
         arguments = OnKnownTargets(self.learner, None), env, self.key, start.state
         # Checking a state takes longer than a day's rounds, and `jit` does it once. But a user's
         # code may read a global, and only a run outside `jit` names its fault.
@@ -145,20 +172,7 @@ class Method(NamedTuple):
             outputs = _simulate_compiled(*arguments) if is_built_in(self.learner) else None
             return outputs if outputs and np.isfinite(outputs[0]).all() else _simulate(*arguments)
 
-    def _stacked(self, series: Collection[Forecasts], width: int, length: int) -> np.ndarray:
-        """Check the series, and lay them out for `ForecastEnv`. The padding has no target."""
-        names = next(iter(series)).names
-        check_order(self.learner, names)
-        tables = np.zeros((width, length, len(names) + 1))
-        tables[..., -1] = np.nan
-        for table, events in zip(tables, series, strict=False):
-            check_magnitudes(events, self.rules.loss)
-            rows = table[: len(events.target)]
-            rows[:, :-1], rows[:, -1] = events.forecasts, events.target
-        return tables
-
-    def _finished(self, events: Forecasts, padded: Weights) -> Played:
-        weights = padded[: len(events.target)]
+    def _finished(self, events: Forecasts, weights: Weights) -> tuple[Weights, Notes]:
         totals = np.einsum("tm->t", weights)
         for row in np.flatnonzero(~np.isfinite(totals)):
             raise ValueError(f"{events._place(row, -1)}: the learner's weights are not finite")
@@ -168,38 +182,40 @@ class Method(NamedTuple):
             spare = weights.sum(-1, keepdims=True, where=~awake) / awake.sum(-1, keepdims=True)
             weights = np.where(awake, weights + spare, 0)
         else:
-            weights = weights / totals[:, None]  # or a prior's rounding would show
+            weights /= totals[:, None]  # or a prior's rounding would show
         return weights, self.rules.check_range(events, weights)
 
 
-def rounded_up(count: int) -> int:
+def problem_under(rules: Rules, num_experts: int, num_rounds: int) -> Problem:
+    problem = problem_for(ForecastEnv(np.zeros((0, num_experts + 1)), rules), num_rounds, 1)
+    return problem.replace(sleeping=rules.sleeping and not rules.is_linear)
+
+
+def _stacked(events: Forecasts, series: Collection[slice], width: int, length: int) -> np.ndarray:
+    """Lay out `width` tables for `ForecastEnv`. The padding has no target."""
+    tables = np.zeros((width, length, len(events.names) + 1))
+    tables[..., -1] = np.nan
+    for table, rows in zip(tables, series, strict=False):
+        count = rows.stop - rows.start
+        table[:count, :-1], table[:count, -1] = events.forecasts[rows], events.target[rows]
+    return tables
+
+
+def _rounded_up(count: int) -> int:
     """Round to a power of two; past 32,768, where a run outlasts compiling, by at most 1/8."""
-    power = 1 << (count - 1).bit_length()
+    power = 1 << (int(count) - 1).bit_length()
     step = power if power <= 2**15 else power // 16
     return -(-count // step) * step
 
 
-def padded_length(count: int) -> int:
+def _padded_length(count: int) -> int:
     """Choose one of a few lengths, so that little is compiled."""
-    return rounded_up(max(count, 64))
-
-
-def _problem(rules: Rules, num_experts: int, num_rounds: int) -> Problem:
-    low, high = rules.shown_range
-    return Problem(
-        space=space_for(rules, num_experts),
-        num_rounds=num_rounds,
-        loss_range=(low, high),
-        loss_scale=high - low,
-        sleeping=rules.sleeping and not rules.is_linear,
-        oblivious=not rules.gradient,
-    )
+    return _rounded_up(max(count, 64))
 
 
 def _simulate(
     learner: Learner, env: ForecastEnv, key: PRNGKeyArray | int, state: FinalState | None
-) -> tuple[Array, Array, FinalState]:
-    """Return the weights in each round, and the last states of the environment and the learner."""
+) -> Outputs:
     record: Record = ["weights", "final_state", {"largest": _largest}]
     saves = range(1, env.num_rounds + 1)
     result = simulate(learner, env, key=key, save_at=saves, record=record, state=state)

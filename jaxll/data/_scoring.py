@@ -1,6 +1,7 @@
 """How forecasts are scored: the loss, what a learner is shown of it, and the numbers refused."""
 
 import math
+from collections.abc import Hashable, Mapping
 from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from jaxll.data._forecasts import Forecasts
 from jaxll.data._losses import Losses, checked_range, fit_range, with_sleepers
 
 Values = TypeVar("Values", np.ndarray, Array)  # the game scores in JAX, and the reports in NumPy
+Notes = Mapping[Hashable, tuple[str, ...]]  # for the series that have any
 
 UNBOUNDED: Range = (0.0, math.inf)
 # A fill value such as 1e20 would leave nothing of the other losses in a learner's sums.
@@ -84,14 +86,18 @@ class Rules(NamedTuple):
         smallest = xp.where(awake, tangent, xp.inf).min(axis=-1, keepdims=True)
         return xp.where(awake, tangent - smallest, 0)
 
-    def check_range(self, table: Forecasts, weights: np.ndarray) -> tuple[str, ...]:
-        """Refuse a loss outside the user's range, or return a note on the clipped ones."""
-        if self.loss_range == UNBOUNDED or np.isnan(table.target).all():
-            return ()
+    def check_range(self, table: Forecasts, weights: np.ndarray) -> Notes:
+        """Refuse a loss outside the user's range, or count the ones that are clipped."""
+        if self.loss_range == UNBOUNDED:
+            return {}
         errors = self.loss.errors(table.forecasts, table.target[:, None])
         counted = ~np.isnan(errors)
         shown = np.where(counted, self.unscaled(np.nan_to_num(errors), counted, weights), np.nan)
-        return fit_range(shown, table._place, self.loss_range, clip=self.clip)
+        return {
+            name: fit_range(shown[rows], table._take(rows)._place, self.loss_range, clip=self.clip)
+            for name, rows in table._rows.items()
+            if counted[rows].any()
+        }
 
     def rescaling_notes(self) -> tuple[str, ...]:
         note = "the losses are rescaled from [{:g}, {:g}] to [0, 1]".format(*self.loss_range)
@@ -107,23 +113,25 @@ def filled(forecasts: Values) -> Values:
 
 
 def check_magnitudes(table: Forecasts, loss: Loss) -> None:
-    """Refuse the numbers in one series that no arithmetic could learn from."""
+    """Refuse the numbers that no arithmetic could learn from. Each series has its own units."""
     if loss.name == "percentage" and not table.target.all():
         where = table._place(int((table.target == 0).argmax()), -1)
         raise ValueError(f"{where}: the target is 0, so the percentage loss is undefined")
-    both = table.target, table.forecasts
-    target, forecast = (np.fmax.reduce(abs(x), axis=None, initial=0) for x in both)  # skips NaN
-    smaller, larger = sorted((target, forecast))
-    if larger > WILD_RATIO * smaller > 0:
-        other = "target" if forecast > target else "forecast"
-        problem = f"over {WILD_RATIO:g} times every {other}; correct it, or make it a blank with na"
-    elif larger and not SMALLEST <= larger <= LARGEST:
-        problem = f"the largest number, and outside [{SMALLEST:g}, {LARGEST:g}]; change the units"
-    else:
-        return
-    values = np.column_stack(both)
-    row, column = np.argwhere(abs(values) == larger)[0]
-    raise ValueError(f"{table._place(row, column - 1)}: {values[row, column]:g} is {problem}")
+    for rows in table._rows.values():
+        both = table.target[rows], table.forecasts[rows]
+        target, forecast = (np.fmax.reduce(abs(x), axis=None, initial=0) for x in both)  # skips NaN
+        smaller, larger = sorted((target, forecast))
+        if larger > WILD_RATIO * smaller > 0:
+            other = "target" if forecast > target else "forecast"
+            problem = f"over {WILD_RATIO:g} times every {other}; correct it, or blank it with na"
+        elif larger and not SMALLEST <= larger <= LARGEST:
+            problem = f"the largest number, and outside [{SMALLEST:g}, {LARGEST:g}]; change units"
+        else:
+            continue
+        values = np.column_stack(both)
+        row, column = np.argwhere(abs(values) == larger)[0]
+        where = table._place(rows.start + row, column - 1)
+        raise ValueError(f"{where}: {values[row, column]:g} is {problem}")
 
 
 def own_losses(table: Forecasts, rules: Rules) -> tuple[Losses, tuple[str, ...]]:

@@ -4,6 +4,7 @@ The learner meets a row twice: it is asked for the row's weights, and later it l
 row's target. A row that is asked just before it is learned is one event, as in a plain game.
 """
 
+import dataclasses
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from jaxll._core.checks import as_count
 from jaxll.data._forecasts import Forecasts
 from jaxll.data._tables.dates import DAY
-from jaxll.data._tables.times import Times
+from jaxll.data._tables.times import Rows, Times
 
 _WEEKDAYS = np.arange(7) < 5
 
@@ -74,20 +75,29 @@ class Timing(NamedTuple):
         but = f" but the last {delay:,}" if delay else ""
         return f"timing: {issued} knowing all {which}{but} (delay={delay}, block={block})"
 
-    def events(self, table: Forecasts, asks_each_row: bool) -> tuple[Forecasts, np.ndarray | slice]:
-        """Return a series' events, and the one that gives each row its weights."""
-        order, times = np.flatnonzero(~np.isnan(table.target)), table._times
-        if times is not None and times.cutoffs is not None:  # windows may overlap
-            order = order[np.argsort(times.moments[order], kind="stable")]
-        elif self == Timing():
+    def events(self, table: Forecasts, asks_each_row: bool) -> tuple[Forecasts, Rows]:
+        """Return the events of every series as one table, and the event that weights each row."""
+        if self == Timing() and not table._has_cutoffs:
             return table, slice(None)
-        schedule = Schedule.of(order, self.known(order, table), asks_each_row)
-        return schedule.events(table), schedule.asked_at
+        has_target = ~np.isnan(table.target)
+        order, known = np.flatnonzero(has_target), has_target.cumsum() - has_target
+        for rows in table._rows.values():
+            own, times = np.flatnonzero(has_target[rows]), table._times and table._times.take(rows)
+            if times and times.cutoffs is not None:  # windows may overlap
+                own = own[np.argsort(times.moments[own], kind="stable")]
+            earlier = known[rows.start]  # the targets of the series above
+            order[earlier : earlier + len(own)] = rows.start + own
+            known[rows] = earlier + self.known(own, rows.stop - rows.start, times)
+        schedule = Schedule.of(order, known, asks_each_row)
+        ends = count_below(
+            schedule.rows, np.array([(r.start, r.stop) for r in table._rows.values()])
+        )
+        series = dict(zip(table._rows, map(slice, *ends.T.tolist()), strict=True))
+        return dataclasses.replace(schedule.events(table), series=series), schedule.asked_at
 
-    def known(self, order: np.ndarray, table: Forecasts) -> np.ndarray:
-        """Count the targets that each row may use, where these come in `order`."""
-        times = table._times
-        known = count_below(order, self.limits(table))
+    def known(self, order: np.ndarray, count: int, times: Times | None) -> np.ndarray:
+        """Count the targets that each of a series' rows may use, where these come in `order`."""
+        known = count_below(order, self.limits(count, times))
         if times is None or times.cutoffs is None:
             return known
         unknown = first_unknown(times, times.cutoffs)
@@ -95,13 +105,11 @@ class Timing(NamedTuple):
             unknown = np.minimum(unknown, times.moments)
         return np.minimum(known, count_below(times.moments[order], unknown))
 
-    def limits(self, table: Forecasts) -> np.ndarray:
+    def limits(self, count: int, times: Times | None) -> np.ndarray:
         """For each row, return the first row whose target it may not use, cutoffs aside."""
-        ticks, has_holidays = np.arange(len(table.target)), False
-        if self == Timing():
-            return ticks
-        if table._times is not None:
-            ticks, has_holidays = _ticks(table._times, self.block)
+        ticks, has_holidays = np.arange(count), False
+        if times is not None and self != Timing():
+            ticks, has_holidays = _ticks(times, self.block)
         starts = ticks // self.block * self.block
         if has_holidays:  # a horizon of two working days passes over a holiday
             return np.maximum(count_below(ticks, starts) - self.delay, 0)
