@@ -2,34 +2,60 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import jax
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
 from jaxll._archive.files import PathLike
-from jaxll._archive.migrations import Header
+from jaxll._archive.migrations import Arrays, Format, Header
 from jaxll._core.checks import as_count
+from jaxll._core.final_state import FinalState
 from jaxll._core.learner import Learner
-from jaxll._core.sameness import Identity, difference, identify
+from jaxll._core.sameness import UNKNOWN, Identity, difference, identify
 from jaxll._core.streams import BATCH, as_key
 from jaxll._engine.live_code import LearnerCode, check_learner_is
 from jaxll._engine.live_state import resuming
 from jaxll._game.stepper import Stepper
 from jaxll.data._combination import Combination, score
-from jaxll.data._combiner_file import FORMAT, pack, unpack
 from jaxll.data._forecasts import Forecasts, wide_sheet
 from jaxll.data._history import History, NewRows
 from jaxll.data._method import Method, Progress, problem_under
 from jaxll.data._scoring import Notes, Rules
-from jaxll.data._tables.sheet import Sheet, listed
+from jaxll.data._stamps import Stamps
+from jaxll.data._tables.sheet import Options, listed
 from jaxll.data._timing import Schedule, count_below
 
 # A day's work starts from a snapshot of the learner, which only saves time: the rows alone give the
 # same. It stays this many events behind, and moves in steps of as many, so that a day can be
 # forecast again after it was learned. Sums settle in batches, which a step therefore does not cut.
 _LAG = 3 * BATCH
+
+# In the file: the prefix of the snapshot's arrays, the history's arrays, and the stamps' settings.
+_STATE = "state/"
+_ROWS = ("forecasts", "target", "widths", "order")
+_CLOCKS = ("clocks", "has_zone", "is_timed")
+
+
+def _to_version_2(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
+    """Version 1 had only the rows, and did not say when a target or an expert came."""
+    target, identity = arrays["target"], Identity({"learner": header["learner"]}, {}, UNKNOWN)
+    header = header | {"identity": identity._asdict(), "traced_rounds": [], "snapshot": None}
+    header |= {"has_zone": None, "is_timed": True}
+    try:
+        if len(target):
+            Stamps(header["clocks"], arrays["stamps"]).parse()
+    except ValueError:
+        header["is_timed"] = False
+    return header, arrays | {
+        "offsets": np.zeros(len(target), np.int64),
+        "widths": np.full(len(target), len(header["names"])),
+        "order": np.flatnonzero(~np.isnan(target)),
+    }
+
+
+FORMAT = Format("combiner", (_to_version_2,))
 
 
 class Combiner:
@@ -99,9 +125,7 @@ class Combiner:
         Args:
             frame: a DataFrame or a file, with or without the target.
         """
-        name, history = self._settings["target"], self._history
-        sheet = wide_sheet(frame, target=name)
-        new = self._read(sheet, with_target=bool(sheet.matching(name)) or not sheet.has_header)
+        history, new = self._history, self._read(frame, needs_target=False)
         table, limits, widths = history.asking(new)
         if timing := self._method.own_timing:  # a `Delayed` follows the clock too
             blank = dataclasses.replace(new.wide, target=new.wide.target * np.nan)
@@ -121,7 +145,7 @@ class Combiner:
         Args:
             frame: a DataFrame or a file, with its rows in the order of time.
         """
-        history = self._extended(self._read(wide_sheet(frame, target=self._settings["target"])))
+        history = self._extended(self._read(frame))
         table = history.table()
         schedule = Schedule.of(
             history.order, count_below(history.order, np.arange(len(table.target)))
@@ -147,9 +171,14 @@ class Combiner:
 
     def save(self, path: PathLike) -> None:
         """Write the state to exactly `path`, atomically, as npz."""
-        header, arrays = pack(self._history, self._snapshot)
-        header |= self._identity(self._history.table()) | {"settings": self._settings}
-        FORMAT.write(path, header, arrays)
+        history, stamps, snapshot = self._history, self._history.stamps, self._snapshot._asdict()
+        header = self._identity(history.table()) | {key: getattr(stamps, key) for key in _CLOCKS}
+        header |= {"settings": self._settings, "names": history.names, "snapshot": None}
+        arrays = {name: getattr(history, name) for name in _ROWS}
+        if (state := snapshot.pop("state")) is not None:
+            header["snapshot"] = snapshot
+            arrays |= {_STATE + name: array for name, array in state.to_arrays().items()}
+        FORMAT.write(path, header, arrays | {"stamps": stamps.texts, "offsets": stamps.offsets})
 
     @classmethod
     def load(cls, path: PathLike, learner: Learner, *, same_code: bool = False) -> Self:
@@ -165,7 +194,12 @@ class Combiner:
             check_learner_is(path, header, learner)
             settings = header["settings"]
             combiner = cls(learner, **settings | {"key": _key_from_json(settings["key"])})
-            combiner._history, combiner._snapshot = unpack(header, arrays)
+            clocks = {key: header[key] for key in _CLOCKS}
+            stamps = Stamps(texts=arrays["stamps"], offsets=arrays["offsets"], **clocks)
+            combiner._history = History((*header["names"],), stamps, *(arrays[n] for n in _ROWS))
+            if snapshot := header["snapshot"]:
+                state = {n.removeprefix(_STATE): arrays[n] for n in arrays if n.startswith(_STATE)}
+                combiner._snapshot = Progress(**snapshot, state=FinalState.from_arrays(state))
             if combiner.names:  # or else nothing has come of the code yet
                 combiner._code(combiner._history.table()).check(path, header, same_code=same_code)
         return combiner
@@ -183,10 +217,18 @@ class Combiner:
                 raise ValueError(f"{path} was saved with {name}={before!r}, and not with {now!r}")
         self._history, self._snapshot = saved._history, saved._snapshot
 
-    def _read(self, sheet: Sheet, *, with_target: bool = True, asleep: bool = True) -> NewRows:
-        settings = self._settings
-        target = sheet.find(settings["target"]) if with_target else None
-        return self._history.read(sheet, target, settings["experts"], settings["index"], asleep)
+    def _add(self, source: object, **reading: Any) -> NewRows:
+        """Add a file's rows without playing them, which leaves their checks to `backtest`."""
+        self._history = self._extended(new := self._read(source, **reading))
+        return new
+
+    def _read(self, source: object, *, needs_target: bool = True, **reading: Any) -> NewRows:
+        options = Options(**{"blanks": "asleep", "target": self._settings["target"]} | reading)
+        sheet = wide_sheet(source, options)
+        if not needs_target and sheet.has_header and not sheet.matching(self._settings["target"]):
+            options = options._replace(target=None)
+        roles = {role: self._settings[role] for role in ("experts", "index")}
+        return self._history.read(sheet, options._replace(**roles))
 
     def _extended(self, new: NewRows) -> History:
         history = self._history.extended(new)

@@ -3,17 +3,15 @@
 import dataclasses
 import functools
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxll.data._losses import Place
 from jaxll.data._tables.long import lookalikes, one_column_each, read_series
-from jaxll.data._tables.sheet import Options, Sheet, listed
+from jaxll.data._tables.sheet import Blanks, Names, Options, Place, Sheet
 from jaxll.data._tables.sources import open_source, source_name
-from jaxll.data._tables.times import Times
-from jaxll.data._tables.wide import Blanks, Names, asleep_notes, means_asleep, read_wide
+from jaxll.data._tables.times import Mode, Rows, Times, order_rows
+from jaxll.data._tables.wide import asleep_notes, read_wide
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -64,7 +62,7 @@ class Forecasts:
         """The rows of each series. A table of one series has it under the name None."""
         return self.series or {None: slice(0, len(self.target))}
 
-    def _take(self, rows: np.ndarray | slice) -> "Forecasts":
+    def _take(self, rows: Rows) -> "Forecasts":
         return Forecasts(
             forecasts=self.forecasts[rows],
             target=self.target[rows],
@@ -108,66 +106,59 @@ def read_forecasts(
     >>> read_forecasts(frame, target="load").names
     ('gam', 'ar')
     """
-    asleep = means_asleep(blanks)
-    options: dict[str, Any] = {"sheet": sheet, "header": header, "decimal": decimal, "na": na}
-    roles: dict[str, Any] = {"columns": columns, "target": target, "series": series, "index": index}
-    found = wide_sheet(source, **roles, **options, encoding=encoding)
-    column, grouping = found.find(target), found.find_all(series)
-    groups, group_names = read_series(found, *grouping) if grouping else (None, [])
-    wide = read_wide(
-        found, experts=experts, index=index, asleep=asleep, target=column, series=grouping
-    )
-    order, _, times, notes = ordered = wide.order(keep_order, groups, are_losses=False)
-    fields, parts = wide.labelled(ordered, grouping), None
+    options = Options(
+        blanks, na, experts, index, keep_order, columns, sheet, header, decimal, encoding
+    )._replace(target=str(target), series=series)
+    return in_order(wide_sheet(source, options), options)
+
+
+def in_order(sheet: Sheet, options: Options) -> Forecasts:
+    """Read a wide table, and order its rows by series and time. Without a target it has losses."""
+    target, grouping = sheet.find_all(options.target), sheet.find_all(options.series)
+    groups, group_names = read_series(sheet, *grouping) if grouping else (None, [])
+    wide = read_wide(sheet, options)
+    mode: Mode = "keep" if options.keep_order else "sort"
+    ordered = order_rows(sheet, wide.roles.clocks, mode, groups, are_losses=not target)
+    rows, labels, parts = ordered.rows, wide.labels(ordered), None
     if groups is not None:
-        ends, labels = np.cumsum(np.bincount(groups)).tolist(), fields["labels"]
+        ends = np.cumsum(np.bincount(groups)).tolist()
         parts = dict(zip(group_names, map(slice, [0, *ends], ends), strict=False))
         # Codes may differ in letter case alone, but then they are expected to share a date.
         for one, other in lookalikes(parts):
             if labels is None or not labels[parts[one]].isin(labels[parts[other]]).any():
-                raise ValueError(
-                    f"{found.source}: {one!r} and {other!r} count as two series; "
-                    "spell them alike, or make them differ more"
-                )
+                advice = "spell them alike, or make them differ more"
+                raise sheet.error(f"{one!r} and {other!r} count as two series; {advice}")
+    sleepers = asleep_notes(wide.values) if options.asleep and target else ()
     # This keeps the lines, and frees the cells.
-    places = dataclasses.replace(found, cells=found.cells[[]].iloc[order])
+    places = dataclasses.replace(sheet, cells=sheet.cells[[]].iloc[rows])
     return Forecasts(
-        forecasts=wide.values[order],
-        target=wide.target[order],
-        **fields,
+        forecasts=wide.values[rows],
+        target=wide.target[rows],
+        names=wide.names,
+        labels=labels,
         series=parts,
-        notes=wide.notes + notes + (asleep_notes(wide.values) if asleep else ()),
-        _times=times,
-        _place=functools.partial(_place, places, [*wide.roles.experts, column]),
+        notes=wide.notes + ordered.notes + sleepers,
+        _keys=wide.keys(rows, grouping),
+        _times=ordered.times,
+        _place=functools.partial(_place, places, wide.roles.experts + target),
     )
 
 
-def wide_sheet(
-    source: object,
-    *,
-    target: str,
-    columns: Mapping[str, str] | None = None,
-    series: str | None = None,
-    index: Names = None,
-    **options: Any,
-) -> Sheet:
+def wide_sheet(source: object, options: Options) -> Sheet:
     """Open the source's table, with a column for each forecaster."""
-    codes = [*listed(series), *listed(index), *listed((columns or {}).get("expert"))]
-    found = open_source(source, Options(**options, codes=codes))
+    found = open_source(source, options)
     if isinstance(found, np.ndarray):  # its columns are known by their numbers
         name = source_name(source)
         if found.ndim != 2 or not found.size:
             raise ValueError(f"{name}: the shape must be [rounds, columns], not {[*found.shape]}")
         names, cells = [""] * found.shape[1], pd.DataFrame(found)
         found = Sheet(source=name, names=names, cells=cells, has_header=False, unit="row")
-    if not columns:
-        return found
-    return one_column_each(found, columns, target=target, series=series, index=index)
+    return one_column_each(found, options.columns, options) if options.columns else found
 
 
 def _place(sheet: Sheet, columns: list[int], row: int, position: int) -> str:
     return sheet.place(row, columns[position])
 
 
-def _place_among(place: Place, count: int, rows: np.ndarray | slice, row: int, column: int) -> str:
+def _place_among(place: Place, count: int, rows: Rows, row: int, column: int) -> str:
     return place(np.arange(count)[rows][row], column)

@@ -9,8 +9,8 @@ import pandas as pd
 from jaxll.data._forecasts import Forecasts
 from jaxll.data._stamps import Stamps
 from jaxll.data._tables import labels
-from jaxll.data._tables.sheet import Sheet, name_key
-from jaxll.data._tables.wide import Names, Wide, read_wide
+from jaxll.data._tables.sheet import Options, Sheet, listed, name_key
+from jaxll.data._tables.wide import Wide, read_wide
 
 # A target that went through a text file may have lost its last digits.
 _SAME = 1e-9
@@ -43,23 +43,19 @@ class History(NamedTuple):
         """The rows up to the last that has a target. Later ones may still be forecast again."""
         return int(self.order.max(initial=-1)) + 1
 
-    def read(
-        self, sheet: Sheet, target: int | None, experts: Names, index: Names, asleep: bool
-    ) -> NewRows:
+    def read(self, sheet: Sheet, options: Options) -> NewRows:
         """Read new rows. They may leave out a listed expert or label that earlier rows had."""
         # A header in other letters is the same expert, as it would be the same target.
         found = {name: sheet.matching(name) for name in self.names}
         spelt = {sheet.names[own[0]]: name for name, own in found.items() if len(own) == 1}
         spelt |= {name: name for name in self.names}
-        index = [*self.stamps.clocks, *(index or ())]
-        if self.names or target is None:
+        index = [*self.stamps.clocks, *listed(options.index)]
+        if self.names or options.target is None:
             index = [*filter(sheet.matching, index)]
-        if experts is not None:
+        if (experts := options.experts) is not None:
             absent = {name_key(name) for name in self.names if not found[name]}
             experts = [name for name in experts if name_key(name) not in absent]
-        wide = read_wide(
-            sheet, experts=experts, index=index, asleep=asleep, target=target, known=spelt
-        )
+        wide = read_wide(sheet, options._replace(experts=experts, index=index), known=spelt)
         given = [spelt.get(name, name) for name in wide.names]
         names, stamps = (*dict.fromkeys([*self.names, *given]),), self.stamps.stamp(wide)
         columns = [*map(names.index, given)]

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from jaxll.data._forecasts import in_order
 from jaxll.data._tables.long import long_columns, read_long, refuse_unused_numbers
-from jaxll.data._tables.sheet import ASLEEP_ADVICE, Options, listed
+from jaxll.data._tables.sheet import ASLEEP_ADVICE, Blanks, Names, Options, Place
 from jaxll.data._tables.sources import open_source, source_name
-from jaxll.data._tables.wide import Blanks, Names, asleep_notes, means_asleep, read_wide
+from jaxll.data._tables.wide import asleep_notes
 
 if TYPE_CHECKING:
     from jaxll.envs import Table
 
 Range = tuple[float, float]
-Place = Callable[..., str]  # names the cell at a position, for an error message
 # Brings losses into range in place, given what names a cell, and says what it did.
 Fit = Callable[[np.ndarray, Place], tuple[str, ...]]
 
@@ -113,13 +113,13 @@ def read_losses(
     >>> table.names, table.losses.tolist()
     (('a', 'b'), [[0.0, 1.0], [0.5, 0.25]])
     """
-    asleep, ends = means_asleep(blanks), checked_range(loss_range)
+    ends = checked_range(loss_range)
     if rescale and clip:
         raise ValueError("set either rescale or clip, not both")
-
-    named = dict(columns or {})
-    codes = [*listed(index), *(named[role] for role in named.keys() - {"round", "loss"})]
-    found = open_source(source, Options(sheet, header, decimal, encoding, na, codes))
+    options = Options(
+        blanks, na, experts, index, keep_order, columns, sheet, header, decimal, encoding
+    )
+    found, asleep = open_source(source, options), options.asleep
     fit = functools.partial(fit_range, ends=ends, rescale=rescale, clip=clip)
     if isinstance(found, np.ndarray):
         if experts or index or columns:
@@ -128,18 +128,18 @@ def read_losses(
     elif roles := None if experts and not columns else long_columns(found, columns):
         if experts or keep_order:
             raise ValueError(f"{found.source}: experts and keep_order do not apply to a long table")
-        if "loss" not in named or index:
-            refuse_unused_numbers(found, roles, index)
+        if "loss" not in (columns or ()) or index:
+            refuse_unused_numbers(found, roles, options)
         losses = found.numbers(roles["loss"], allow_blanks=asleep, advice=ASLEEP_ADVICE).copy()
         notes = fit(losses, lambda row: found.place(row, roles["loss"]))
         fields = read_long(found, roles, losses, asleep=asleep)
         table = Losses(**fields | {"notes": fields["notes"] + notes})
     else:
-        wide = read_wide(found, experts=experts, index=index, asleep=asleep)
-        ordered = wide.order(keep_order, None, are_losses=True)
-        notes = fit(wide.values, lambda row, j: found.place(row, wide.roles.experts[j]))
-        notes = wide.notes + ordered.notes + notes
-        table = Losses(losses=wide.values[ordered.rows], notes=notes, **wide.labelled(ordered))
+        wide = in_order(found, options)
+        losses, notes = wide.forecasts, wide.notes + fit(wide.forecasts, wide._place)
+        table = Losses(
+            losses=losses, names=wide.names, labels=wide.labels, notes=notes, _keys=wide._keys
+        )
     return with_sleepers(table, (0.0, 1.0) if rescale else ends)
 
 

@@ -16,7 +16,6 @@ from jaxll.data._timing import count_below, first_unknown
 
 _RECENT = 128  # rows, whose stamps are parsed again beside the new ones
 _ALIKE = "; write them alike, or a row could be counted twice"
-_REPEAT_ADVICE = "a Combiner takes one series, with one row for each moment"
 
 
 class Stamps(NamedTuple):
@@ -91,7 +90,7 @@ class Stamps(NamedTuple):
         """Parse them, or a sheet of some, and refuse a row that is out of order or comes twice."""
         sheet = sheet or self._sheet(range(len(self.texts)))
         clocks = [*range(len(sheet.names))] if self.is_timed else []
-        return order_rows(sheet, clocks, mode="check", advice=_REPEAT_ADVICE)
+        return order_rows(sheet, clocks, "check", None, are_losses=False)
 
     def count_until_cutoffs(self, new: Wide) -> np.ndarray | int:
         """Count, for each new row, the stamps up to its cutoff; all, if it has none."""

@@ -16,11 +16,12 @@ import pandas as pd
 from jaxll._archive.text import decode_text
 from jaxll.data._tables.cells import is_value
 from jaxll.data._tables.layout import HEAD_ROWS, find_table, with_body
-from jaxll.data._tables.sheet import Options, Sheet, check_limit, name_key
+from jaxll.data._tables.sheet import Options, Sheet, check_limit, listed, name_key
 
 _HEAD_CHARACTERS = 2**25
 _HEAD_CELLS = 20_000
 _CODE_HEADERS = ("expert", "hypothesis", "representation", "task")
+_NUMBER_ROLES = ("round", "loss", "forecast")
 # Labels that pandas would change by reading them as numbers: 007, or under a date's header 01.10.
 _ALTERED = dict.fromkeys(("date", "datum", "month"), r"0\d+|\d+[.,]\d+|\d{16,}")
 
@@ -41,7 +42,10 @@ def read_delimited(content: Path | bytes, options: Options) -> Sheet:
     head = find_table(rows, options, "line", semicolons=separator == ";")
     start = head.cells.index[0]
     check_limit((num_lines + 1 - start) * len(head.names), "cells")
-    codes = {*_CODE_HEADERS, *map(name_key, options.codes)}
+    # These columns hold names, even where those look like numbers.
+    keys = [name for role, name in (options.columns or {}).items() if role not in _NUMBER_ROLES]
+    named = listed([*listed(options.series), *listed(options.index), *keys])
+    codes = {*_CODE_HEADERS, *map(name_key, named)}
 
     def coded(sheet: Sheet) -> list[int]:
         return [j for j, name in enumerate(sheet.names) if (name_key(name) or str(j + 1)) in codes]

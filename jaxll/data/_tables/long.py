@@ -11,7 +11,7 @@ import pandas as pd
 
 from jaxll.data._tables.cells import is_error, text_of
 from jaxll.data._tables.dates import is_date
-from jaxll.data._tables.sheet import ASLEEP_ADVICE, Fields, Names, Sheet, check_limit, name_key
+from jaxll.data._tables.sheet import ASLEEP_ADVICE, Fields, Options, Sheet, check_limit, name_key
 from jaxll.data._tables.times import TimeColumn, cutoff_column, read_clocks, read_time
 from jaxll.data._tables.wide import Roles, find_roles
 
@@ -122,9 +122,9 @@ def long_columns(sheet: Sheet, renamed: Mapping[str, str] | None) -> dict[str, i
     return {role: sheet.find(name) for role, name in found.items()}
 
 
-def refuse_unused_numbers(sheet: Sheet, columns: dict[str, int], index: Names) -> None:
+def refuse_unused_numbers(sheet: Sheet, columns: dict[str, int], options: Options) -> None:
     """Refuse further numbers, such as a weight or a second loss, which may change the meaning."""
-    for column in find_roles(sheet, experts=None, index=index, taken=columns.values()).experts:
+    for column in find_roles(sheet, options._replace(experts=None), columns.values()).experts:
         if sheet.cells[column].notna().any():
             raise sheet.error(
                 f"{sheet.title(column)} holds numbers that a long table has no use for; name it "
@@ -194,16 +194,16 @@ def _unused(sheet: Sheet, columns: set[int]) -> tuple[str, ...]:
     return (f"not used: {', '.join(map(sheet.title, sorted(columns)))}",) if columns else ()
 
 
-def one_column_each(
-    sheet: Sheet, columns: Mapping[str, str], *, target: str, series: str | None, index: Names
-) -> Sheet:
+def one_column_each(sheet: Sheet, columns: Mapping[str, str], options: Options) -> Sheet:
     """Make a wide table of forecasts. Each row keeps the number of its round's first line."""
     if "expert" not in columns or columns.keys() - {"expert", "forecast"}:
         raise ValueError("for forecasts, columns takes expert=NAME, and forecast=NAME if need be")
-    author, truth = sheet.find(columns["expert"]), sheet.find(target)
-    grouping = sheet.find_all(series)
-    taken = [author, truth, *grouping]
-    roles = find_roles(sheet, experts=columns.get("forecast"), index=index, taken=taken)
+    author, truth = sheet.find(columns["expert"]), sheet.find(options.target)
+    grouping, own = (
+        sheet.find_all(options.series),
+        options._replace(experts=columns.get("forecast")),
+    )
+    roles = find_roles(sheet, own, [author, truth, *grouping])
     if len(roles.experts) != 1:
         which = " or ".join(map(sheet.title, roles.experts[:2])) or "no column"
         raise sheet.error(f"{which} could hold the forecast; set columns, as in forecast=NAME")

@@ -4,8 +4,8 @@ import dataclasses
 import difflib
 import functools
 import unicodedata
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,8 @@ import pandas as pd
 from jaxll.data._tables.cells import text_of, to_number, why_no_number
 
 Names = str | Sequence[str] | None
+Blanks = Literal["error", "asleep"]
+Place = Callable[..., str]  # names the cell at a position, for an error message
 Fields = dict[str, Any]  # of `Losses` or `Forecasts`, by name
 
 ASLEEP_ADVICE = "; set blanks to 'asleep' if the expert gave no answer"
@@ -49,14 +51,24 @@ def without_codes(values: np.ndarray, na: frozenset[str], decimal: str | None) -
 
 
 class Options(NamedTuple):
-    """The arguments of `read_losses` that say how to read a file."""
+    """The arguments of `read_losses` and `read_forecasts` that say how to read a table."""
 
+    blanks: Blanks = "error"
+    na: Sequence[str | float] = ()
+    experts: Names = None
+    index: Names = None
+    keep_order: bool = False
+    columns: Mapping[str, str] | None = None
     sheet: str | None = None
     header: int | None = None
     decimal: str | None = None
     encoding: str | None = None
-    na: Sequence[str | float] = ()
-    codes: Sequence[str] = ()  # columns that hold names, even where these look like numbers
+    target: str | None = None
+    series: str | None = None
+
+    @property
+    def asleep(self) -> bool:
+        return self.blanks == "asleep"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

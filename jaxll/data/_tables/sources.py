@@ -30,6 +30,8 @@ def source_name(source: object) -> str:
 
 def open_source(source: object, options: Options) -> Sheet | np.ndarray:
     """Return the table in `source`, or its array of real numbers if it has no named columns."""
+    if options.blanks not in ("error", "asleep"):
+        raise ValueError(f"blanks must be 'error' or 'asleep', not {options.blanks!r}")
     if options.decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ',', not {options.decimal!r}")
     if hasattr(source, "read") and not isinstance(source, pd.DataFrame):

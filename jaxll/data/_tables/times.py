@@ -23,7 +23,13 @@ _COUNTS_TIME = re.compile(
     rf"|{_DATE_HEADER.pattern})( \(.*\)| no\.?| number)?"
 )
 _DAY_OF_MONTH = re.compile(r"[0-3]\d\.(0[1-9]|1[0-2])")
+_REPEAT_ADVICE = (
+    "; set series if a column tells several series apart, columns if each row holds one expert, "
+    "index to add a column such as the hour, or keep_order to play the rows as they stand"
+)
+_ONE_SERIES = "; a Combiner takes one series, with one row for each moment"
 
+Mode = Literal["sort", "check", "keep"]
 Rows = np.ndarray | slice  # an order of the rows; a slice, if they stay as they are, copies nothing
 
 
@@ -174,17 +180,11 @@ class Ordered(NamedTuple):
 
 
 def order_rows(
-    sheet: Sheet,
-    clocks: list[int],
-    *,
-    series: np.ndarray | None = None,
-    mode: Literal["sort", "check", "keep"],
-    advice: str,
-    are_losses: bool = False,
+    sheet: Sheet, clocks: list[int], mode: Mode, series: np.ndarray | None, *, are_losses: bool
 ) -> Ordered:
     """Put the rows in order of series, and then of time, which must take each moment once.
 
-    `series` numbers each row's series, and `advice` ends the error for a moment that comes twice.
+    `series` numbers each row's series. A `Combiner` may only check the order.
     """
     group = np.zeros(len(sheet.cells), np.int8) if series is None else series
     rows = np.argsort(group, kind="stable") if (group[1:] < group[:-1]).any() else slice(None)
@@ -205,7 +205,7 @@ def order_rows(
 
     notes: tuple[str, ...] = ()
     if mode != "keep":
-        rows, notes = _sorted(sheet, keys, cutoffs, group, rows, mode == "sort", advice)
+        rows, notes = _sorted(sheet, keys, cutoffs, group, rows, mode == "sort")
     # A column of hours matters only where a date comes twice.
     counts = (key.values for key in keys[1:] if key.kind == "numbers")
     hours = next(counts, None) if (np.diff(leader.values[rows]) == 0).any() else None
@@ -260,7 +260,6 @@ def _sorted(
     group: np.ndarray,
     rows: Rows,
     may_sort: bool,
-    advice: str,
 ) -> tuple[Rows, tuple[str, ...]]:
     """Sort `rows`, which are in order of series, by time too, and say so if that moved any."""
     leader, together = keys[0], np.diff(group[rows]) == 0
@@ -279,7 +278,7 @@ def _sorted(
     # Windows that overlap forecast a moment several times. They are played one after another.
     if by_window := cutoffs is not None and may_sort and has_ties:
         moments.insert(1, "cutoff", cutoffs)
-    sheet.refuse_repeats(moments, leader.column, f"; {advice}")
+    sheet.refuse_repeats(moments, leader.column, _REPEAT_ADVICE if may_sort else _ONE_SERIES)
     # Other numbers may start again, as weeks do, so sorting them would be a guess.
     is_sortable = may_sort and not has_ties and (leader.kind == "dates" or _is_ds(sheet, leader))
     if not (by_window or is_sortable):

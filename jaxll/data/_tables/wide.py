@@ -4,30 +4,18 @@ import dataclasses
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from jaxll.data._tables import labels
 from jaxll.data._tables.dates import is_date
-from jaxll.data._tables.sheet import ASLEEP_ADVICE, Fields, Names, Sheet
-from jaxll.data._tables.times import Ordered, Rows, order_rows
-
-Blanks = Literal["error", "asleep"]
+from jaxll.data._tables.sheet import ASLEEP_ADVICE, Options, Sheet
+from jaxll.data._tables.times import Ordered, Rows
 
 # As statsforecast names the ends of a model's prediction interval.
 _INTERVAL_END = re.compile(r"(.+)-(lo|hi)-[\d.]+")
-_REPEAT_ADVICE = (
-    "set series if a column tells several series apart, columns if each row holds one expert, "
-    "index to add a column such as the hour, or keep_order to play the rows as they stand"
-)
-
-
-def means_asleep(blanks: str) -> bool:
-    if blanks not in ("error", "asleep"):
-        raise ValueError(f"blanks must be 'error' or 'asleep', not {blanks!r}")
-    return blanks == "asleep"
 
 
 def asleep_notes(values: np.ndarray) -> tuple[str, ...]:
@@ -45,18 +33,13 @@ class Roles(NamedTuple):
 
 
 def find_roles(
-    sheet: Sheet,
-    *,
-    experts: Names,
-    index: Names,
-    taken: Collection[int] = (),
-    known: Collection[str] | None = None,
+    sheet: Sheet, options: Options, taken: Collection[int], known: Collection[str] | None = None
 ) -> Roles:
     """Give a role to every column but those `taken`, such as the target.
 
     For the new rows of a longer table, `known` has the experts of its earlier rows.
     """
-    chosen, columns = sheet.find_all(index), sheet.find_all(experts)
+    chosen, columns = sheet.find_all(options.index), sheet.find_all(options.experts)
     if set(columns) & {*taken, *chosen}:
         raise ValueError("experts must not include the target, the series or the index column")
     spoken_for = {*taken, *chosen, *columns}
@@ -64,7 +47,7 @@ def find_roles(
     unknown = [j for j in others if sheet.names[j] not in (known or ())]
     verdicts = {j: labels.labels_rows(sheet, j, is_excerpt=known is not None) for j in unknown}
     found = [j for j in unknown if verdicts[j] is not False]
-    if experts is None:
+    if options.experts is None:
         labels.refuse_doubtful(sheet, [j for j in found if verdicts[j] is None])
         columns = sorted({*others} - {*found})
         for column in found:
@@ -84,27 +67,15 @@ class Wide:
     target: np.ndarray
     notes: tuple[str, ...]
 
-    def order(self, keep: bool, series: np.ndarray | None, *, are_losses: bool) -> Ordered:
-        """Put the rows in the order of play. `series` numbers each row's series."""
-        return order_rows(
-            self.sheet,
-            self.roles.clocks,
-            series=series,
-            mode="keep" if keep else "sort",
-            advice=_REPEAT_ADVICE,
-            are_losses=are_losses,
-        )
-
-    def labelled(self, ordered: Ordered, series: Sequence[int] = ()) -> Fields:
-        """Return the fields that name the experts and the ordered rows."""
+    def labels(self, ordered: Ordered) -> pd.Index | None:
+        """Pick the column that labels the rows best: the user's, or else the time."""
         sheet, roles, (rows, leader, times, _) = self.sheet, self.roles, ordered
         dated = [j for j in roles.labels if is_date(sheet.cells[j].iloc[0])]
         if times is not None and leader is not None and (times.is_dated or not dated):
             dated = [leader]
-        shown = None
-        for column in [*roles.chosen, *dated, *roles.clocks, *roles.labels][:1]:
-            shown = pd.Index(sheet.cells[column].iloc[rows]).rename(sheet.names[column] or None)
-        return {"names": self.names, "labels": shown, "_keys": self.keys(rows, series)}
+        for column in [*roles.chosen, *dated, *roles.clocks, *roles.labels]:
+            return pd.Index(sheet.cells[column].iloc[rows]).rename(sheet.names[column] or None)
+        return None
 
     def keys(self, rows: Rows, series: Sequence[int] = ()) -> pd.DataFrame:
         """Return every column that labels the rows."""
@@ -113,21 +84,13 @@ class Wide:
         return cells.set_axis(names, axis="columns")
 
 
-def read_wide(
-    sheet: Sheet,
-    *,
-    experts: Names,
-    index: Names,
-    asleep: bool,
-    target: int | None = None,
-    series: Sequence[int] = (),
-    known: Collection[str] | None = None,
-) -> Wide:
-    """Read losses, forecasts of a `target`, or further forecasts by the experts `known`."""
-    observed, taken = np.full(len(sheet.cells), np.nan), [*series]
-    if target is not None:
-        observed, taken = sheet.numbers(target, allow_blanks=True), [target, *series]
-    roles = find_roles(sheet, experts=experts, index=index, taken=taken, known=known)
+def read_wide(sheet: Sheet, options: Options, known: Collection[str] | None = None) -> Wide:
+    """Read losses, forecasts of a target, or further forecasts by the experts `known`."""
+    target, asleep = sheet.find_all(options.target), options.asleep
+    observed = np.full(len(sheet.cells), np.nan)
+    if target:
+        observed = sheet.numbers(*target, allow_blanks=True)
+    roles = find_roles(sheet, options, target + sheet.find_all(options.series), known)
     if not roles.experts:
         raise sheet.error("no column of numbers is left to be an expert")
     names = _expert_names(sheet, roles.experts)
@@ -138,8 +101,8 @@ def read_wide(
         advice = "; every expert is asleep in this row, and at least one must be awake"
         sheet.refuse(np.all(np.isnan(values), axis=1), roles.experts[0], "is a blank", advice)
     notes = sheet.notes
-    if experts is None:
-        truth = None if target is None else observed
+    if options.experts is None:
+        truth = observed if target else None
         if known is not None:  # tomorrow's rows have no target to compare with
             truth = np.where(np.isnan(observed), np.nanmedian(values, axis=1), observed)
         doubtful = labels.doubtful_experts(values, labels.are_integers(sheet, roles.experts), truth)
