@@ -18,10 +18,9 @@ from jaxll._experiments.names import Place, make_learner, make_record
 from jaxll._results.tables import deliver
 from jaxll._results.text import csv_table
 from jaxll._study.cache import use_compilation_cache
-from jaxll.data._combination import Combination
-from jaxll.data._forecasts import wide_sheet
+from jaxll.data._combination import BENCHMARKS, Combination
 from jaxll.data._losses import Losses
-from jaxll.data._tables.wide import asleep_notes, means_asleep
+from jaxll.data._tables.wide import asleep_notes
 
 Rows = np.ndarray | slice
 
@@ -86,7 +85,8 @@ def replay_forecasts(options: ReplayOptions) -> Report:
     else:
         parts, report = [*combined.values()], _of_many_series(combined, keys)
     if options.series is None and report["rounds"]:
-        summary = combined.summary().replace(np.nan, None)
+        # The text shows no test against each expert, whose cost grows with the history.
+        summary = combined._summary(None if options.json else len(BENCHMARKS)).replace(np.nan, None)
         report |= {"summary": summary.to_dict(orient="index"), **summary.attrs}
     if options.save_forecast:
         columns = np.hstack([[part._table.target, part.forecast, part.losses] for part in parts])
@@ -106,14 +106,11 @@ def _go_on(
 ) -> tuple[Combination, pd.DataFrame, Rows]:
     """Add the file to the state. Return the backtest of all, and the file's keys and rows in it."""
     reading = options.reading()
-    blanks, experts, _ = map(reading.pop, ("blanks", "experts", "keep_order"))
-    roles = {"target": reading["target"], "experts": experts, "index": options.index}
+    roles = {role: reading[role] for role in ("target", "experts", "index")}
     combiner = jaxll.data.Combiner(learner, **roles, **options.method())
     if state.exists():
         combiner._resume(state, same_code=options.same_code)
-    new = combiner._read(wide_sheet(options.file, **reading), asleep=means_asleep(blanks))
-    # The backtest plays every row, so it makes the checks that `update` would.
-    combiner._history = combiner._extended(new)
+    new = combiner._add(options.file, **reading)
     combined = combiner.backtest(**options.timing())
     combiner.save(state)
     notes = new.wide.notes + asleep_notes(new.wide.values) + combined.notes

@@ -1,8 +1,7 @@
 """The format of `Live.save`, and its older versions. docs/formats.md gives the layout."""
 
-import contextlib
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import jax
 import numpy as np
@@ -83,15 +82,3 @@ def _filled(shapes: PyTree, turn: int) -> PyTree:
     (shape, dtype), golden = shapes, (math.sqrt(5) - 1) / 2
     numbers = (golden * (turn + 2) * (turn + 1 + np.arange(math.prod(shape))) % 1).reshape(shape)
     return (numbers if np.dtype(dtype).kind == "f" else numbers.round()).astype(dtype)
-
-
-@contextlib.contextmanager
-def resuming(name: object) -> Iterator[None]:
-    """Blame the file for what goes wrong with its contents."""
-    try:
-        yield
-    except KeyError as error:
-        raise ValueError(f"{name} is damaged: it has no {error}") from None
-    except (TypeError, ValueError) as error:
-        blame = "" if str(error).startswith(f"{name} ") else f"{name} cannot be resumed: "
-        raise ValueError(f"{blame}{error}") from None

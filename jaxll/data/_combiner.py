@@ -9,14 +9,13 @@ import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
 from jaxll._archive.files import PathLike
-from jaxll._archive.migrations import Arrays, Format, Header
+from jaxll._archive.migrations import Arrays, Format, Header, blaming
 from jaxll._core.checks import as_count
 from jaxll._core.final_state import FinalState
 from jaxll._core.learner import Learner
 from jaxll._core.sameness import UNKNOWN, Identity, difference, identify
 from jaxll._core.streams import BATCH, as_key
 from jaxll._engine.live_code import LearnerCode, check_learner_is
-from jaxll._engine.live_state import resuming
 from jaxll._game.stepper import Stepper
 from jaxll.data._combination import Combination, score
 from jaxll.data._forecasts import Forecasts, wide_sheet
@@ -190,7 +189,7 @@ class Combiner:
             same_code: vouch that your own learner computes the same, though its code differs.
         """
         header, arrays = FORMAT.read(path)
-        with resuming(path), jax.enable_x64(True):
+        with blaming(path, "cannot be resumed"), jax.enable_x64(True):
             check_learner_is(path, header, learner)
             settings = header["settings"]
             combiner = cls(learner, **settings | {"key": _key_from_json(settings["key"])})
@@ -247,8 +246,9 @@ class Combiner:
             asked = schedule.asked_at[-len(widths) :][widths == width]
             is_in_time = snapshot.events <= asked.min()
             method, start = self._start(joined, snapshot if is_in_time else Progress())
-            # Later rows may have none of the first experts.
-            stop = asked.max() + 1 if names != table.names else None
+            # Later rows may have none of the first experts. A backtest checks every target.
+            is_to_the_end = len(widths) == len(table.target) and width == widths[-1]
+            stop = None if is_to_the_end else asked.max() + 1
             played, notes = method.play(schedule.events(joined, start.events, stop), start)
             weights[widths == width, :width] = played[asked - start.events]
         return weights, notes

@@ -87,8 +87,9 @@ class Method(NamedTuple):
                 raise ValueError(
                     f"combine takes Ridge or a learner over experts: {error}"
                 ) from None
-            # If a range is not what it lacks, the run raises the error again.
-            rules = rules._replace(rescale=rules.rescale or rules.loss_range == UNBOUNDED)
+            if rules.rescale or rules.loss_range != UNBOUNDED:
+                raise  # a range is not what it lacks
+            return self._replace(rules=rules._replace(rescale=True)).fitted(table)
         return self._replace(rules=rules)
 
     def reads_horizon(self, num_experts: int) -> bool:

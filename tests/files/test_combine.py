@@ -108,6 +108,8 @@ def test_a_sleeping_expert_does_not_widen_the_linearised_losses():
 def test_bad_input_is_named():
     with pytest.raises(ValueError, match="row 3, column 'y': the target is 0"):
         combine(Hedge(0.1), table(target=Y * (np.arange(40) != 3)), loss="percentage")
+    with pytest.raises(ValueError, match=r"^Exp3 does not support sleeping"):
+        combine(jaxll.learners.Exp3(rate=0.5), table(ASLEEP))
     with pytest.raises(ValueError, match="no row has a target"):
         combine(Hedge(0.1), table(target=np.nan))
     with pytest.raises(ValueError, match="loss must be one of 'square'"):

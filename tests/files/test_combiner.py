@@ -285,6 +285,14 @@ def test_what_was_issued_stays_when_an_expert_joins_or_a_target_comes_late():
         assert combiner.predict(again)[0] == pytest.approx(before[0][row], rel=1e-13)
 
 
+def test_a_backtest_checks_the_last_block_though_an_expert_has_yet_to_join():
+    frame = daily(8).assign(y=50.0, a=50.5, b=53.0)
+    combiner = Combiner(Hedge(0.3), target="y", loss_range=(0, 1), clip=True)
+    combiner.update(frame)
+    combiner.update(frame[:1].assign(c=50.5))
+    assert combiner.backtest(block=4).notes[-1] == "clipped 8 of 16 losses to [0, 1]"
+
+
 def test_a_late_target_counts_from_then_on():
     frame, combiner = daily(12), Combiner(Hedge(0.3), target="y")
     combiner.update(frame[:11].assign(y=frame.y.drop(5)))

@@ -76,6 +76,7 @@ def test_a_count_or_a_date_without_a_year_must_run_forwards(write, header, times
     [
         (["2025-01-06", "2025-02-30", "2025-03-01"], "row 1, .*'2025-02-30' is no date"),
         (["soon", "2025-01-07", "2025-01-08"], "row 0, .*'soon' is no date"),
+        (["13.01.2025 16:00", "13.01.2025 71:00", "13.01.2025 24:00"], "row 1, .* no such hour"),
         (["sty 2025", "lut 2025", "kwi 2025"], "'sty 2025' is no date"),
         (["5 sty 2025", "2 lut 2025", "9 lut 2025"], "'5 sty 2025' is no date"),
         (pd.to_datetime(["2025-01-07", None, "2025-01-06"]), "row 1, .* the cell is empty"),

@@ -53,6 +53,7 @@ _READINGS = {
     **{"Ynnn": "ymdH", "nnYn": "dmyH mdyH", "Ynnnn": "ymdHM", "nnYnn": "dmyHM mdyHM"},
 }
 _ENOUGH_TO_SEE_A_TREND = 6
+_LONGEST_DAY = 26 * 3600 * SECOND  # markets write 24:00, and 25:00 when the clocks go back
 
 
 class Dates(NamedTuple):
@@ -154,6 +155,7 @@ def parse_dates(texts: pd.Index, refuse: Refuse, like: int | None) -> Dates | No
     if not possible:  # blame the reading that gets furthest
         refuse(is_bad[is_bad.argmax(axis=1).argmax()], "is no date", KEEP_ORDER_ADVICE)
     times, offsets = np.array([time_of_day(c) or (0, np.nan) for c in clocks])[clock_of].T
+    refuse(times >= _LONGEST_DAY, "has no such hour", KEEP_ORDER_ADVICE)
     has_zone, offsets = ~np.isnan(offsets), np.nan_to_num(offsets).astype(np.int64)
     unlike = f"or {texts[0]!r} has a time zone, but not both"
     refuse(has_zone != has_zone[0], unlike, "; write them alike")
