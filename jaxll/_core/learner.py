@@ -3,16 +3,16 @@
 import abc
 import math
 
-import equinox as eqx
 from jaxtyping import PRNGKeyArray, PyTree
 
+from jaxll._core.arguments import Checked
 from jaxll._core.checks import REALS, Range, is_traced
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import Simplex, Space
 from jaxll._core.traits import trait
 
 
-class Learner(eqx.Module):
+class Learner(Checked):
     """An online learner: an immutable pytree whose float hyperparameters are its leaves.
 
     Write `init`, `play` and `update` for one run; the engine adds the batch axes. The other

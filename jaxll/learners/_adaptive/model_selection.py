@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
+from jaxll._core.arguments import argument, argument_or, flag_argument
 from jaxll._core.checks import (
     Scalar,
     as_count,
@@ -24,7 +25,6 @@ from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import Ball, dual_exponent
 from jaxll.learners._adaptive.pac_bayes import SLACK
 from jaxll.learners._adaptive.supervised import Mixture, SupervisedLearner, known_data, num_inputs
-from jaxll.learners._arguments import argument, learner_argument
 from jaxll.learners._experts.wrapping import forwarded
 from jaxll.learners._linear.ball import AdaptiveGradientDescent
 
@@ -56,11 +56,11 @@ class LinearPredictor(SupervisedLearner):
     1.0
     """
 
-    learner: Learner = learner_argument(AdaptiveGradientDescent)
+    learner: Learner = argument_or(AdaptiveGradientDescent, as_learner)
     _: KW_ONLY
     radius: float = argument(as_number, 1.0, static=True)
     norm: float = argument(as_number, 2.0, static=True, low=1)
-    constrained: bool = eqx.field(default=True, static=True, converter=bool)
+    constrained: bool = flag_argument(True)
     max_norm: Scalar = argument(as_number, 1.0, positive=True)
     randomized = forwarded("randomized")
 

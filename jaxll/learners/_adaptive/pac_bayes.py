@@ -13,12 +13,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxll._core.arguments import OptionalArray, argument, check_length, prior_argument
 from jaxll._core.checks import Numbers, Prior, Range, as_positive
 from jaxll._core.learner import Learner
 from jaxll._core.numerics import add_log_prior, softmax
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.sums import Sum
-from jaxll.learners._arguments import OptionalArray, argument, check_length, prior_argument
 from jaxll.learners._linear.newton import solve
 
 # How far rounding may carry a loss past its scale.

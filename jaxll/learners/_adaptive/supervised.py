@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
+from jaxll._core.arguments import OptionalArray, argument, check_length, prior_argument
 from jaxll._core.checks import (
     REALS,
     Prior,
@@ -32,7 +33,6 @@ from jaxll._core.learner import Learner
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import Ball, Predictions, Simplex, Space
 from jaxll.learners._adaptive.pac_bayes import Ladder, Scale, fit_hint
-from jaxll.learners._arguments import OptionalArray, argument, check_length, prior_argument
 from jaxll.learners._linear.ball import AdaptiveGradientDescent, largest_loss
 
 

@@ -4,18 +4,17 @@ import math
 from dataclasses import KW_ONLY
 from typing import NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
+from jaxll._core.arguments import OptionalArray, argument, flag_argument, prior_argument
 from jaxll._core.checks import Scalar, as_number, is_traced, nan_unless
-from jaxll._core.learner import Learner
+from jaxll._core.learner import Learner, as_learner
 from jaxll._core.numerics import add_log_prior, normalise, softmax
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import Play, Space
 from jaxll._core.sums import Sum
-from jaxll.learners._arguments import OptionalArray, argument, learner_argument, prior_argument
 from jaxll.learners._experts.eligible import least_divisor
 from jaxll.learners._experts.wrapping import (
     check_inner,
@@ -132,7 +131,7 @@ class TsallisINF(Learner):
     """
 
     _: KW_ONLY
-    reduced_variance: bool = eqx.field(default=False, static=True, converter=bool)
+    reduced_variance: bool = flag_argument(False)
     prior: OptionalArray = prior_argument()
     feedback = "bandit"
     needs_bounded_losses = True
@@ -188,7 +187,7 @@ class ImportanceWeighted(Learner):
     0.95
     """
 
-    learner: Learner = learner_argument()
+    learner: Learner = argument(as_learner)
     _: KW_ONLY
     exploration: Scalar | None = argument(as_number, None, high=1)
     feedback = "bandit"

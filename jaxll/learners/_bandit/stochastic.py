@@ -8,13 +8,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
+from jaxll._core.arguments import OptionalArray, argument, prior_argument
 from jaxll._core.checks import Scalar, as_number, is_traced
 from jaxll._core.learner import Learner
 from jaxll._core.normal import standard_normal
 from jaxll._core.numerics import normalise
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.sums import Sum
-from jaxll.learners._arguments import OptionalArray, argument, prior_argument
 from jaxll.learners._experts.eligible import eligible, least_divisor, masked
 from jaxll.learners._experts.ties import rounding
 

@@ -15,6 +15,7 @@ from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxll._archive.migrations import Parts, revised
+from jaxll._core.arguments import OptionalArray, argument, check_length
 from jaxll._core.checks import (
     REALS,
     Numbers,
@@ -31,7 +32,6 @@ from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import Predictions
 from jaxll._core.streams import decides_a_draw
 from jaxll._core.sums import select
-from jaxll.learners._arguments import OptionalArray, argument, check_length
 from jaxll.learners._experts.eligible import or_one
 
 if TYPE_CHECKING:

@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxll._archive.migrations import Parts, revised
+from jaxll._core.arguments import argument
 from jaxll._core.checks import Scalar, as_number
 from jaxll._core.linear_loss import LinearLoss
 from jaxll._core.records import Feedback, Problem, Round
-from jaxll.learners._arguments import argument
 from jaxll.learners._dictionary.descent import (
     LinearLearner,
     example,

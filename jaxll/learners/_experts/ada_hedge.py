@@ -10,11 +10,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from jaxll._core.arguments import OptionalArray, prior_argument
 from jaxll._core.learner import Learner
 from jaxll._core.numerics import add_log_prior, largest, polynomial
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.sums import Sum
-from jaxll.learners._arguments import OptionalArray, prior_argument
 from jaxll.learners._experts.eligible import (
     below_best,
     eligible,

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxll._core.arguments import OptionalArray, argument, prior_argument
 from jaxll._core.checks import Scalar, as_number
 from jaxll._core.learner import Learner
 from jaxll._core.numerics import add_log_prior, largest, normalise, softmax
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.sums import Sum, select
-from jaxll.learners._arguments import OptionalArray, argument, prior_argument
 from jaxll.learners._experts.eligible import eligible, least_divisor, masked
 
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxll._core.arguments import OptionalArray, prior_argument
 from jaxll._core.learner import Learner
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.sums import Sum
-from jaxll.learners._arguments import OptionalArray, prior_argument
 from jaxll.learners._experts.eligible import eligible, masked, normalise_or_prior
 from jaxll.learners._experts.ties import regret_without_residue
 

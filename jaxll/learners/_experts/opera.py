@@ -13,11 +13,11 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxll._archive.migrations import Parts, revised
+from jaxll._core.arguments import OptionalArray, prior_argument
 from jaxll._core.learner import Learner
 from jaxll._core.numerics import add_log_prior, scaled_exp
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.sums import Sum
-from jaxll.learners._arguments import OptionalArray, prior_argument
 from jaxll.learners._experts.eligible import (
     eligible,
     log_count,

@@ -12,12 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
+from jaxll._core.arguments import argument
 from jaxll._core.checks import Scalar, as_number
-from jaxll._core.learner import Learner
+from jaxll._core.learner import Learner, as_learner
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import JointSimplex, Play, Space, space_of
 from jaxll._core.sums import Sum
-from jaxll.learners._arguments import argument, learner_argument
 from jaxll.learners._experts.wrapping import (
     check_inner,
     common_spaces,
@@ -149,8 +149,8 @@ class ABProd(Panel):
     0.56
     """
 
-    a: Learner = learner_argument()
-    b: Learner = learner_argument()
+    a: Learner = argument(as_learner)
+    b: Learner = argument(as_learner)
     _: KW_ONLY
     rate: Scalar | None = argument(as_number, None, high=0.5, positive=True)
     needs_bounded_losses = True
@@ -232,8 +232,8 @@ class Guarded(Panel):
     [100, 4]
     """
 
-    learner: Learner = learner_argument()
-    safe: Learner = learner_argument()
+    learner: Learner = argument(as_learner)
+    safe: Learner = argument(as_learner)
     _: KW_ONLY
     budget: Scalar = argument(as_number, 4, positive=True)
     needs_bounded_losses = True

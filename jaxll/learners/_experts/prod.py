@@ -9,12 +9,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxll._core.arguments import OptionalArray, argument, check_length, prior_argument
 from jaxll._core.checks import Numbers, Scalar, as_number, as_positive, is_traced, nan_unless
 from jaxll._core.learner import Learner
 from jaxll._core.numerics import add_log_prior, normalise, softmax
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.sums import Sum
-from jaxll.learners._arguments import OptionalArray, argument, check_length, prior_argument
 from jaxll.learners._experts.eligible import below_best, eligible, log_count, masked, or_one
 
 

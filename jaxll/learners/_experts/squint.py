@@ -9,12 +9,12 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxll._core.arguments import OptionalArray, argument, prior_argument
 from jaxll._core.checks import Scalar, as_number
 from jaxll._core.learner import Learner
 from jaxll._core.numerics import normalise
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.sums import Sum
-from jaxll.learners._arguments import OptionalArray, argument, prior_argument
 from jaxll.learners._experts.eligible import eligible, masked, times_prior
 from jaxll.learners._experts.squint_weight import conjugate_weight, squint_weight
 

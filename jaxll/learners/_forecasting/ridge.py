@@ -6,12 +6,12 @@ import jax.numpy as jnp
 from jax.scipy.linalg import cho_factor, cho_solve
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxll._core.arguments import argument
 from jaxll._core.checks import Scalar, as_number
 from jaxll._core.learner import Learner
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import Predictions
 from jaxll._core.sums import Sum
-from jaxll.learners._arguments import argument
 from jaxll.learners._forecasting.scorer import Scorer
 
 

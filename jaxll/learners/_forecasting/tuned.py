@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
+from jaxll._core.arguments import argument, argument_or, as_several, flag_argument
 from jaxll._core.checks import REALS
 from jaxll._core.learner import Learner, as_learner
 from jaxll._core.leaves import freeze, thaw
@@ -60,28 +61,18 @@ class Tuned(Learner):
     0.8808
     """
 
-    candidates: tuple[Learner, ...]
-    chooser: Learner
-    scale_free: bool = eqx.field(static=True)
+    candidates: Sequence[Learner] = argument(as_several, each=as_learner, kind="learner")
+    _: dataclasses.KW_ONLY
+    chooser: Learner = argument_or(AdaHedge, as_learner)
+    scale_free: bool = flag_argument(False)
     spaces = _of_candidates("spaces")
     loss_range = _of_candidates("loss_range")
     needs_bounded_losses = _of_candidates("needs_bounded_losses")
     supports_sleeping = _of_candidates("supports_sleeping")
 
-    def __init__(
-        self,
-        candidates: Iterable[Learner],
-        *,
-        chooser: Learner | None = None,
-        scale_free: bool = False,
-    ) -> None:
-        if not isinstance(candidates, Iterable):
-            raise ValueError("candidates must be a list, as in [Hedge(rate) for rate in rates]")
-        self.candidates = tuple(as_learner("each candidate", one) for one in candidates)
-        self.chooser = AdaHedge() if chooser is None else as_learner("chooser", chooser)
-        self.scale_free = bool(scale_free)
-        if not 1 <= len(self.candidates) <= MAX_CANDIDATES:
-            raise ValueError(f"Tuned takes 1 to {MAX_CANDIDATES} candidates")
+    def __check_init__(self) -> None:
+        if len(self.candidates) > MAX_CANDIDATES:
+            raise ValueError(f"Tuned takes at most {MAX_CANDIDATES} candidates")
         forms = [jax.tree.flatten(jax.tree.map(jnp.shape, freeze(one))) for one in self.candidates]
         if odd := [number for number, form in enumerate(forms) if form != forms[0]]:
             raise ValueError(

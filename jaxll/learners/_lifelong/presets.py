@@ -11,12 +11,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxll._core.arguments import argument
 from jaxll._core.checks import Scalar, as_count
 from jaxll._core.learner import Learner
 from jaxll._core.numerics import normalise, softmax
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.sums import Sum, select
-from jaxll.learners._arguments import argument
 from jaxll.learners._experts.ada_hedge import FollowTheLeader
 from jaxll.learners._experts.hedge import DecreasingHedge, Hedge, HedgeState
 from jaxll.learners._lifelong.lifelong import Lifelong

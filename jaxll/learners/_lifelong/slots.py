@@ -10,15 +10,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int32, PRNGKeyArray, PyTree
 
+from jaxll._core.arguments import argument
 from jaxll._core.checks import as_choice, as_count, nan_unless
 from jaxll._core.copies import for_each_copy
-from jaxll._core.learner import Learner
+from jaxll._core.learner import Learner, as_learner
 from jaxll._core.numerics import normalise
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.sampling import drawable
 from jaxll._core.spaces import JointPlay, JointSimplex
 from jaxll._core.sums import Sum
-from jaxll.learners._arguments import argument, learner_argument
 from jaxll.learners._bandit.adversarial import Exp3
 from jaxll.learners._experts.wrapping import check_restarts, nth_key
 from jaxll.learners._lifelong.lifelong import (
@@ -63,8 +63,8 @@ def _joint_play(meta: Array, slots: Array, rows: Float[Array, "slots H"]) -> Joi
 class _Slotted(Learner):
     """Two levels, with the slots filled before each task."""
 
-    meta: Learner = learner_argument()
-    within: Learner = learner_argument()
+    meta: Learner = argument(as_learner)
+    within: Learner = argument(as_learner)
     spaces = (JointSimplex,)
     supports_sleeping = False
 

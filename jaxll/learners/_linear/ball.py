@@ -8,12 +8,12 @@ from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxll._archive.migrations import revised
+from jaxll._core.arguments import argument
 from jaxll._core.checks import Scalar, as_number
 from jaxll._core.learner import Learner
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import Ball
 from jaxll._core.sums import Sum
-from jaxll.learners._arguments import argument
 from jaxll.learners._experts.opera import Squares, from_plain_sum
 from jaxll.learners._linear.newton import solve
 

@@ -13,12 +13,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxll._core.arguments import argument
 from jaxll._core.checks import Scalar, as_number
 from jaxll._core.numerics import polynomial
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import dual_exponent
 from jaxll._core.sums import Sum
-from jaxll.learners._arguments import argument
 from jaxll.learners._linear.ball import BallLearner, ball_of, largest_loss
 
 # sinh(z)/z as a series in z^2, exact in float64 for |z| <= 1.

@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
+from jaxll._core.arguments import argument
 from jaxll._core.checks import Scalar, as_number
 from jaxll._core.learner import Learner
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import Ball, Simplex, Space, dual_exponent
 from jaxll._core.states import is_key
-from jaxll.learners._arguments import argument
 
 if TYPE_CHECKING:
     from optax import GradientTransformation, GradientTransformationExtraArgs

@@ -14,13 +14,13 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxll._core.arguments import argument, as_several
 from jaxll._core.checks import Scalar, as_count, as_number
 from jaxll._core.learner import Learner, as_learner
 from jaxll._core.numerics import softmax
 from jaxll._core.records import Feedback, Problem, Round
 from jaxll._core.spaces import JointSimplex, Play, Simplex
 from jaxll._core.sums import Sum
-from jaxll.learners._arguments import argument
 from jaxll.learners._experts.ada_hedge import AdaHedge, AdaHedgeState
 from jaxll.learners._experts.panel import Guarded, Panel, Plays, States
 from jaxll.learners._experts.wrapping import as_play, probabilities
@@ -140,17 +140,12 @@ class Arbiter(Panel):
     0.9
     """
 
-    learners: tuple[Learner, ...]
+    learners: Sequence[Learner] = argument(as_several, each=as_learner, kind="learner")
     sensitive_to_ties = True
-
-    def __init__(self, learners: Sequence[Learner]) -> None:
-        if not isinstance(learners, list | tuple) or not learners:
-            raise ValueError(f"learners must be a list of at least one learner, got {learners!r}")
-        self.learners = tuple(as_learner(f"learners[{i}]", one) for i, one in enumerate(learners))
 
     @property
     def _members(self) -> tuple[Learner, ...]:
-        return self.learners
+        return tuple(self.learners)
 
     def _start(
         self, inner: States, plays: Plays, problem: Problem, key: PRNGKeyArray
@@ -215,9 +210,7 @@ class _RecallState(NamedTuple):
 
 
 def _as_strengths(name: str, values: object) -> tuple[Scalar, ...]:
-    if not isinstance(values, list | tuple) or not values:
-        raise ValueError(f"{name} must be a list of at least one number, got {values!r}")
-    return tuple(as_number(f"{name}[{i}]", one, positive=True) for i, one in enumerate(values))
+    return as_several(name, values, as_number, "number", positive=True)
 
 
 class Recall(Learner):

@@ -88,7 +88,7 @@ def test_ridge_solves_its_normal_equations():
         (lambda: Delayed(Squint(), block=0), "block"),
         (lambda: Delayed(Squint(), delay=-1), "delay"),
         (lambda: Delayed(Squint(), delay=10**7), "delay"),
-        (lambda: Tuned([]), "1 to 1000 candidates"),
+        (lambda: Tuned([]), "at least one learner"),
         (lambda: Tuned(Hedge(1.0)), "must be a list"),
         (lambda: Tuned([Hedge(1.0), FollowTheLeader()]), "candidate 1 differs"),
         (lambda: Ridge(), "plays in a Predictions"),
