@@ -1,5 +1,8 @@
 """Pseudo-regret under bandit feedback, on adversarial and on i.i.d. losses."""
 
+# `checked` says why these are off.
+# mypy: disable-error-code="operator, index, union-attr, arg-type, call-overload"
+
 import numpy as np
 from scipy.special import rel_entr
 

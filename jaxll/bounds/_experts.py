@@ -1,5 +1,8 @@
 """Hedge, Follow-the-Leader and their relatives, against fixed and moving comparators."""
 
+# `checked` says why these are off.
+# mypy: disable-error-code="operator, index, union-attr, arg-type, call-overload"
+
 import numpy as np
 from scipy.special import xlogy
 

@@ -12,11 +12,10 @@ from numpy.typing import ArrayLike, NDArray
 from jaxll._core.checks import as_choice, as_range
 
 Floats: TypeAlias = NDArray[np.float64]
-# No static type fits these two. `Values` is anything array-like to the caller, and `Floats` inside
-# a `checked` function. `Bound` is a Python float if every argument is a scalar, and else `Floats`.
-Values: TypeAlias = Any
+Values: TypeAlias = ArrayLike  # a number, or an array or list of numbers
+# A Python float if every argument is a scalar, and else `Floats`. A union would make callers cast.
 Bound: TypeAlias = Any
-Rule: TypeAlias = Callable[[str, Values], Values]  # from an argument's name and value to its array
+Rule: TypeAlias = Callable[[str, ArrayLike], Any]  # checks a named argument, and converts it
 Arguments = ParamSpec("Arguments")
 
 # Float64 holds whole numbers exactly up to 2**53.
@@ -27,8 +26,8 @@ ROUNDING = 1e-6
 
 def require(name: str, values: ArrayLike, valid: ArrayLike, feasible: str) -> None:
     """Raise a ValueError that names the first entry of `values` that is not `valid`."""
-    values, invalid = np.broadcast_arrays(values, ~np.asarray(valid))
-    if invalid.any():
+    if not (valid := np.asarray(valid)).all():
+        values, invalid = np.broadcast_arrays(values, ~valid)
         position = tuple(np.argwhere(invalid)[0].tolist())
         where = str(list(position)) if position else ""
         raise ValueError(f"{name}{where} must be {feasible}; got {values[position]:g}")
@@ -109,6 +108,7 @@ _NAMES: dict[Rule, str] = {
     _bernstein: "bernstein",
     lambda name, value: REAL(name, as_range(name, value)): "loss_range",
 }
+_SCALAR_TYPES = (bool, int, float, int | None, float | None)
 _RULES = {name: rule for rule, names in _NAMES.items() for name in names.split()}
 
 
@@ -116,20 +116,25 @@ def checked(**own: Rule) -> Callable[[Callable[Arguments, Bound]], Callable[Argu
     """Make a bound of a formula: check each argument by its name, and pass it as float64.
 
     An argument that is annotated as one number must be one. None passes where it is the default.
+    Annotations say what a caller may pass. Inside the formula `Values` have become `Floats`, which
+    mypy cannot know, so the formulas' files turn off its checks of arithmetic on them.
     """
     rules = _RULES | own
 
     def decorate(formula: Callable[..., Bound]) -> Callable[..., Bound]:
-        parameters = inspect.signature(formula).parameters
+        parameters = inspect.signature(formula).parameters.values()
+        scalars = {one.name for one in parameters if one.annotation in _SCALAR_TYPES}
 
         @functools.wraps(formula)
-        def bound(**given: Values) -> Bound:
+        def bound(**given: ArrayLike) -> Bound:
             arguments = (formula.__kwdefaults__ or {}) | given
-            for name, parameter in parameters.items():
-                if name in arguments and not (arguments[name] is parameter.default is None):
-                    arguments[name] = rules[name](name, arguments[name])
-                    if parameter.annotation in (bool, int, float, int | None, float | None):
-                        arguments[name] = scalar(name, arguments[name])
+            for parameter in parameters:
+                name = parameter.name
+                # Python itself reports a missing or unknown argument, in the call below.
+                if name not in arguments or (arguments[name] is None and parameter.default is None):
+                    continue
+                value = rules[name](name, arguments[name])
+                arguments[name] = scalar(name, value) if name in scalars else value
             values = np.asarray(formula(**arguments), dtype=np.float64)
             return values if values.ndim else float(values)
 
@@ -163,7 +168,9 @@ def check_shape(name: str, values: Floats, shape: tuple[int, ...]) -> Floats:
     return values
 
 
-def at_most(name: str, values: Floats, most: Values, called: str = "max_deviation") -> Floats:
+def at_most(
+    name: str, values: Floats, most: Floats | float, called: str = "max_deviation"
+) -> Floats:
     require(name, values, abs(values) <= most * (1 + ROUNDING), f"at most {called} in size")
     return values
 

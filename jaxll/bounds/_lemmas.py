@@ -3,6 +3,9 @@
 Bounds on a probability are capped at 1.
 """
 
+# `checked` says why these are off.
+# mypy: disable-error-code="operator, index, union-attr, arg-type, call-overload"
+
 import numpy as np
 
 from jaxll.bounds._inputs import POSITIVE, WHOLE, Bound, Values, checked

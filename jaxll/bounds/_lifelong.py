@@ -1,5 +1,8 @@
 """The thesis's Theorem 3, and the other lifelong learners' bounds that need no SCA."""
 
+# `checked` says why these are off.
+# mypy: disable-error-code="operator, index, union-attr, arg-type, call-overload"
+
 import numpy as np
 
 from jaxll.bounds._bandits import exp3, tsallis_inf

@@ -1,5 +1,8 @@
 """The thesis's Theorem 2, and other learners under its assumptions: SCA, and i.i.d. rounds."""
 
+# `checked` says why these are off.
+# mypy: disable-error-code="operator, index, union-attr, arg-type, call-overload"
+
 import numpy as np
 
 from jaxll.bounds._experts import decreasing_hedge

@@ -1,5 +1,8 @@
 """Online linear optimisation: on a ball, and without constraints."""
 
+# `checked` says why these are off.
+# mypy: disable-error-code="operator, index, union-attr, arg-type, call-overload"
+
 import numpy as np
 
 from jaxll.bounds._comparator import surprises

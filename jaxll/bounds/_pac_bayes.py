@@ -7,6 +7,9 @@ The orders are those of Foster, Rakhlin and Sridharan's "Adaptive Online Learnin
 are derived in this project for the learners that it ships.
 """
 
+# `checked` says why these are off.
+# mypy: disable-error-code="operator, index, union-attr, arg-type, call-overload"
+
 import numpy as np
 from scipy.special import rel_entr
 

@@ -1,5 +1,8 @@
 """Bounds that shrink on easy data: Squint, the Prod family and AdaNormalHedge."""
 
+# `checked` says why these are off.
+# mypy: disable-error-code="operator, index, union-attr, arg-type, call-overload"
+
 import numpy as np
 
 from jaxll.bounds._comparator import against, excess_losses, prior_weights, rounds_so_far

@@ -3,6 +3,9 @@
 `Split` is the argument behind every bound under the stochastically constrained (SCA) assumption.
 """
 
+# `checked` says why these are off.
+# mypy: disable-error-code="operator, index, union-attr, arg-type, call-overload"
+
 from typing import NamedTuple
 
 import numpy as np
@@ -24,14 +27,14 @@ class Split(NamedTuple):
     `variance`-sub-Gaussian terms whose mean is at least `margin` a round.
     """
 
-    experts: Values
-    tau: Values
-    margin: Values
-    scale: Values = 2.0
-    drift: Values = 0.0  # bounds the mean excess of charged over fed regret in a round
-    fed_width: Values = 1.0  # the range of the fed losses
-    round_cost: Values = 1.0  # the most that a rival is charged above the best expert in a round
-    variance: Values = 1.0
+    experts: Floats | float
+    tau: Floats | float
+    margin: Floats | float
+    scale: Floats | float = 2.0
+    drift: Floats | float = 0.0  # bounds the mean excess of charged over fed regret a round
+    fed_width: Floats | float = 1.0  # the range of the fed losses
+    round_cost: Floats | float = 1.0  # the most that a round charges a rival above the best
+    variance: Floats | float = 1.0
 
     def bound(self, horizons: Floats) -> Floats:
         """Take the best split for each horizon. All horizons of one setting share a single pass."""
