@@ -18,7 +18,7 @@ from jaxll._core.environment import Environment, as_environment
 from jaxll.envs import Examples
 
 
-@dataclasses.dataclass(init=False, repr=False, eq=False)
+@dataclasses.dataclass(frozen=True, init=False, repr=False, eq=False)
 class Certificate:
     """Which of the thesis's assumptions an instance meets, up to its horizon and no further.
 
@@ -49,20 +49,20 @@ class Certificate:
     running_gap: np.ndarray
     erm_bias: np.ndarray | None
     erm_bias_basis: str | None
+    _instance: Instance
+    _curve: Curve
 
     def __init__(self, _instance: Instance) -> None:
-        self._instance = instance = _instance
-        self._curve = curve = Curve(instance, instance.risks)
-        self.exact, self.num_rounds = not instance.is_recorded, instance.num_rounds
-        self.best, self.tied, self.epsilon = curve.best, curve.tied, instance.epsilon
-        self.gaps, self.running_gap = curve.gaps, curve.running_gap
-        self.erm_bias, self.erm_bias_basis = instance.bias, instance.bias_basis
-        steps = instance.num_rounds if instance.is_constant else len(instance.risks)
-        self._horizon = None if instance.is_population else steps
+        instance, curve = _instance, Curve(_instance, _instance.risks)
+        assign = vars(self).update  # a frozen class refuses plain assignment
+        assign(_instance=instance, _curve=curve, num_rounds=instance.num_rounds)
+        assign(exact=not instance.is_recorded, epsilon=instance.epsilon)
+        assign(best=curve.best, tied=curve.tied, gaps=curve.gaps, running_gap=curve.running_gap)
+        assign(erm_bias=instance.bias, erm_bias_basis=instance.bias_basis)
 
     def gap(self, tau: int) -> float:
         """The largest gap that holds at every step from `tau` on. SCA needs it to be positive."""
-        tau = as_count("tau", tau, maximum=self._horizon or 2**31 - 1)
+        tau = as_count("tau", tau, maximum=self._instance.horizon or 2**31 - 1)
         return float(self.gaps[min(tau, len(self.gaps)) - 1])
 
     def tau(self, gap: float) -> int | None:
@@ -157,7 +157,8 @@ class Certificate:
         - `heads`: the hypotheses learn, so Theorem 2 does not apply.
         - `unknown_rounds`, `unbounded`, `bandit`, `population`, `perturbed`: why no bound is given.
         """
-        instance, first, horizon = self._instance, self.tau(0), self._horizon or math.inf
+        instance, first = self._instance, self.tau(0)
+        horizon = instance.horizon or math.inf
         has_sca = not self.tied and first is not None
         has_rival = has_sca and self._curve.experts > 1
         is_locked = has_rival and self.erm_best not in (None, self.best)
@@ -184,9 +185,10 @@ class Certificate:
         }
         table = self.bernstein_table
         where = "" if table is None else f" on {np.isinf(table).mean():.1%} of (task, g) pairs"
-        facts = self._facts() | {"first": first, "horizon": horizon, "where": where}
+        facts = self._facts | {"first": first, "horizon": horizon, "where": where}
         return report.notes([name for name in applies if applies[name]], facts)
 
+    @functools.cached_property
     def _facts(self) -> report.Facts:
         """Collect all that `to_dict` holds and the report shows, but the notes and the bounds."""
         plain = ["num_rounds", "exact", "best", "tied", "gaps", "strict_gap", "winners"]
@@ -205,10 +207,10 @@ class Certificate:
     def to_dict(self) -> dict[str, Any]:
         """The certificate as strict JSON data. An infinite value is the string `"inf"`."""
         bounds = {name: dataclasses.asdict(one) for name, one in self.bounds.items()}
-        return _as_json(self._facts() | {"notes": self.notes, "bounds": bounds})
+        return _as_json(self._facts | {"notes": self.notes, "bounds": bounds})
 
     def __str__(self) -> str:
-        return report.text(self._facts(), self.bounds, self.notes)
+        return report.text(self._facts, self.bounds, self.notes)
 
     def __repr__(self) -> str:
         return f"<Certificate best={self.best} exact={self.exact}; print it for the report>"

@@ -58,6 +58,8 @@ class Instance:
             if self.is_lifelong and not law.is_population and getattr(self, name) is not None:
                 setattr(self, name, getattr(self, name)[:num_tasks])
         self.risks = self.means.min(-1) if self.is_lifelong else self.means  # [steps, experts]
+        steps = num_rounds if self.is_constant else len(self.risks)
+        self.horizon = None if law.is_population else steps
 
     @property
     def size(self) -> dict[str, int]:

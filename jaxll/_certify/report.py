@@ -71,7 +71,8 @@ def _words(facts: Facts) -> Facts:
 
 
 def notes(names: list[str], facts: Facts) -> dict[str, str]:
-    return {name: _NOTES[name].format_map(_words(facts)) for name in names}
+    words = _words(facts)
+    return {name: _NOTES[name].format_map(words) for name in names}
 
 
 def _rows(facts: Facts) -> Iterator[tuple[str, str]]:

@@ -314,3 +314,11 @@ def test_means_that_are_not_fixed_are_refused():
         certify(Own(np.zeros((2, 2)), spread=0.1), num_rounds=2)
     with pytest.raises(ValueError, match="oblivious = True"):
         certify(Own(np.zeros((2, 2)), oblivious=False), num_rounds=2)
+
+
+def test_the_figures_are_read_only():
+    certificate = certify(envs.Bernoulli(LATE))
+    for name in (name for name in dir(certificate) if not name.startswith("_")):
+        with pytest.raises(AttributeError):
+            setattr(certificate, name, None)
+    assert certificate.best == 0
