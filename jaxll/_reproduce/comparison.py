@@ -23,8 +23,8 @@ def _learners(num_rivals: int) -> dict[str, jaxll.Learner]:
 
 def digits(figure: Figure, quick: bool) -> None:
     env, seeds, rivals = datasets.digits(), 4 if quick else 64, _learners(0 if quick else 1)
-    certificate, names, tasks = jaxll.certify(env), env.names, np.arange(1, env.num_tasks + 1)
-    tau = certificate.tau(0)
+    certificate, names = jaxll.certify(env), env.names
+    tau, tasks = certificate.tau(0), np.arange(1, len(certificate.gaps) + 1)
     assert names and tau and certificate.best is not None
     risks, best = np.min(env.means, axis=-1), names[certificate.best]
     gaps = np.cumsum(risks - risks[:, [certificate.best]], axis=0) / tasks[:, None]

@@ -1,6 +1,8 @@
 """Theorems 2 and 3: the two levels of Algorithm 5."""
 
+import dataclasses
 import functools
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,7 +11,6 @@ from numpy.typing import ArrayLike
 import jaxll
 from jaxll import bounds, envs, learners
 from jaxll._reproduce.figure import Figure, Panel, as_result, log_spaced, run
-from jaxll.bounds._inputs import Values
 
 _META = "meta_pseudo_regret"
 _META_LABEL, _WITHIN_LABEL = "meta pseudo-regret", "within-task pseudo-regret"
@@ -46,7 +47,7 @@ def _add_theorem_2(panel: Panel, limits: np.ndarray, worst: np.ndarray) -> None:
 
 def _add_gap_bound(panel: Panel, tasks: ArrayLike, lengths: ArrayLike) -> None:
     """Draw Theorem 2's meta part on `_gap_instance`, with the ERM's exact bias."""
-    size: dict[str, Values] = {"num_representations": 8, "num_hypotheses": 16, "tau": 1}
+    size: dict[str, Any] = {"num_representations": 8, "num_hypotheses": 16, "tau": 1}
     size |= {"gap": _GAP, "bias": _largest_biases(_gap_instance(1), lengths)}
     limits = bounds.sca_lifelong_meta(num_tasks=tasks, num_rounds=lengths, **size)
     _add_theorem_2(panel, limits, _GAP * np.multiply(tasks, lengths))
@@ -75,7 +76,7 @@ def meta_vs_rounds(figure: Figure, quick: bool) -> None:
     long = [100, 10_000] if quick else [100, 1000, 10_000, 100_000]
     runs = [_meta_only(envs.factor_n(num_rounds=n), seeds=1) for n in long]
     noiseless = [one.meta_pseudo_regret[0, -1] for one in runs]
-    size: dict[str, Values] = {"num_tasks": 20, "num_rounds": long, "num_representations": 2}
+    size: dict[str, Any] = {"num_tasks": 20, "num_rounds": long, "num_representations": 2}
     size |= {"num_hypotheses": 2, "tau": 1, "gap": 0.2, "bernstein": 0.5}
     printed = bounds.sca_lifelong_as_printed(epsilon=0.2 / 8, **size)
     left = figure.panel("20 noiseless tasks", long, _LENGTH_LABEL, _META_LABEL, log="xy")
@@ -104,11 +105,12 @@ def within_vs_rounds(figure: Figure, quick: bool) -> None:
     rivals = {"Squint": learners.Squint(), "Decreasing Hedge": learners.DecreasingHedge()}
     # Neither learner uses the horizon, so a shorter task is the start of a longer one.
     rounds, constant = log_spaced(10, horizon, 31), jaxll.certify(env).bernstein()
+    assert constant is not None
     result = run(rivals, env, seeds=seeds, num_rounds=horizon, save_at=rounds)
     title = f"One task with Bernstein constant {constant:.2g}"
     panel = figure.panel(title, rounds, _LENGTH_LABEL, _WITHIN_LABEL, log="xy")
     panel.add_each(result.mean("pseudo_regret"))
-    size = {"num_rounds": rounds, "num_experts": 16}
+    size: dict[str, Any] = {"num_rounds": rounds, "num_experts": 16}
     panel.bounds["Squint's bound"] = bounds.squint_bernstein(bernstein=constant, **size)
     panel.bounds["its worst case"] = bounds.squint_worst_case(**size)
     figure.numbers = {f"{name} at n = {horizon}": one.final for name, one in panel.curves.items()}
@@ -130,6 +132,11 @@ def inside_tasks(figure: Figure, quick: bool) -> None:
         panel = figure.panel(title, rounds, "rounds, over all tasks", label)
         panel.add_each(result.mean(field))
         panel.marks = dict.fromkeys(range(n, count * n, n), "")
+    # Algorithm 5's meta weights are uniform in the first task, so there no seed can differ.
+    for panel in figure.panels[:2]:
+        mean = panel.curves["Algorithm 5"]
+        low, high = np.where(rounds <= n, mean.value, [mean.low, mean.high])
+        panel.curves["Algorithm 5"] = dataclasses.replace(mean, low=low, high=high)
     for name in rivals:
         for when, end in (("one task", n), (f"{count} tasks", count * n)):
             regret = result.select(learner=name, save_at=end).mean(_META)

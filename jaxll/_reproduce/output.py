@@ -30,9 +30,9 @@ _COLUMNS = ["panel", "series", "kind", "x_label", "x", "y_label", "value", "low"
 
 def measure(name: str, *, quick: bool) -> Figure:
     """Run a figure's experiment."""
-    functions = vars(adaptive) | vars(comparison) | vars(lifelong) | vars(single_task)
-    figure = Figure()
-    functions[name.replace("-", "_")](figure, quick)
+    figure, function = Figure(), name.replace("-", "_")
+    (module,) = (m for m in (adaptive, comparison, lifelong, single_task) if hasattr(m, function))
+    getattr(module, function)(figure, quick)
     return figure
 
 

@@ -1,6 +1,7 @@
 """Theorem 1 and Corollary 1: Decreasing Hedge on one task."""
 
 import functools
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -87,7 +88,7 @@ def masked_drift(figure: Figure, quick: bool) -> None:
 
     result = run(_HEDGE, {str(tau): extended(tau) for tau in taus}, seeds=1, save_at=2 * taus)
     true, seen = (np.diagonal(one[:, 0]) for one in (result.regret, result.perturbed_regret))
-    size = {"num_experts": 2, "tau": taus, "gap": 0.2, "epsilon": 0.04}
+    size: dict[str, Any] = {"num_experts": 2, "tau": taus, "gap": 0.2, "epsilon": 0.04}
     limits = {"corrected bound": bounds.sca_single_task(num_rounds=2 * taus, **size)}
     limits["bound as printed"] = bounds.sca_single_task_as_printed(**size)
     panel = figure.panel("Masked drift", taus, "τ*", "regret after 2τ* rounds", log="xy")
@@ -109,11 +110,11 @@ def regret_vs_epsilon(figure: Figure, quick: bool) -> None:
     masked, unmasked = np.hsplit(result.pseudo_regret[..., -1].T, 2)
     slope = as_result(masked / tau, epsilons).slope(log_x=False, log_y=False)
     figure.numbers["regret for each unit of epsilon tau (at most 2)"] = slope
-    size = {"num_rounds": 2 * tau, "num_experts": 2, "gap": gap, "epsilon": epsilons}
+    bound = functools.partial(bounds.sca_single_task, num_rounds=2 * tau, num_experts=2, gap=gap)
     cases = ("Masked drift", tau, masked), ("The gap in every round", 1, unmasked)
     for title, first, samples in cases:
         axes = "perturbation ε", "pseudo-regret on the true losses"
         panel = figure.panel(f"{title}, τ* = {first:,}", epsilons, *axes)
-        panel.bounds["corrected bound"] = bounds.sca_single_task(tau=first, **size)
+        panel.bounds["corrected bound"] = bound(tau=first, epsilon=epsilons)
         last = panel.add("Decreasing Hedge", samples)
         figure.numbers[f"regret at epsilon = 0.048, tau = {first}"] = last

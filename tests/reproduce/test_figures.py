@@ -191,3 +191,7 @@ def test_inside_the_first_task_only_the_every_round_learner_moves():
     np.testing.assert_allclose(curve(regret, "Algorithm 5")[first], waiting, rtol=1e-4)
     assert curve(weight, "updated")[first][-1] > 1.5 / 8
     assert curve(regret, "updated")[-1] < curve(regret, "Algorithm 5")[-1]
+    for panel in (weight, regret):
+        mean = panel.curves["Algorithm 5"]
+        np.testing.assert_array_equal(mean.high > mean.low, ~first)
+        assert np.isfinite([mean.low, mean.high]).all()
