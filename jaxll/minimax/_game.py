@@ -1,7 +1,5 @@
 """Is a regret bound achievable? The exact value of the game, by backward induction."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -15,15 +13,18 @@ TOLERANCE = 1e-9
 _CONCAVITY_TRIALS = 200
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Game:
     """A solved game, as returned by `experts_game` and `prediction_game`."""
 
-    _rules: ExpertRules | PredictionRules
-    _states: States
-    _values: np.ndarray  # of all states, numbered in a row
-    _plays: np.ndarray  # of all states before the last layer
-    _is_binary: bool
+    def __init__(self, _tree: GameTree, _is_binary: bool) -> None:
+        self._rules, self._states, self._is_binary = _tree.rules, _tree.states, _is_binary
+        values, plays = [_tree.payoffs()], []
+        for t in reversed(range(_tree.num_rounds)):
+            value, play = _tree.back_up(t, values[-1], central=True)
+            values.append(value)
+            plays.append(play)
+        # The states of all layers are numbered in a row. The last layer has no plays.
+        self._values, self._plays = np.concatenate(values[::-1]), np.concatenate(plays[::-1])
 
     @property
     def outcomes(self) -> str:
@@ -147,7 +148,7 @@ def experts_game(
     if concave and history_bound is not None:
         raise ValueError("a history_bound is solved for losses of 0 or 1 only; drop concave")
     tree = GameTree(ExpertRules(num_experts), num_rounds, total, max_size)
-    game = _solve(tree, is_binary=not (concave or total.is_constant))
+    game = Game(tree, _is_binary=not (concave or total.is_constant))
     if concave and bound is not None:
         _try_concavity(bound, tree.states)
     return game
@@ -198,12 +199,4 @@ def prediction_game(
     """
     total = Bound(offsets, bound, history_bound)
     tree = GameTree(PredictionRules(predictions), num_rounds, total, max_size)
-    return _solve(tree, is_binary=True)
-
-
-def _solve(tree: GameTree, *, is_binary: bool) -> Game:
-    layers = [(tree.payoffs(), np.empty((0, tree.rules.play_size)))]  # the last one has no plays
-    for t in reversed(range(tree.num_rounds)):
-        layers.append(tree.back_up(t, layers[-1][0], central=True))
-    values, plays = map(np.concatenate, zip(*layers[::-1], strict=True))
-    return Game(tree.rules, tree.states, values, plays, is_binary)
+    return Game(tree, _is_binary=True)

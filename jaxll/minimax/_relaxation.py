@@ -187,7 +187,8 @@ def _on_layers(
             results = np.asarray(batched(seen, left), float)
         if results.shape[1:] != shape:
             raise ValueError(f"{name} must return shape {shape}, got {results.shape[1:]}")
-        for row in np.argwhere(~np.isfinite(results))[:1, 0]:
+        if not np.isfinite(results).all():
+            row = np.argwhere(~np.isfinite(results))[0, 0]
             raise ValueError(f"{name}({seen[row].tolist()}, {left}) is {results[row]}, not finite")
         return results
 

@@ -62,6 +62,7 @@ def weights(continuation: Either, *, central: bool = True) -> Either:
 
     precise: dict[str, Any] = {"optimize": True} if on_host else {"precision": "highest"}
     losses = xp.asarray(outcomes(num_experts), gains.dtype)
+    # An expert's effect is the mean gain where it loses. Ranking by it ignores the experts' order.
     effects = xp.einsum("...y,yi->...i", gains, losses / len(losses), **precise)
     ranks = xp.argsort(xp.argsort(effects, axis=-1), axis=-1)
     if not central:

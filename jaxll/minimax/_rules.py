@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -66,6 +66,7 @@ class PredictionRules:
 
 
 Rules = ExpertRules | PredictionRules
+Sees = Literal["losses", "history"] | None
 
 
 class Bound(NamedTuple):
@@ -87,7 +88,7 @@ class GameTree:
     """
 
     def __init__(
-        self, rules: Rules, num_rounds: int, bound: Bound, max_size: float | None, sees: str = ""
+        self, rules: Rules, num_rounds: int, bound: Bound, max_size: float | None, sees: Sees = None
     ) -> None:
         if not all(f is None or callable(f) for f in (bound.bound, bound.history_bound)):
             raise ValueError("a bound or history_bound must be a function; constants are offsets")
@@ -99,7 +100,8 @@ class GameTree:
             self.states = rules.states(n, sees == "losses" or bound.bound is not None)
         # The entries that each last state costs, for a call of the bound or for its history.
         entries = 1 if bound.is_constant else _CALL_SIZE
-        entries = max(entries, n * rules.records.shape[1] * (sees == "history"))
+        if sees == "history":
+            entries = max(entries, n * rules.records.shape[1])
         log_size = max(self.states.log_size(), self.states.log_last + math.log(entries))
         refuse_large(f"A game of {n} rounds with {rules.name}", log_size, max_size)
 
@@ -147,6 +149,7 @@ def _call(name: str, function: BoundFunction, arguments: np.ndarray, width: int)
     results = np.empty((len(arguments), width))
     for row, argument in enumerate(arguments):
         result = np.asarray(function(argument.copy()), dtype=float)
+        # A quick test comes first, since only a refusal needs the argument written out.
         if result.shape not in ((), (width,)) or not -np.inf < result.min() < np.inf:
             bound_values(f"{name}({argument.tolist()})", result, width)
         results[row] = result

@@ -166,6 +166,7 @@ class Walk(States):
         m = steps.shape[1]
         self.log_inner = _log_net_counts(m, num_rounds - 1, pole=m + 1)
         self.log_last = _log_net_counts(m, num_rounds, pole=m)
+        # If all steps are multiples of 1 / grid, count the values that each sum can reach.
         self._grid = 0
         for grid in range(1, 21) if np.abs(steps).max() <= 1000 else ():
             whole = np.rint(steps * grid).astype(int)
