@@ -30,14 +30,9 @@ from jaxll.learners._forecasting.ridge import Ridge
 from jaxll.learners._forecasting.tuned import Tuned, tuned_fixed_share
 from jaxll.learners._lifelong.adaptive import adaptive_lifelong
 from jaxll.learners._lifelong.algorithm5 import algorithm5
+from jaxll.learners._lifelong.branching import BranchingHedge, branching_lifelong
 from jaxll.learners._lifelong.lifelong import Lifelong
-from jaxll.learners._lifelong.presets import (
-    BranchingHedge,
-    branching_lifelong,
-    every_round,
-    ewa_ll,
-    explore_then_commit,
-)
+from jaxll.learners._lifelong.presets import every_round, ewa_ll, explore_then_commit
 from jaxll.learners._lifelong.slots import BanditLifelong, SkippingLifelong, bandit_meta
 from jaxll.learners._linear.ball import (
     AdaptiveGradientDescent,

@@ -63,3 +63,24 @@ def test_signatures_show_real_types():
     for name in learners.__all__:
         for argument in inspect.signature(getattr(learners, name)).parameters.values():
             assert argument.annotation not in (object, Any, argument.empty), (name, argument)
+
+
+def test_a_sweep_reaches_the_arguments_of_a_subclass():
+    class Slowed(Hedge):
+        factor: float = 1.0
+
+        def init(self, problem, key):
+            return Hedge(self.rate * self.factor).init(problem, key)
+
+    sweep = {"learner.rate": [1.0, 2.0], "learner.factor": [0.5]}
+    result = jaxll.run(Slowed(1), jaxll.envs.Table([[0, 1]] * 2), key=0, seeds=1, sweep=sweep)
+    final = np.asarray(result.regret)[..., -1].ravel()
+    np.testing.assert_allclose(np.unique(final), 0.5 + 1 / (1 + np.exp([1, 0.5])), rtol=1e-5)
+    with pytest.raises(ValueError, match=r"rate is -1\.0"):
+        jaxll.run(
+            Slowed(1),
+            jaxll.envs.Table([[0, 1]] * 2),
+            key=0,
+            seeds=1,
+            sweep={"learner.rate": [-1.0]},
+        )

@@ -33,11 +33,9 @@ class _FixedRates(Learner):
 
     def _check_rate(self, problem: Problem, *, step: float) -> None:
         """`step` is the largest number that a rate is multiplied by."""
-        if (
-            self.rate is not None
-            and not is_traced(self.rate, step)
-            and np.max(self.rate) * step > 0.5
-        ):
+        if self.rate is None or is_traced(self.rate, step):
+            return
+        if np.max(self.rate) * step > 0.5:
             low, high = problem.loss_range
             raise ValueError(
                 f"{type(self).__name__}'s rate is {np.max(self.rate):g}, but must be at most "

@@ -36,7 +36,20 @@ class SquintState(NamedTuple):
         return SquintState(self.regret + regret, self.variance + regret**2, self.per_unit)
 
 
-class Squint(Learner):
+class _ClosedForm(Learner):
+    """A Squint whose weights are a function of R and V alone."""
+
+    prior: OptionalArray = prior_argument()
+    needs_bounded_losses = True
+
+    def init(self, problem: Problem, key: PRNGKeyArray) -> SquintState:
+        return SquintState.start(problem)
+
+    def update(self, state: SquintState, feedback: Feedback) -> SquintState:
+        return state.after(feedback)
+
+
+class Squint(_ClosedForm):
     """Squint (Koolen and van Erven, 2015), as in section 2.1.2 of the thesis.
 
     With r_i = <w, l> - l_i, R_i the sum of r_i and V_i the sum of its squares, w_i is
@@ -53,23 +66,14 @@ class Squint(Learner):
     6.158
     """
 
-    prior: OptionalArray = prior_argument()
-    needs_bounded_losses = True
-
-    def init(self, problem: Problem, key: PRNGKeyArray) -> SquintState:
-        return SquintState.start(problem)
-
     def play(self, state: SquintState, round: Round) -> tuple[SquintState, Array]:
         # Nothing bounds the weight of an expert that is never played, so it could overflow.
         regret = masked(state.regret.value, eligible(self.prior))
         weights = squint_weight(regret, state.variance.value)
         return state, normalise(times_prior(weights, self.prior))
 
-    def update(self, state: SquintState, feedback: Feedback) -> SquintState:
-        return state.after(feedback)
 
-
-class ConjugateSquint(Learner):
+class ConjugateSquint(_ClosedForm):
     """`Squint` with a density proportional to exp(linear eta - quadratic eta^2) on its rate.
 
     w_i is proportional to prior_i times the integral over eta in [0, 1/2] of
@@ -88,22 +92,14 @@ class ConjugateSquint(Learner):
     0.582
     """
 
-    prior: OptionalArray = prior_argument()
     _: KW_ONLY
     linear: Scalar = argument(as_number, 0.0, low=-1e6, high=100)
     quadratic: Scalar = argument(as_number, 0.0, high=1e12)
-    needs_bounded_losses = True
-
-    def init(self, problem: Problem, key: PRNGKeyArray) -> SquintState:
-        return SquintState.start(problem)
 
     def play(self, state: SquintState, round: Round) -> tuple[SquintState, Array]:
         regret = masked(state.regret.value, eligible(self.prior)) + self.linear
         weights = conjugate_weight(regret, state.variance.value + self.quadratic)
         return state, normalise(times_prior(weights, self.prior))
-
-    def update(self, state: SquintState, feedback: Feedback) -> SquintState:
-        return state.after(feedback)
 
 
 class _GridState(eqx.Module):

@@ -14,9 +14,9 @@ from jaxll._core.spaces import JointPlay, JointSimplex, Play, Simplex, Space, sp
 from jaxll.learners._experts.eligible import least_divisor
 
 
-def forwarded(trait: str) -> Any:
-    """A property that gives this trait of the wrapper's `learner`."""
-    return property(operator.attrgetter(f"learner.{trait}"))
+def forwarded(trait: str, inner: str = "learner") -> Any:
+    """A property that gives this trait of the learner in the wrapper's field `inner`."""
+    return property(operator.attrgetter(f"{inner}.{trait}"))
 
 
 class Wrapper(Learner):

@@ -8,10 +8,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxll._core.arguments import argument
 from jaxll._core.checks import Scalar, as_number
-from jaxll._core.learner import Learner
 from jaxll._core.records import Feedback, Problem, Round
-from jaxll._core.spaces import Predictions
 from jaxll._core.sums import Sum
+from jaxll.learners._dictionary.descent import LinearLearner
 from jaxll.learners._forecasting.scorer import Scorer
 
 
@@ -23,7 +22,7 @@ class _State(NamedTuple):
     squares: Sum
 
 
-class Ridge(Learner):
+class Ridge(LinearLearner):
     """The weights w that minimise sum (y - <w, x>)^2 + penalty |w - 1/M|^2 over the rounds so far.
 
     This is opera's Ridge. The weights may be negative and need not sum to 1, so they can correct a
@@ -41,14 +40,7 @@ class Ridge(Learner):
     """
 
     penalty: Scalar | None = argument(as_number, None, positive=True)
-    spaces = (Predictions,)
-
-    def check(self, problem: Problem) -> None:
-        super().check(problem)
-        if len(problem.space.play_shape) != 1:
-            raise ValueError(
-                f"Ridge plays a vector of weights, which {problem.space} does not take"
-            )
+    supports_sleeping = True
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> _State:
         (size,) = problem.space.play_shape

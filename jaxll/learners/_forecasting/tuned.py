@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import equinox as eqx
@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from jaxll._core.arguments import argument, argument_or, as_several, flag_argument
+from jaxll._core.arguments import as_several
 from jaxll._core.checks import REALS
 from jaxll._core.learner import Learner, as_learner
 from jaxll._core.leaves import freeze, thaw
@@ -61,16 +61,24 @@ class Tuned(Learner):
     0.8808
     """
 
-    candidates: Sequence[Learner] = argument(as_several, each=as_learner, kind="learner")
-    _: dataclasses.KW_ONLY
-    chooser: Learner = argument_or(AdaHedge, as_learner)
-    scale_free: bool = flag_argument(False)
+    candidates: tuple[Learner, ...]
+    chooser: Learner
+    scale_free: bool = eqx.field(static=True)
     spaces = _of_candidates("spaces")
     loss_range = _of_candidates("loss_range")
     needs_bounded_losses = _of_candidates("needs_bounded_losses")
     supports_sleeping = _of_candidates("supports_sleeping")
 
-    def __check_init__(self) -> None:
+    def __init__(
+        self,
+        candidates: Iterable[Learner],
+        *,
+        chooser: Learner | None = None,
+        scale_free: bool = False,
+    ) -> None:
+        self.candidates = as_several("candidates", candidates, as_learner, "learner")
+        self.chooser = AdaHedge() if chooser is None else as_learner("chooser", chooser)
+        self.scale_free = bool(scale_free)
         if len(self.candidates) > MAX_CANDIDATES:
             raise ValueError(f"Tuned takes at most {MAX_CANDIDATES} candidates")
         forms = [jax.tree.flatten(jax.tree.map(jnp.shape, freeze(one))) for one in self.candidates]

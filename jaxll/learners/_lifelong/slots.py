@@ -20,7 +20,7 @@ from jaxll._core.sampling import drawable
 from jaxll._core.spaces import JointPlay, JointSimplex
 from jaxll._core.sums import Sum
 from jaxll.learners._bandit.adversarial import Exp3
-from jaxll.learners._experts.wrapping import check_restarts, nth_key
+from jaxll.learners._experts.wrapping import check_restarts, forwarded, nth_key
 from jaxll.learners._lifelong.lifelong import (
     Lifelong,
     MetaLevel,
@@ -109,6 +109,7 @@ class BanditLifelong(_Slotted):
     """
 
     meta_update = "task"
+    feedback = forwarded("feedback", "within")
     randomized = True
 
     def __check_init__(self) -> None:
@@ -117,10 +118,6 @@ class BanditLifelong(_Slotted):
                 f"BanditLifelong gives bandit feedback, but meta is {type(self.meta).__name__}, "
                 f"which needs {self.meta.feedback} feedback; wrap it in learners.ImportanceWeighted"
             )
-
-    @property
-    def feedback(self) -> str:
-        return self.within.feedback
 
     def check(self, problem: Problem) -> None:
         super().check(problem)
