@@ -23,7 +23,7 @@ def compare(seeds: int) -> jaxll.Result:
         "transfer": jaxll.learners.transfer_lifelong(),
         "alone": jaxll.learners.Alone(jaxll.learners.adaptive_lifelong()),
     }
-    saves = [1, *range(5, env.num_tasks + 1, 5)]
+    saves = [1, *range(5, env.num_tasks + 1, 5)]  # type: ignore[operator]
     result = jaxll.run(learners, env, key=0, seeds=seeds, save_at=saves)
 
     print(f"\nRegret after the last task\n{result._table(_FIELDS, 0.95).plain()}")

@@ -262,7 +262,8 @@ class Live:
             check_learner_is(name, header, learner)
             sizes, loss_range = dict(header["space"]), as_range("loss_range", arrays["loss_range"])
             inputs = Inputs(_SPACES[sizes.pop("type")](**sizes), loss_range, header["offset"])
-            key = jax.random.wrap_key_data(arrays["key"], impl=header["key_type"])
+            words = jax.numpy.asarray(arrays["key"])
+            key = jax.random.wrap_key_data(words, impl=header["key_type"])
             kind = FirstStepper if header["from_version_1"] else Stepper
             live._start(kind, learner, inputs, key, {option: header[option] for option in _OPTIONS})
             live._code.check(name, header, same_code=same_code)
