@@ -19,10 +19,11 @@ from jaxll._experiments.catalogue import Maker, built_ins
 from jaxll._reproduce import TITLES
 
 _DEMO_FILE, _FIGURES_FOLDER = Path("jaxll-demo.png"), Path("jaxll-figures")
+_CACHE = "Where compiled programs are kept; by default $JAXLL_CACHE or ~/.cache/jaxll."
 _KINDS = {"learners": "learner", "environments": "environment", "metrics": "metric"}
 
 Out = Annotated[Path, "The folder for results and figures.", "DIR"]
-Cache = Annotated[Path | None, "For compiled programs; else $JAXLL_CACHE or ~/.cache/jaxll.", "DIR"]
+Cache = Annotated[Path | None, _CACHE, "DIR"]
 
 
 def demo(
@@ -157,7 +158,7 @@ def certify(options: TableOptions) -> None:
 
 
 def reproduce(
-    names: Annotated[Several, Argument(metavar="[NAME]...", help="Figures; else all.")] = None,
+    names: Annotated[Several, Argument(metavar="NAME", help="Figures; by default all.")] = None,
     quick: Annotated[bool, "Preview with fewer runs."] = False,
     out: Annotated[Path | None, f"The folder to fill; by default {_FIGURES_FOLDER}.", "DIR"] = None,
     list_: Annotated[bool, "Name the figures and exit."] = False,
