@@ -55,7 +55,8 @@ def axes_or_new(ax: Axes | None, size: tuple[float, float] = COLUMN) -> Axes:
 def for_paper(ax: Axes, ticks: int = 5) -> Axes:
     ax.spines[["top", "right"]].set_visible(False)
     ax.tick_params(which="both", labelsize=7)
-    ax.locator_params(axis="x", nbins=ticks)  # more five-digit labels would run together
+    # More five-digit labels would run together, and the default steps include 2.5 rounds.
+    ax.locator_params(axis="x", nbins=ticks, steps=[1, 2, 5, 10])
     for axis in (ax.xaxis, ax.yaxis):
         axis.label.set_fontsize(8)
         axis.get_offset_text().set_fontsize(7)

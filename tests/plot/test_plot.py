@@ -289,3 +289,7 @@ def test_the_time_axis_says_so_if_any_pair_differs_in_its_saves():
     result = from_regret(np.ones((2, 3, 2)), save_at=points, axes=axes)
     ax = plot.regret({"gap": result.differences(), "mean": result.mean()})
     assert ax.get_xlabel() == "round of the first in each pair"
+
+
+def test_twelve_rounds_have_no_tick_between_two_rounds():
+    assert not (plot.regret(from_regret(np.ones((1, 12)))).get_xticks() % 1).any()
