@@ -1,8 +1,9 @@
 """A checkpoint folder: its files, a study's use of them, and `load`. See docs/formats.md."""
 
+import dataclasses
 import os
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,16 +13,15 @@ import numpy as np
 from jaxll._archive.files import PathLike
 from jaxll._archive.migrations import Arrays, Header
 from jaxll._core.describe import digest, distinct, first_difference
-from jaxll._core.sameness import Identity
+from jaxll._core.sameness import BUILT_IN, Identity, difference
 from jaxll._game.recording import FINAL_STATE
 from jaxll._results import storage
-from jaxll._results.labels import Axes, Place
+from jaxll._results.labels import Axes, Place, common_row
 from jaxll._results.result import Result
-from jaxll._study.final_states import STATE, metrics_in
 from jaxll._study.grid.cells import Cell
-from jaxll._study.identities import Config, Identities, Matcher, cell_id
+from jaxll._study.identities import Config, ConfigIndex, Identities, cell_id
 from jaxll._study.migrations import BLOCK, STUDY, EarlierReleases, numbered
-from jaxll._study.table import Layout, Store, indexed, saves_in
+from jaxll._study.table import STATE, Table, indexed, metrics_in, saves_in
 
 _MOST_WARNINGS = 8
 
@@ -55,7 +55,7 @@ class Folder:
         ids = set().union(*self.study["served"])
         return [block for block in self.blocks if any(name in ids for name, _ in block.cells)]
 
-    def fill(self, store: Store, layout: Layout, blocks: Iterable[BlockFile]) -> None:
+    def fill(self, table: Table, blocks: Iterable[BlockFile]) -> None:
         """Enter each cell of these blocks at the positions of the latest study that it serves."""
         positions, experiment = defaultdict(list), self.study["identity"]["experiment"]
         for position, ids in enumerate(self.study["served"]):
@@ -63,15 +63,15 @@ class Folder:
                 positions[name].append(position)
         for block in blocks:
             _, arrays = _read_block(block.path)
-            rows = store.rows_of(arrays.get("seeds", store.seeds[:0]))
+            rows = table.rows_of(arrays.get("seeds", table.seeds[:0]))
             if not (wanted := rows >= 0).any():
                 continue
             named = {name: arrays[f"metric.{n}"] for n, name in enumerate(block.header["metrics"])}
-            store.block_sizes.add(block.header["block_size"])
+            table.block_sizes.add(block.header["block_size"])
             for index, (name, stored) in enumerate(block.cells):
                 if own := positions.get(name):
-                    cell, points = indexed(named, index, wanted), layout.save_at[own[0]]
-                    store.put(own, rows[wanted], _cut(cell, stored.config, experiment, points))
+                    cell, points = indexed(named, index, wanted), table.save_at[own[0]]
+                    table.put(own, rows[wanted], _cut(cell, stored.config, experiment, points))
 
 
 def _read_block(path: Path, *, header_only: bool = False) -> tuple[Header, Arrays]:
@@ -106,28 +106,21 @@ class Checkpoint(Folder):
     def __init__(self, path: PathLike, asked: Identities, ids: np.ndarray, same_code: bool) -> None:
         """Make this the folder's latest study, which `load` gives. `ids` are all shards' seeds."""
         super().__init__(path)
-        self._identities, grid, layout = asked, asked.grid, asked.grid.layout
+        self._asked, table = asked, asked.grid.empty_table()
         stored = {name: identity for block in self.blocks for name, identity in block.cells}
         before = self._served_before() if self.study and stored else {}
-        matcher = Matcher(asked, stored | self.earlier.as_built(stored, asked))
-        places, served, notes = list(grid.axes.places()), [], []
-        for cell in grid.cells:
-            earlier = [name for at in cell.positions for name in before.get(places[at], ())]
-            names, reason = matcher.serving(cell, earlier, same_code)
-            served.append(names)
-            notes += [f"{grid.axes.text(cell.positions[0])} anew: {reason}"] if reason else []
+        stored |= self.earlier.as_built(stored, asked)
+        served, notes = _match(asked, stored, before, same_code)
         if (more := len(notes) - _MOST_WARNINGS) > 0:
             notes[_MOST_WARNINGS:] = [f"{more} more changed cells anew"]
         for note in notes:
             warnings.warn(f"the checkpoint {self.path} runs {note}", stacklevel=4)
 
-        labels = {"axes": [*grid.axes.items()], "by_task": layout.by_task, "names": layout.names}
-        self.study = {"identity": asked.info, "served": grid.spread(served), **labels}
-        # One row stands for cells that all agree, and a count for the seeds 0, 1, 2, ...
-        is_shared = (layout.save_at == layout.save_at[0]).all()
+        labels = {"axes": [*table.axes.items()], "by_task": table.by_task, "names": table.names}
+        self.study = {"identity": asked.info, "served": asked.grid.spread(served), **labels}
+        # A count stands for the seeds 0, 1, 2, ...
         is_count = ids[-1] == len(ids) - 1 and (ids[1:] > ids[:-1]).all()
-        save_at = layout.save_at[0] if is_shared else layout.save_at
-        arrays = {"save_at": save_at, "seeds": len(ids) if is_count else ids}
+        arrays = {"save_at": common_row(table.save_at), "seeds": len(ids) if is_count else ids}
         self.path.mkdir(parents=True, exist_ok=True)
         # A finished folder may be read-only. An unfinished one then fails at its first block.
         if os.access(self.path, os.W_OK):
@@ -135,42 +128,92 @@ class Checkpoint(Folder):
 
     def _served_before(self) -> dict[Place, list[str]]:
         """Return the ids that served each cell of the latest study, if it is of this experiment."""
-        latest, shared = self.study["identity"], self._identities.shared
+        latest, shared = self.study["identity"], self._asked.shared
         # Another key or dtype shares no cell with the folder, so is more likely a slip than growth.
-        if difference := first_difference({name: latest[name] for name in shared}, shared):
+        if change := first_difference({name: latest[name] for name in shared}, shared):
             raise ValueError(
                 f"the checkpoint {self.path} belongs to a different experiment, whose "
-                f"{difference}; use another folder"
+                f"{change}; use another folder"
             )
         places = Axes.from_json(self.study["axes"]).places()
         return dict(zip(places, self.study["served"], strict=True))
 
-    def restore(self, store: Store, slots: int) -> tuple[np.ndarray, int]:
-        """Fill `store` with finished blocks.
+    def restore(self, table: Table, slots: int) -> tuple[np.ndarray, int]:
+        """Fill the table with finished blocks.
 
         Returns what was done when these very cells and seeds were first asked for, and the slots
         that ran at once then. Together they give back the first schedule.
         """
-        asked = "".join(sorted(ids[0] for ids in self.study["served"]))
-        self._prefix = f"block-{digest(asked.encode(), store.seeds)[:12]}-"
-        blocks, layout = self.serving(), self._identities.grid.layout
-        self.fill(store, layout, (b for b in blocks if not b.path.name.startswith(self._prefix)))
-        was_done, own = (
-            store.done.copy(),
-            [b for b in blocks if b.path.name.startswith(self._prefix)],
-        )
-        self.fill(store, layout, own)
+        asked = "".join(sorted(ids[0] for ids in self.study["served"])).encode()
+        self._prefix = f"block-{digest(asked, table.seeds[~table.done[0]])[:12]}-"
+        blocks = self.serving()
+        self.fill(table, (one for one in blocks if not one.path.name.startswith(self._prefix)))
+        was_done = table.done.copy()
+        self.fill(table, own := [one for one in blocks if one.path.name.startswith(self._prefix)])
         self._slots = own[0].header["slots"] if own else slots
         return was_done, self._slots
 
     def save(self, cells: Sequence[Cell], seeds: np.ndarray, arrays: Arrays, size: int) -> None:
         """Keep a block of the seeds last restored."""
-        identities = [self._identities[cell] for cell in cells]
+        identities = [self._asked[cell] for cell in cells]
         ids = [{"id": cell_id(one), **one._asdict()} for one in identities]
         name = digest("".join(cell["id"] for cell in ids).encode(), seeds)[:16]
         header = {"cells": ids, "metrics": list(arrays), "block_size": size, "slots": self._slots}
         path = self.path / f"{self._prefix}{name}.npz"
         BLOCK.write(path, header, numbered(seeds, arrays), tidy=False)
+
+
+def _match(
+    asked: Identities, stored: dict[str, Identity], before: dict[Place, list[str]], same_code: bool
+) -> tuple[list[list[str]], list[str]]:
+    """List for each cell its own id, then those of other stored cells whose numbers hold for it.
+
+    `stored` has each cell with a block, and `before` the ids that served the latest study. Also
+    returns why each cell runs anew whose labels or config had stored numbers.
+    """
+    cells, axes, places = asked.grid.cells, asked.grid.axes, list(asked.grid.axes.places())
+    served, notes = [[cell_id(asked[cell])] for cell in cells], []
+    # A cell that is asked for as it was stored needs no search, which spares most resumptions.
+    known = {found[0] for found in served}
+    others = {name: stored[name].up_to_date(asked.classes) for name in stored if name not in known}
+    stored, index = stored | others, ConfigIndex({name: one.config for name, one in others.items()})
+    # Several cells with one config differ only in their code.
+    config_counts = Counter(repr(asked[cell].config) for cell in cells)
+    for cell, found in zip(cells, served, strict=True):
+        last = [name for at in cell.positions for name in before.get(places[at], ())]
+        alike = index.like(asked[cell].config)
+        versions = [name for name in alike if not _difference(stored[name], asked, cell, True)]
+        # A folder may hold several versions of the code. The user vouches for the one that had
+        # these labels last, or else for the only one there is.
+        is_alone = len(versions) == 1 == config_counts[repr(asked[cell].config)]
+        vouched = versions if is_alone and found[0] not in stored else last
+        for name in versions:
+            if (same_code and name in vouched) or not _difference(stored[name], asked, cell, False):
+                found.append(name)
+        earlier = [stored[name] for name in (*last, *versions) if name in stored]
+        is_anew = earlier and not any(name in stored for name in found)
+        if is_anew and (reason := _difference(earlier[0], asked, cell, False)):
+            notes.append(f"{axes.text(cell.positions[0])} anew: {reason}")
+    return served, notes
+
+
+def _difference(stored: Identity, asked: Identities, cell: Cell, same_code: bool) -> str | None:
+    """Compare with the cell as it would be if it recorded all that the stored one did."""
+    own, plan = asked[cell], cell.plan
+    theirs, ours = stored.config, own.config
+    points = tuple(saves_in(theirs["save_at"], plan.save_at[-1]))
+    if {*points} > {*plan.save_at} and points[-1] == plan.save_at[-1]:
+        own = asked.of(cell._replace(plan=dataclasses.replace(plan, save_at=points)))
+    # A user's code is traced together with its metrics, so it needs the very same ones.
+    if (
+        (same_code or own.fingerprint == BUILT_IN)
+        and {*theirs["record"]} >= {*ours["record"]}
+        and all(theirs["metrics"].get(n) == metric for n, metric in ours["metrics"].items())
+        and ours["switches"] in (None, theirs["switches"])
+    ):
+        recorded = {entry: theirs[entry] for entry in ("record", "metrics", "switches")}
+        own = own._replace(config=own.config | recorded)
+    return difference(stored, own, same_code=same_code)
 
 
 def load(path: PathLike) -> Result:
@@ -205,14 +248,13 @@ def load(path: PathLike) -> Result:
     if not len(seeds):
         raise ValueError(f"the checkpoint {path} holds no finished block of its latest study")
 
-    axes, points = Axes.from_json(study["axes"]), arrays["save_at"]
-    save_at = np.broadcast_to(points, (axes.size, points.shape[-1]))
-    layout = Layout(axes, save_at, study["by_task"], study["names"] and tuple(study["names"]))
-    store = Store(axes.size, seeds)
-    folder.fill(store, layout, (block for block in blocks if block.path in finished))
-    info = study["identity"] | {"block_size": distinct(sorted(store.block_sizes))}
-    if unfinished := int((~store.done).sum()):
+    names = study["names"] and tuple(study["names"])
+    table = Table(Axes.from_json(study["axes"]), arrays["save_at"], study["by_task"], names)
+    table.add_seeds(seeds)
+    folder.fill(table, (block for block in blocks if block.path in finished))
+    info = study["identity"] | {"block_size": distinct(sorted(table.block_sizes))}
+    if unfinished := int((~table.done).sum()):
         info["unfinished"] = unfinished
-        message = f"{unfinished} of the {store.done.size} runs in {path} are unfinished, and so NaN"
+        message = f"{unfinished} of the {table.done.size} runs in {path} are unfinished, and so NaN"
         warnings.warn(message, stacklevel=2)
-    return layout.result(store.arrays, seeds, info, {})
+    return table.result(info, {})

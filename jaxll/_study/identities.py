@@ -1,10 +1,9 @@
 """Each cell's identity: how it is found, how a result records it, and which stored ones match."""
 
-import dataclasses
 import functools
 import json
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -18,15 +17,15 @@ from jaxll._backends.lane import Lane
 from jaxll._core.checks import is_stepped
 from jaxll._core.describe import classes_in, describe, digest, to_numpy
 from jaxll._core.fingerprint import Fingerprint, fingerprint
-from jaxll._core.sameness import BUILT_IN, UNKNOWN, Identity, code_fingerprint, difference
+from jaxll._core.leaves import parts_of
+from jaxll._core.sameness import BUILT_IN, UNKNOWN, Identity, code_fingerprint
 from jaxll._core.spaces import JointSimplex
 from jaxll._engine.exactness import fixed_metrics
 from jaxll._game.plan import Plan
 from jaxll._results.labels import Axes
 from jaxll._study.grid.cells import Cell, Grid, Side
-from jaxll._study.schedule.jobs import reference_lane
-from jaxll._study.schedule.programs import Traces
-from jaxll._study.table import describe_saves, saves_in
+from jaxll._study.schedule.jobs import Traces
+from jaxll._study.table import describe_saves
 
 Config = dict[str, Any]
 
@@ -36,9 +35,8 @@ class Identities:
 
     def __init__(self, grid: Grid, key: PRNGKeyArray, call: int) -> None:
         """`call` is unique to this call of `run`, and the same in all of its processes."""
-        self.grid, self.key, self._call, self.traces = grid, key, str(call), Traces()
+        self.grid, self.traces, self._call = grid, Traces(key), str(call)
         self.shared = {"key": describe(key), "dtype": jnp.result_type(float).name}
-        self._lanes: dict[Hashable, Lane] = {}
         self._plan_config, self._code_of = functools.cache(_plan_config), functools.cache(_code_of)
         self.by_position: list[Identity] = grid.spread(list(map(self.of, grid.cells)))
         cells = record_of(grid.axes, self.by_position)
@@ -66,7 +64,7 @@ class Identities:
             code = UNKNOWN
         else:
             numbers, outlines = zip(*map(self._code_of, cell.sides), strict=True)
-            trace = _fingerprint(self._lane(cell))
+            trace = _fingerprint(self.traces.reference(cell))
             # The last two let `merge` compare cells that differ only in a swept number.
             outline = fingerprint(list(outlines), repr(plan)).digest
             whole = code_fingerprint(trace, "".join(numbers), self._call)
@@ -82,14 +80,9 @@ class Identities:
         agree = (np.isclose(one, one[:, :1], 1e-3, 1e-5, equal_nan=True) for one in finals)
         may_be = np.any([one.reshape(len(one), -1).all(1) for one in agree], axis=0)
         for cell in (cell for cell in self.grid.cells if may_be[cell.positions[0]]):
-            for name in fixed_metrics(self._lane(cell)):
+            for name in fixed_metrics(self.traces.reference(cell)):
                 exact[name][cell.positions] = True
         return exact
-
-    def _lane(self, cell: Cell) -> Lane:
-        if (kind := (cell.plan, *(side.signature for side in cell.sides))) not in self._lanes:
-            self._lanes[kind] = reference_lane(cell, self.key, self.traces)
-        return self._lanes[kind]
 
 
 def _plan_config(plan: Plan, is_joint: bool) -> Config:
@@ -153,15 +146,9 @@ def identities_in(info: Header, axes: Axes) -> list[Identity]:
     return [identity(position[place]) for place in wanted.places()]
 
 
-def map_dicts(function: Callable[[Config], object], description: object) -> Any:
-    """Replace every object and mapping in a description, inner ones first."""
-    return json.loads(json.dumps(description), object_hook=function)
-
-
 def dicts_in(description: object) -> list[Config]:
-    found: list[Config] = []
-    map_dicts(lambda node: found.append(node) or node, description)  # type: ignore[func-returns-value]
-    return found
+    """List every object and mapping in a description."""
+    return [part for part in parts_of(description) if isinstance(part, dict)]
 
 
 class ConfigIndex:
@@ -170,7 +157,7 @@ class ConfigIndex:
     def __init__(self, configs: Mapping[str, Config]) -> None:
         # A class may have gained a field that it derives from the others, which old configs lack.
         self._fields: dict[str, set[str]] = {}
-        for node in dicts_in([*configs.values()]):
+        for node in dicts_in([(one["learner"], one["env"]) for one in configs.values()]):
             if isinstance(kind := node.get("type"), str):
                 self._fields[kind] = self._fields.get(kind, set(node)) & set(node)
         self._ids: dict[str, list[str]] = defaultdict(list)
@@ -188,57 +175,3 @@ class ConfigIndex:
         # As fractions, the arguments 2 and 2.0 are one.
         text = json.dumps([config["learner"], config["env"], config.get("state")])
         return repr(json.loads(text, object_hook=known, parse_float=Fraction, parse_int=Fraction))
-
-
-class Matcher:
-    """Decides which stored cells serve each cell of a study."""
-
-    def __init__(self, identities: Identities, stored: Mapping[str, Identity]) -> None:
-        """`stored` has each cell that has a block, by id."""
-        self._identities, self._stored = identities, dict(stored)
-        asked = [identities[cell] for cell in identities.grid.cells]
-        # Several cells with one config differ only in their code.
-        self._config_counts = Counter(repr(identity.config) for identity in asked)
-        # A cell that is asked for as it was stored needs no search, which spares most resumptions.
-        known = set(map(cell_id, asked))
-        others = {n: stored[n].up_to_date(identities.classes) for n in stored if n not in known}
-        self._stored |= others
-        self._index = ConfigIndex({name: one.config for name, one in others.items()})
-
-    def serving(
-        self, cell: Cell, before: list[str], same_code: bool
-    ) -> tuple[list[str], str | None]:
-        """List the cell's own id, then those of other stored cells whose numbers hold for it.
-
-        `before` are the ids that served these labels in the folder's latest study. Also returns why
-        the cell runs anew, if its labels or its config had stored numbers.
-        """
-        own = self._identities[cell]
-        found, alike = [cell_id(own)], self._index.like(own.config)
-        versions = [name for name in alike if not self._difference(name, cell, same_code=True)]
-        # A folder may hold several versions of the code. The user vouches for the one that had
-        # these labels last, or else for the only one there is.
-        is_alone = len(versions) == self._config_counts[repr(own.config)] == 1
-        vouched = (versions if is_alone and found[0] not in self._stored else before) * same_code
-        found += [name for name in versions if name in vouched or not self._difference(name, cell)]
-        earlier = [name for name in (*before, *versions) if name in self._stored]
-        is_anew = earlier and not any(name in self._stored for name in found)
-        return found, self._difference(earlier[0], cell) if is_anew else None
-
-    def _difference(self, name: str, cell: Cell, *, same_code: bool = False) -> str | None:
-        """Compare with the cell as it would be if it recorded all that the stored one did."""
-        stored, own, plan = self._stored[name], self._identities[cell], cell.plan
-        theirs, ours = stored.config, own.config
-        points = tuple(saves_in(theirs["save_at"], plan.save_at[-1]))
-        if {*points} > {*plan.save_at} and points[-1] == plan.save_at[-1]:
-            own = self._identities.of(cell._replace(plan=dataclasses.replace(plan, save_at=points)))
-        # A user's code is traced together with its metrics, so it needs the very same ones.
-        if (
-            (same_code or own.fingerprint == BUILT_IN)
-            and {*theirs["record"]} >= {*ours["record"]}
-            and all(theirs["metrics"].get(n) == metric for n, metric in ours["metrics"].items())
-            and ours["switches"] in (None, theirs["switches"])
-        ):
-            recorded = {entry: theirs[entry] for entry in ("record", "metrics", "switches")}
-            own = own._replace(config=own.config | recorded)
-        return difference(stored, own, same_code=same_code)

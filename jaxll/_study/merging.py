@@ -17,12 +17,11 @@ from jaxll._core.describe import describe, digest, distinct, updated
 from jaxll._core.sameness import BUILT_IN, UNKNOWN, Identity, difference
 from jaxll._results.labels import Axes, is_number, label_text, listed, plain_label
 from jaxll._results.result import Result
-from jaxll._study import final_states
 from jaxll._study.checkpoint import load
 from jaxll._study.grid.sweep import HORIZONS, ROOTS, horizons_in, values_on
 from jaxll._study.identities import identities_in, record_of
 from jaxll._study.migrations import with_cells
-from jaxll._study.table import Layout, Store, indexed
+from jaxll._study.table import Table, indexed, state_arrays
 
 _SUMMED = ("updates", "seconds", "compile_seconds")
 _OF_ONE_PART = ("shard", "precision", "unfinished", "witness", "programs")
@@ -165,34 +164,34 @@ def _united(parts: Sequence[_Part]) -> Result:
     first = parts[0]
     axes = Axes({n: tuple(dict.fromkeys(x for p in parts for x in p.axes[n])) for n in first.axes})
     position = {place: n for n, place in enumerate(axes.places())}
+    points = {place: row for p in parts for place, row in zip(p.cells, p.save_at, strict=True)}
+    save_at = np.array([points.get(place, first.save_at[0]) for place in position])
+    is_named = all(part.result.names == first.result.names for part in parts)
+    table = Table(axes, save_at, first.result.by_task, first.result.names if is_named else None)
     seeds = np.concatenate([part.seeds for part in parts])
-    store = Store(axes.size, seeds[np.sort(np.unique(seeds, return_index=True)[1])])
-    save_at = np.tile(first.save_at[0], (axes.size, 1))
+    table.add_seeds(seeds[np.sort(np.unique(seeds, return_index=True)[1])])
     exact: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(axes.size, bool))
     for part in parts:
         result, own = part.result, [position[place] for place in part.cells]
-        rows, is_partial = store.rows_of(part.seeds), "unfinished" in part.info
-        named = result.metrics | final_states.to_arrays(result.final_state)
+        rows, is_partial = table.rows_of(part.seeds), "unfinished" in part.info
+        named = result.metrics | state_arrays(result.final_state)
         arrays = {n: np.reshape(a, (len(own), *a.shape[len(axes) :])) for n, a in named.items()}
         for index, at in enumerate(own):
             done = ~np.isnan(arrays["regret"][index, :, -1]) if is_partial else slice(None)
-            store.put([at], rows[done], indexed(arrays, index, done))
-        save_at[own] = part.save_at
+            table.put([at], rows[done], indexed(arrays, index, done))
         for name in result.metrics:
             exact[name][own] |= result._is_exact(name).ravel()
 
     info = _joint_info(parts)
     cells = {place: own for part in reversed(parts) for place, own in part.cells.items()}
     may_lack = any("unfinished" in part.info for part in parts)
-    if not (is_fine := store.done | [[may_lack and place in cells] for place in position]).all():
-        at, row = divmod(int(is_fine.argmin()), len(store.seeds))
-        raise ValueError(f"no part has the seed {store.seeds[row]} of {axes.text(at)}")
-    if not store.done.all():
-        info["unfinished"] = int((~store.done).sum())
+    if not (is_fine := table.done | [[may_lack and place in cells] for place in position]).all():
+        at, row = divmod(int(is_fine.argmin()), len(table.seeds))
+        raise ValueError(f"no part has the seed {table.seeds[row]} of {axes.text(at)}")
+    if not table.done.all():
+        info["unfinished"] = int((~table.done).sum())
     info["cells"] = record_of(axes, [cells[place] for place in position])
-    names = {part.result.names for part in parts}
-    layout = Layout(axes, save_at, first.result.by_task, names.pop() if len(names) == 1 else None)
-    return layout.result(store.arrays, store.seeds, info, exact)
+    return table.result(info, exact)
 
 
 def _joint_info(parts: Sequence[_Part]) -> Header:

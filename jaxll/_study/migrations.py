@@ -19,10 +19,9 @@ from jaxll._core.describe import digest, first_difference, updated
 from jaxll._core.final_state import migrate_from_0_2
 from jaxll._core.sameness import BUILT_IN, UNKNOWN, Identity
 from jaxll._results.labels import Axes
-from jaxll._study.final_states import STATE, metrics_in
 from jaxll._study.grid.sweep import HORIZONS, ROOTS, horizons_in, values_on
-from jaxll._study.identities import Config, ConfigIndex, Identities, dicts_in, map_dicts, record_of
-from jaxll._study.table import saves_in
+from jaxll._study.identities import Config, ConfigIndex, Identities, dicts_in, record_of
+from jaxll._study.table import STATE, metrics_in, saves_in
 
 _FIRST_STUDY = "experiment.npz"
 _DEFAULTS: Config = {"tuned_for": None, "save_by": None, "metrics": {}, "state": None}
@@ -142,7 +141,7 @@ class EarlierReleases:
                 if all(built[unit] == own[unit] for unit in HORIZONS) and all(
                     _builds_alike(root, recipe[root], own[root], before, now) for root in ROOTS
                 ):
-                    built["save_at"] = self._saves(built, asked.grid.layout.by_task)[0]
+                    built["save_at"] = self._saves(built, asked.grid.cells[0].plan.by_task)[0]
                     found.append(self._named(name, _first_identity(self._first, built)))
         return dict(found)
 
@@ -299,4 +298,4 @@ def _without_code(description: object) -> Any:
     def without(node: Config) -> Config:
         return {name: part for name, part in node.items() if name != "code" or not _has_hash(node)}
 
-    return map_dicts(without, description)
+    return json.loads(json.dumps(description), object_hook=without)

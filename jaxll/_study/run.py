@@ -1,10 +1,13 @@
-"""The host loop's entry point."""
+"""`run`, and the loop in which it fills a table with blocks of seeds that fit in memory."""
 
 import contextlib
 import dataclasses
+import heapq
 import math
 import platform
 import secrets
+import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -24,6 +27,7 @@ from jaxll._core.environment import Environment
 from jaxll._core.learner import Learner
 from jaxll._core.streams import as_key
 from jaxll._engine.resuming import state_shapes
+from jaxll._game.debugging import play_in_python
 from jaxll._game.plan import as_seed_ids, count_seeds
 from jaxll._game.recording import Record
 from jaxll._results.intervals import as_confidence
@@ -31,13 +35,15 @@ from jaxll._results.result import Result
 from jaxll._study.checkpoint import Checkpoint
 from jaxll._study.cluster import cards, hosts
 from jaxll._study.cluster.shards import as_shard, take_shard
-from jaxll._study.final_states import metrics_in
-from jaxll._study.grid.cells import make_grid, with_states
+from jaxll._study.grid.cells import blaming, make_grid, with_states
 from jaxll._study.identities import Identities
 from jaxll._study.precision import as_targets, until_precise
-from jaxll._study.schedule.hardware import Hardware
-from jaxll._study.study import Study
-from jaxll._study.table import check_memory
+from jaxll._study.schedule.hardware import Hardware, NativeBlock
+from jaxll._study.schedule.jobs import Block, Job, make_jobs
+from jaxll._study.schedule.workers import Tick, progress_bar, work_through
+from jaxll._study.table import Table, indexed, metrics_in, state_arrays
+
+_USABLE = 0.9  # of a device's free memory, which may lie in pieces
 
 
 def run(
@@ -126,7 +132,7 @@ def run(
         # Refuse before anything is traced or allocated, if `regret` alone is too large.
         own_count = most if shard is None else most // as_shard(shard)[1]
         values = own_count * grid.axes.size * len(grid.cells[0].plan.save_at)
-        check_memory(values * jnp.result_type(float).itemsize, max_memory)
+        _check_memory(values * jnp.result_type(float).itemsize, max_memory)
     # With precision a count is only a limit, so the ids are made stage by stage.
     is_limit = targets and not isinstance(seeds, range) and np.ndim(seeds) == 0 and state is None
     ids = every_id = as_seed_ids(1 if is_limit else seeds)
@@ -144,25 +150,21 @@ def run(
     if processes > 1:
         hosts.check_agreement([identities.info, targets, confidence, most], ids)
         progress &= jax.process_index() == 0
-    study, arrays = Study(identities, hardware, block_size, max_memory, progress), Arrays()
+    table = grid.empty_table()
+    study = _Study(identities, table, hardware, block_size, max_memory, progress)
 
     def extended(count: int) -> Result:
-        """Return the result of the first `count` seeds, running those that `arrays` lacks."""
-        asked = as_seed_ids(count) if is_limit else ids[:count].copy()
-        new = asked[arrays["regret"].shape[1] :] if arrays else asked
-        with hosts.watching() if processes > 1 else contextlib.nullcontext() as tick:
+        """Return the result of the first `count` seeds, running those that the table lacks."""
+        table.add_seeds((as_seed_ids(count) if is_limit else ids[:count])[len(table.seeds) :])
+        with hosts.sharing(table) if processes > 1 else contextlib.nullcontext() as study.tick:
             if checkpoint is not None:
-                of_all_shards = asked if shard is None else every_id
+                of_all_shards = table.seeds if shard is None else every_id
                 study.checkpoint = Checkpoint(checkpoint, identities, of_all_shards, same_code)
-            own = hosts.own_part(new) if processes > 1 else new
             with jax.set_mesh(None):  # the caller's mesh would clash with the run's own devices
-                more = study.compute(own, seeds_kept=count, tick=tick)
-        for name in sorted(more):  # one at a time, so that only one is in memory twice
-            array = hosts.gather(more.pop(name), len(new)) if processes > 1 else more.pop(name)
-            arrays[name] = np.concatenate([arrays[name], array], 1) if name in arrays else array
-        exact = identities.exact(metrics_in(arrays)) if state is None and not is_stepped() else {}
-        info = identities.info | _account(study, processes) | notes
-        result = grid.layout.result(arrays, asked, info, exact)
+                study.fill()
+        is_known = state is None and not is_stepped()
+        exact = identities.exact(metrics_in(table.arrays)) if is_known else {}
+        result = table.result(identities.info | study.account(processes) | notes, exact)
         if result.final_state is None or result.final_state.is_mixed:
             return result
         # All cells have one kind of state, so its arrays can go into the learner's own classes.
@@ -174,17 +176,147 @@ def run(
     return until_precise(extended, most=most, targets=targets, confidence=confidence)
 
 
-def _account(study: Study, processes: int) -> Header:
-    """Record what a run was computed with, and what it cost."""
-    versions = {module.__name__: module.__version__ for module in (jax, jaxlib, np)}
-    return {
-        "versions": {"jaxll": __version__, **versions, "python": platform.python_version()},
-        "device": study.hardware.devices[0].device_kind,
-        "num_devices": len(study.hardware.devices),
-        "num_processes": processes,
-        "block_size": distinct(sorted(study.block_sizes)),
-        "backend": distinct(sorted(study.backends)),
-        "updates": study.updates if processes == 1 else hosts.total(study.updates),
-        "seconds": study.seconds,
-        "compile_seconds": study.compile_seconds,
-    }
+def _check_memory(needed: int, limit: float) -> None:
+    if needed > limit:
+        raise ValueError(
+            f"this run needs at least {needed / 1e9:.3g} GB for its results, but max_memory is "
+            f"{limit / 1e9:.3g} GB; reduce seeds, the points in save_at, the swept values or "
+            "record, split the run into shards, or raise max_memory"
+        )
+
+
+@dataclasses.dataclass
+class _Study:
+    """The work of one call of `run` on this host."""
+
+    identities: Identities
+    table: Table
+    hardware: Hardware
+    block_size: int | None
+    max_memory: float
+    progress: bool
+    checkpoint: Checkpoint | None = None
+    tick: Tick = None
+    # The account of the work done so far.
+    backends: set[str] = dataclasses.field(default_factory=set)
+    updates: list[int] = dataclasses.field(default_factory=list)  # of each block
+    compile_seconds: float = 0.0
+    seconds: float = 0.0
+
+    def fill(self) -> None:
+        """Restore or run all that the table lacks."""
+        if is_stepped():
+            return self._step_in_python()
+        table, cells, hardware = self.table, self.identities.grid.cells, self.hardware
+        was_done, slots, threads = table.done, hardware.slots, hardware.threads
+        if self.checkpoint is not None:
+            # Cut the work as before, even on other cores: block size can change rounding.
+            was_done, slots = self.checkpoint.restore(table, slots)
+        jobs = make_jobs(cells, was_done, hardware, slots, self.block_size)
+        # Each turn but the last finds that the blocks are too large, and asks for less.
+        while blocks := [block for job in jobs for block in job.blocks(table.done)]:
+            jobs = list(dict.fromkeys(block.job for block in blocks))
+            try:
+                room, limit = self._prepare(jobs)
+                sizes = {job: job.working_bytes for job in jobs}
+                largest = heapq.nlargest(threads, (sizes[block.job] for block in blocks))
+                if sum(largest) <= room:
+                    self._run(blocks, threads)
+                    self.backends |= {job.backend.account(job.lane) for job in jobs}
+                    break
+                excess = {job: size * len(largest) / max(room, 1) for job, size in sizes.items()}
+                fitting = int(room // largest[0])
+                problem = f"a block needs {largest[0] / 1e9:.3g} GB, but {limit}"
+            except (jax.errors.JaxRuntimeError, ValueError) as error:
+                # After a program's first call, jaxlib raises this as a ValueError.
+                if not str(error).startswith("RESOURCE_EXHAUSTED"):
+                    raise
+                excess, fitting = dict.fromkeys(jobs, 2.0), int(threads > 1)
+                problem = "the device ran out of memory"
+            smaller = [job.smaller(excess[job], keep_width=bool(self.block_size)) for job in jobs]
+            if smaller == jobs and not (threads := fitting):
+                first = "lower block_size" if self.block_size else "use a smaller problem"
+                kept = "; the checkpoint keeps every finished block" * bool(self.checkpoint)
+                advice = f"{first}, or reduce the points in save_at or what is recorded{kept}"
+                raise ValueError(f"{problem}; {advice}")
+            jobs = smaller
+
+    def _step_in_python(self) -> None:
+        """Play one seed after another, with real numbers in the user's code, to debug it."""
+        table, rows = self.table, np.flatnonzero(~self.table.done[0])
+        for cell in self.identities.grid.cells:
+            with blaming(cell.place):
+                played = play_in_python(cell.runs(self.identities.traces.key, table.seeds[rows]))
+            arrays = jax.device_get(played.metrics) | state_arrays(played.final_state)
+            table.put(cell.positions, rows, arrays)
+            self.updates.append(len(rows) * cell.updates)
+
+    def _prepare(self, jobs: list[Job]) -> tuple[float, str]:
+        """Compile the jobs. Return the bytes left for blocks on each device, and that in words."""
+        start, table, hardware, tick = time.perf_counter(), self.table, self.hardware, self.tick
+        placed: dict[int, jax.Array] = {}
+        for job in jobs:
+            job.lower(self.identities.traces, placed)
+            # This names the part that is too large. For the default metrics, the next check does.
+            kept = len(table.seeds) * len(job.units) if job.units[0].inputs.metrics else 0
+            footprint, lanes = job.lane.shapes.footprint, self.block_size or 1
+            footprint.check(self.max_memory, "max_memory is", seeds=kept, lanes=lanes)
+            job.announce(table)
+            _check_memory(table.expected_bytes, self.max_memory)
+        if new := [job.program for job in jobs if job.program.working_bytes is None]:
+            # Exiting while XLA compiles can crash, and compiling takes only seconds.
+            work_through(new, lambda p: p.compile(), threads=hardware.threads, tick=tick, grace=60)
+        self.compile_seconds += time.perf_counter() - start
+        free = _USABLE * hardware.free_bytes()
+        left = (self.max_memory - table.expected_bytes) / len(hardware.devices)
+        if hardware.platform == "cpu" and left < free:
+            return left, f"its results leave {left / 1e9:.3g} GB of max_memory, which you may raise"
+        return free, f"{free / 1e9:.3g} GB are free"
+
+    def _run(self, blocks: list[Block], threads: int) -> None:
+        start, table, is_over = time.perf_counter(), self.table, threading.Event()
+
+        def compute(block: Block) -> Arrays:
+            def report(done: float) -> None:
+                if is_over.is_set():
+                    raise InterruptedError
+                advance(id(block), done * block.updates)
+
+            return block.job.run(block.units, table.seeds[block.rows], report)
+
+        def keep(block: Block, arrays: Arrays) -> None:
+            cells, size = block.job.cells(block.units), block.job.backend.seeds
+            if self.checkpoint is not None:
+                self.checkpoint.save(cells, table.seeds[block.rows], arrays, size)
+            for index, cell in enumerate(cells):
+                table.put(cell.positions, block.rows, indexed(arrays, index))
+            table.block_sizes.add(size)
+            advance(id(block), block.updates)
+            self.updates.append(block.updates)
+
+        with progress_bar(sum(block.updates for block in blocks), wanted=self.progress) as advance:
+            try:
+                # A kernel can be interrupted, so a lone one with nothing to save needs no worker.
+                is_native = isinstance(blocks[0].job.program, NativeBlock)
+                if len(blocks) == 1 and is_native and not (self.checkpoint or self.tick):
+                    keep(blocks[0], compute(blocks[0]))
+                else:
+                    work_through(blocks, compute, keep, threads=threads, tick=self.tick)
+            finally:
+                is_over.set()  # a block that an interrupt left behind stops when it next reports
+                self.seconds += time.perf_counter() - start
+
+    def account(self, processes: int) -> Header:
+        """Record what the run was computed with, and what it cost."""
+        versions = {module.__name__: module.__version__ for module in (jax, jaxlib, np)}
+        return {
+            "versions": {"jaxll": __version__, **versions, "python": platform.python_version()},
+            "device": self.hardware.devices[0].device_kind,
+            "num_devices": len(self.hardware.devices),
+            "num_processes": processes,
+            "block_size": distinct(sorted(self.table.block_sizes)),
+            "backend": distinct(sorted(self.backends)),
+            "updates": sum(self.updates) if processes == 1 else hosts.total(sum(self.updates)),
+            "seconds": self.seconds,
+            "compile_seconds": self.compile_seconds,
+        }

@@ -95,7 +95,7 @@ def test_smaller_jobs_cover_every_cell_and_seed_once(factor):
     sweep = {"learner.within.rate": np.arange(1.0, 12)}
     learner = jaxll.learners.Lifelong(*[jaxll.learners.Hedge(1)] * 2)
     cells, done = grid_of(learner, jaxll.envs.Table(TASKS), sweep).cells, np.zeros((11, 3), bool)
-    (job,) = make_jobs(cells, done, Hardware(tuple(jax.devices())), slots=1, block_size=None)
+    (job,) = make_jobs(cells, done, Hardware.choose(jax.devices()), slots=1, block_size=None)
     assert [len(block.units) for block in job.blocks(done)] == [11]
     job.backend = dataclasses.replace(job.backend, loops=Whiles(tasks=4, known_lengths=True))
     while (smaller := job.smaller(factor, keep_width=False)) is not job:

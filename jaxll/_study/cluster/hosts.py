@@ -22,6 +22,7 @@ from numpy.typing import ArrayLike
 from jaxll._core.checks import as_count
 from jaxll._core.describe import digest
 from jaxll._study.cluster import cards
+from jaxll._study.table import Table
 
 _RUNNING, _FINISHED, _FAILED = range(3)
 _BYTES_PER_EXCHANGE = 2**25
@@ -211,19 +212,19 @@ def check_agreement(study: object, seeds: np.ndarray) -> None:
         )
 
 
-def own_part(seeds: np.ndarray) -> np.ndarray:
-    """Take this process's equal share. Spare places repeat seeds, which `gather` drops."""
-    count = jax.process_count()
-    return np.resize(seeds, (count, -(-len(seeds) // count)))[jax.process_index()]
-
-
-def gather(own: np.ndarray, num_seeds: int) -> np.ndarray:
-    """Join the `own_part`s of an array `[positions, seeds, ...]`, a piece at a time."""
-    whole = np.empty((len(own), jax.process_count(), *own.shape[1:]), own.dtype)
-    step = max(1, _BYTES_PER_EXCHANGE // whole[:, :, 0].nbytes)
-    for start in range(0, own.shape[1], step):
-        whole[:, :, start : start + step] = _exchange(own[:, start : start + step]).swapaxes(0, 1)
-    return whole.reshape(len(own), -1, *own.shape[2:])[:, :num_seeds]
+@contextlib.contextmanager
+def sharing(table: Table) -> Iterator[Callable[[], object]]:
+    """Leave this process its part of the unfinished rows, and afterwards exchange the results."""
+    rows, count, own = np.flatnonzero(~table.done[0]), jax.process_count(), jax.process_index()
+    # All parts are equally long, since spare places repeat the last row.
+    parts = np.pad(rows, (0, -len(rows) % count), "edge").reshape(count, -1)
+    table.done[:, np.setdiff1d(rows, parts[own])] = True
+    with watching() as tick:
+        yield tick
+    for _, array in sorted(table.arrays.items()):
+        step = max(1, _BYTES_PER_EXCHANGE // (count * array[:, 0].nbytes))
+        for piece in np.split(parts, range(step, parts.shape[1], step), axis=1):
+            array[:, piece] = _exchange(array[:, piece[own]]).swapaxes(0, 1)
 
 
 def total(count: int) -> int:

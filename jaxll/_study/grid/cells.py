@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import itertools
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -17,6 +16,7 @@ from jaxll._archive.migrations import Header
 from jaxll._core.checks import is_traced
 from jaxll._core.describe import Hashes, describe, distinct
 from jaxll._core.environment import Environment, as_environment
+from jaxll._core.final_state import FinalState
 from jaxll._core.learner import Learner, as_learner
 from jaxll._core.leaves import freeze, is_built_in, signature
 from jaxll._core.sameness import revisions_in
@@ -26,10 +26,9 @@ from jaxll._game.game import RunInputs
 from jaxll._game.plan import Plan, even_saves, make_plan
 from jaxll._game.recording import split_record
 from jaxll._results.labels import Axes
-from jaxll._study.final_states import follow_values
 from jaxll._study.grid import sweep as sweeps
-from jaxll._study.grid.sweep import HORIZONS, ROOTS, Dimension
-from jaxll._study.table import Layout, describe_saves
+from jaxll._study.grid.sweep import HORIZONS, ROOTS, Dimensions
+from jaxll._study.table import Table, describe_saves, value_hashes
 
 MAX_PROGRAMS = 1000
 """The most horizons and shapes in a study, since each is compiled on its own."""
@@ -99,39 +98,30 @@ class Cell(NamedTuple):
         return rounds * math.prod(self.env.space.loss_shape)
 
 
-@dataclasses.dataclass(frozen=True)
-class Grid:
-    dimensions: Sequence[Dimension]
+class Grid(NamedTuple):
+    axes: Axes
     cells: Sequence[Cell]
     description: Header  # `info["experiment"]`
-
-    @functools.cached_property
-    def axes(self) -> Axes:
-        return Axes.from_json((name, labels) for name, labels, _ in self.dimensions)
 
     def spread(self, values: Sequence[Any]) -> list[Any]:
         """Turn a value for each cell into one for each position."""
         own = {at: values[n] for n, cell in enumerate(self.cells) for at in cell.positions}
         return [own[position] for position in range(len(own))]
 
-    @functools.cached_property
-    def layout(self) -> Layout:
+    def empty_table(self) -> Table:
         plan, names = self.cells[0].plan, self.cells[0].env.names
         names = names if all(cell.env.names == names for cell in self.cells) else None
-        save_at = np.broadcast_to(plan.save_at, (self.axes.size, len(plan.save_at)))
-        if any(cell.plan.save_at != plan.save_at for cell in self.cells):
-            save_at = np.array(self.spread([cell.plan.save_at for cell in self.cells]))
-        return Layout(self.axes, save_at, plan.by_task, names)
+        points = [cell.plan.save_at for cell in self.cells]
+        save_at = points[:1] if len(set(points)) == 1 else self.spread(points)
+        return Table(self.axes, np.array(save_at), plan.by_task, names)
 
 
 class _Variants:
     """Builds the learners, or the environments, of a grid. Equal choices give the same object."""
 
-    def __init__(
-        self, root: str, given: object, dimensions: list[Dimension], hashes: Hashes
-    ) -> None:
+    def __init__(self, root: str, given: object, dimensions: Dimensions, hashes: Hashes) -> None:
         self.root, self._given, self._hashes = root, given, hashes
-        bases = next((values for name, _, values in dimensions if name == root), [given])
+        bases = dimensions[root].values() if root in dimensions else [given]
         self.paths = {id(base): sweeps.paths_of(base, root, dimensions) for base in bases}
         self.from_factories: list[Header] = []
         self._built: dict[Hashable, Side] = {}
@@ -169,9 +159,9 @@ def make_grid(learner: object, env: object, sweep: object, options: Mapping[str,
     dimensions = sweeps.dimensions_of(roots, sweep)
     learners, envs = (_Variants(*pair, dimensions, hashes) for pair in roots.items())
     known = set().union(*learners.paths.values(), *envs.paths.values())
-    for name in (name for name, _, _ in dimensions if name not in {*known, *HORIZONS, *ROOTS}):
+    for name in sorted(dimensions.keys() - {*known, *HORIZONS, *ROOTS}):
         raise sweeps.unknown_path(name, known)
-    horizons = {name.rpartition(".")[2]: len(values) for name, _, values in dimensions}
+    horizons = {name.rpartition(".")[2]: len(axis) for name, axis in dimensions.items()}
     _check_programs(math.prod(horizons.get(name, 1) for name in HORIZONS))
     strings, own_metrics = split_record(options.get("record", ()))
     metrics = Side(own_metrics, hashes)
@@ -180,7 +170,7 @@ def make_grid(learner: object, env: object, sweep: object, options: Mapping[str,
     programs: set[Hashable] = set()
     # The memo lets a user's code be inspected once for each structure.
     shared: dict[str, Any] = {**options, "record": [*strings, own_metrics], "memo": {}}
-    choices = (zip(itertools.repeat(name), labels, values) for name, labels, values in dimensions)
+    choices = ([(name, *pair) for pair in axis.items()] for name, axis in dimensions.items())
     for position, choice in enumerate(itertools.product(*choices)):
         place = ", ".join(f"{name}={label!r}" for name, label, _ in choice)
         chosen = {name: options[name] for name in HORIZONS} | {n: value for n, _, value in choice}
@@ -197,13 +187,13 @@ def make_grid(learner: object, env: object, sweep: object, options: Mapping[str,
 
     even = _with_equal_saves(list(cells.values()))
     plans = list(dict.fromkeys(cell.plan for cell in even))
-    swept = (one for one in dimensions if not isinstance(roots.get(one.name), Mapping))
+    swept = (name for name in dimensions if not isinstance(roots.get(name), Mapping))
     description = {
         **describe(roots, hashes),
         # A factory may read files or draw at random, so what it built is what counts.
         **{f"built_{v.root}": v.from_factories for v in (learners, envs) if v.from_factories},
-        "axes": [[name, describe(labels)] for name, labels, _ in dimensions],
-        "sweep": {name: describe(values, hashes) for name, _, values in swept},
+        "axes": [[name, describe([*axis])] for name, axis in dimensions.items()],
+        "sweep": {name: describe([*dimensions[name].values()], hashes) for name in swept},
         **{name: distinct([getattr(plan, name) for plan in plans]) for name in HORIZONS},
         "save_at": distinct([describe_saves(plan.save_at) for plan in plans]),
         "given": [name for name in (*HORIZONS, "save_at") if options.get(name) is not None],
@@ -211,7 +201,7 @@ def make_grid(learner: object, env: object, sweep: object, options: Mapping[str,
         "metrics": metrics.config,
         "switches": plans[0].switches,
     }
-    return Grid(dimensions, even, description)
+    return Grid(Axes((name, tuple(axis)) for name, axis in dimensions.items()), even, description)
 
 
 def _check_programs(count: int) -> None:
@@ -257,7 +247,7 @@ def with_states(
 
     Its seeds are all of the study's, or only a shard's `own_seeds`.
     """
-    earlier = follow_values(as_final_state(state), grid.description)
+    earlier = _follow_values(as_final_state(state), grid.description)
     *own_axes, count = np.shape(earlier.rounds) or (None,)
     seeds = own_seeds if count == len(own_seeds) else seeds
     order, axes = np.argsort(seeds), tuple(grid.axes.items())
@@ -273,4 +263,20 @@ def with_states(
     apart = (cell._replace(positions=[n]) for cell in grid.cells for n in cell.positions)
     cells = list(map(started, apart if own_axes else grid.cells))
     clocks = distinct(list(map(int, cell.clock)) for cell in cells)
-    return Grid(grid.dimensions, cells, grid.description | {"state": clocks})
+    return Grid(grid.axes, cells, grid.description | {"state": clocks})
+
+
+def _follow_values(state: FinalState, experiment: Header) -> FinalState:
+    """Relabel the cells of a state whose marked values stand elsewhere in this experiment."""
+    axes = Axes(state.axes)
+    for name, hashes in value_hashes(experiment).items():
+        marks = state.origin.get(f"swept.{name}")
+        if name in axes and marks is not None and marks.shape[:-1] == axes.shape:
+            along = np.moveaxis(np.asarray(marks), list(axes).index(name), 0)
+            stored = {label: int(row.flat[0]) for label, row in zip(axes[name], along, strict=True)}
+            free = {mark: label for label, mark in hashes.items() if stored.get(label) != mark}
+            moved = {old: free[mark] for old, mark in stored.items() if mark in free}
+            # A value that is gone leaves its state to the new one in its place, if there is one.
+            taken = {label: f"{label}, replaced" for label in moved.values()} | moved
+            axes[name] = tuple(taken.get(label, label) for label in stored)
+    return dataclasses.replace(state, axes=tuple(axes.items()))

@@ -7,8 +7,8 @@ import inspect
 import math
 import numbers
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Sized
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sized
+from typing import Any
 
 import equinox as eqx
 import numpy as np
@@ -22,16 +22,11 @@ ROOTS = ("learner", "env")
 HORIZONS = ("num_rounds", "num_tasks")
 _LONGEST_LABEL = 8
 
-
-class Dimension(NamedTuple):
-    """One axis of a study. Its name is a path."""
-
-    name: str
-    labels: tuple[Hashable, ...]
-    values: tuple[object, ...]
+Dimensions = dict[str, dict[Hashable, object]]
+"""The values along each axis of a study, by the axis's path and then by label."""
 
 
-def dimensions_of(roots: Mapping[str, object], sweep: object) -> list[Dimension]:
+def dimensions_of(roots: Mapping[str, object], sweep: object) -> Dimensions:
     """Make an axis of each dict among the learner and the environment, and of each swept path."""
     sweep = {} if sweep is None else sweep
     if not isinstance(sweep, Mapping) or not all(isinstance(path, str) for path in sweep):
@@ -41,32 +36,33 @@ def dimensions_of(roots: Mapping[str, object], sweep: object) -> list[Dimension]
     named = {root: given for root, given in roots.items() if isinstance(given, Mapping)}
     for name in sweep.keys() & named:
         raise ValueError(f"{name} is a dict, which is an axis already; remove {name!r} from sweep")
-    dimensions = [_as_dimension(*pair) for pair in {**named, **sweep}.items()]
-    if math.prod(shape := [len(dimension.values) for dimension in dimensions]) > MAX_CELLS:
+    for name, values in (lists := {**named, **sweep}).items():
+        is_list = isinstance(values, Iterable) and isinstance(values, Sized)
+        if not is_list or isinstance(values, str | bytes | set) or getattr(values, "ndim", 1) == 0:
+            raise ValueError(f"sweep[{name!r}] must be a list of values, got {values!r}")
+        if len(values) == 0:
+            raise ValueError(f"{name!r} has 0 values, but needs at least one")
+    if math.prod(shape := list(map(len, lists.values()))) > MAX_CELLS:
         raise ValueError(
             f"the study has {' x '.join(map(str, shape))} cells, but the limit is {MAX_CELLS}; "
             "sweep fewer values, or split the study"
         )
-    return dimensions
+    return {name: _by_label(name, values) for name, values in lists.items()}
 
 
-def _as_dimension(name: str, values: Any) -> Dimension:
-    """Make an axis of a list of values, or of a mapping from labels to values."""
-    is_list = isinstance(values, Iterable) and isinstance(values, Sized)
-    if not is_list or isinstance(values, str | bytes | set) or getattr(values, "ndim", 1) == 0:
-        raise ValueError(f"sweep[{name!r}] must be a list of values, got {values!r}")
-    if not 1 <= len(values) <= MAX_CELLS:
-        raise ValueError(f"{name!r} has {len(values)} values, but needs between 1 and {MAX_CELLS}")
+def _by_label(name: str, values: Any) -> dict[Hashable, object]:
+    """Label a list of values, or check the labels of a mapping."""
     keys = np.asarray(values) if eqx.is_array(values) else values
     keys = [key.item() if isinstance(key, np.generic) else key for key in keys]
-    items = tuple(values.values() if isinstance(values, Mapping) else keys)
-    counts = Counter(labels := list(map(_label, keys)))
+    items = values.values() if isinstance(values, Mapping) else keys
+    counts, axis = Counter(labels := list(map(_label, keys))), {}
     for position, (label, item) in enumerate(zip(labels, items, strict=True)):
-        if counts[label] > 1 and isinstance(item, numbers.Real | str | None):
+        if counts[label] > 1 and not isinstance(item, numbers.Real | str | None):
+            label = f"{label} #{position}"
+        if label in axis:
             raise ValueError(f"sweep[{name!r}] has the value {label!r} twice")
-        if counts[label] > 1:
-            labels[position] = f"{label} #{position}"
-    return Dimension(name, tuple(labels), items)
+        axis[label] = item
+    return axis
 
 
 def _label(value: Any) -> Hashable:
@@ -133,12 +129,12 @@ def _paths_in(node: object, path: str) -> Iterator[str]:
             yield from _paths_in(child, f"{path}.{name}")
 
 
-def paths_of(base: object, root: str, dimensions: Sequence[Dimension]) -> set[str]:
+def paths_of(base: object, root: str, dimensions: Dimensions) -> set[str]:
     """Find the paths that a learner or environment has, or may have once a part is swept."""
     paths = set(_paths_in(base, root))
-    for name, _, values in sorted(dimensions, key=lambda dimension: len(dimension.name)):
+    for name in sorted(dimensions, key=len):
         if name in paths:
-            paths.update(*(_paths_in(value, name) for value in values))
+            paths.update(*(_paths_in(value, name) for value in dimensions[name].values()))
     return paths
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
@@ -14,18 +14,18 @@ from jaxtyping import Array
 
 from jaxll._archive.migrations import Arrays
 from jaxll._backends.backend import Backend
-from jaxll._backends.lane import Lane, PerSeedArgs, SharedArgs
+from jaxll._backends.lane import Lane, PerSeedArgs, SharedArgs, trace_lane
 from jaxll._backends.layout import choose_backend, even_share
 from jaxll._backends.loops import Whiles
 from jaxll._core.leaves import signature
 from jaxll._game.debugging import raise_first
 from jaxll._game.faults import Fault
-from jaxll._study import final_states
+from jaxll._game.loops import Loops
+from jaxll._game.plan import Plan
 from jaxll._study.grid.cells import Cell, blaming
-from jaxll._study.schedule.hardware import Hardware
-from jaxll._study.schedule.programs import Report, Traces, XlaBlock, block_program
+from jaxll._study.schedule.hardware import Hardware, Report, XlaBlock, block_program
 from jaxll._study.schedule.sharing import Unit, make_units
-from jaxll._study.table import Shapes, shapes_of
+from jaxll._study.table import Table, state_arrays
 
 # Every lane gets its own copy of a swept leaf; this many elements in all at most.
 _MOST_SWEPT_ELEMENTS = 2**24
@@ -34,12 +34,42 @@ _MANY_SEEDS = 2**20
 _BRIEF = 10**5
 
 
+class Traces:
+    """Caches traced programs during one `run`, in which the user's code is taken not to change."""
+
+    def __init__(self, key: Array) -> None:
+        self.key = key
+        self._lanes: dict[Hashable, Lane] = {}
+
+    def lane(self, loops: Loops, plan: Plan, shared: SharedArgs, own: PerSeedArgs) -> Lane:
+        leaves, structure = jax.tree.flatten(own)
+        each = structure, *((leaf.shape[1:], leaf.dtype) for leaf in leaves)
+        if (kind := (loops, plan, signature(shared), each)) not in self._lanes:
+            self._lanes[kind] = trace_lane(loops, plan, shared, own)
+        return self._lanes[kind]
+
+    def reference(self, cell: Cell) -> Lane:
+        """Trace a cell as a CPU runs many seeds of it.
+
+        Its fingerprint is taken from this, so it must not depend on the machine, the back end or
+        the number of seeds. On a CPU it is mostly the trace that runs, and so costs nothing.
+        """
+        if (kind := (cell.plan, *(side.signature for side in cell.sides))) not in self._lanes:
+            plan = dataclasses.replace(cell.plan, backend="tuned")
+            loops = choose_backend(cell.env, plan, num_seeds=_MANY_SEEDS, platform="cpu").loops
+            shared = SharedArgs(cell.frozen, self.key, None, cell.clock)
+            own = PerSeedArgs(np.zeros(1, np.uint32), {}, cell.state)  # type: ignore[arg-type]
+            with jax.set_mesh(None):
+                self._lanes[kind] = self.lane(loops, plan, shared, own)
+        return self._lanes[kind]
+
+
 class Block(NamedTuple):
     """One call of a job's program, and so one file of a checkpoint."""
 
     job: "Job"
     units: range
-    rows: np.ndarray  # those of its seeds in the store
+    rows: np.ndarray  # those of its seeds in the table
     updates: int
 
 
@@ -48,7 +78,7 @@ class Job:
     """Units that one program runs. A block holds some seeds of one, or all seeds of several."""
 
     units: list[Unit]
-    rows: np.ndarray  # those of its seeds in the store
+    rows: np.ndarray  # those of its seeds in the table
     hardware: Hardware
     backend: Backend
     swept: tuple[int, ...] = ()  # the leaves that differ between the lanes of a block
@@ -71,10 +101,10 @@ class Job:
                 if not done[positions, rows := self.rows[start : start + self.lanes]].all():
                     yield Block(self, units, rows, updates * len(rows))
 
-    def lower(self, key: Array, placed: dict[int, Array], traces: Traces) -> None:
+    def lower(self, traces: Traces, placed: dict[int, Array]) -> None:
         """Trace here, under the caller's contexts. `placed` holds each array's device copy."""
         units, cell = self.units[:1] if self.swept else self.units, self.units[0].cells[0]
-        shared = [SharedArgs(unit.inputs, key, unit.members, cell.clock) for unit in units]
+        shared = [SharedArgs(unit.inputs, traces.key, unit.members, cell.clock) for unit in units]
         own = self._per_lane(range(1), np.zeros(1, np.uint32))
         self.lane = traces.lane(self.backend.loops, units[0].plan, shared[0], own)
         self.program = block_program(self.hardware, self.backend, self.lane)  # type: ignore[arg-type]
@@ -86,12 +116,12 @@ class Job:
             self._shared = jax.tree.map(lambda leaf: placed[id(leaf)], shared)
             self.program.lower(self._shared[0], own)
 
-    @property
-    def shapes(self) -> Shapes:
-        """The shape of each result of one cell and seed; a metric's is `[saves, ...]`."""
-        played, is_shared = self.lane.shapes, len(self.units[0].cells) > 1
+    def announce(self, table: Table) -> None:
+        """Tell the table the shapes of its results, so that their size is known before it runs."""
+        played = self.lane.shapes
+        table.expect(played.metrics, rank=len(self.units[0].cells) > 1)
         state = jax.tree.map(lambda s: jnp.zeros((0, *s.shape), s.dtype), played.final_state)
-        return shapes_of(played.metrics, is_shared) | shapes_of(final_states.to_arrays(state), 1)
+        table.expect(state_arrays(state), rank=1)
 
     @property
     def working_bytes(self) -> int:
@@ -121,7 +151,7 @@ class Job:
             if fault[0].any():
                 with blaming(cell.place):
                     raise_first(Fault(*fault), cell.runs(shared.key, seeds))
-        arrays = played.metrics | final_states.to_arrays(played.final_state)
+        arrays = played.metrics | state_arrays(played.final_state)
         return {name: by_cell(lanes) for name, lanes in arrays.items()}
 
     def _per_lane(self, units: range, seeds: np.ndarray) -> PerSeedArgs:
@@ -133,19 +163,6 @@ class Job:
         states = (self.units[unit].cells[0].states(seeds) for unit in units)
         state = jax.tree.map(lambda *own: jnp.stack(own)[which, row], *states)
         return PerSeedArgs(seeds[row], swept, state)  # type: ignore[arg-type]
-
-
-def reference_lane(cell: Cell, key: Array, traces: Traces) -> Lane:
-    """Trace a cell as a CPU runs many seeds of it.
-
-    Its fingerprint is taken from this, so it must not depend on the machine, the back end or the
-    number of seeds. On a CPU it is mostly the trace that runs, and so costs nothing.
-    """
-    plan = dataclasses.replace(cell.plan, backend="tuned")
-    loops = choose_backend(cell.env, plan, num_seeds=_MANY_SEEDS, platform="cpu").loops
-    own = PerSeedArgs(np.zeros(1, np.uint32), {}, cell.state)  # type: ignore[arg-type]
-    with jax.set_mesh(None):
-        return traces.lane(loops, plan, SharedArgs(cell.frozen, key, None, cell.clock), own)
 
 
 def make_jobs(
