@@ -18,7 +18,7 @@ from jaxll._game.recording import FINAL_STATE
 from jaxll._results import storage
 from jaxll._results.labels import Axes, Place, common_row
 from jaxll._results.result import Result
-from jaxll._study.grid.cells import Cell
+from jaxll._study.grid.cells import Cell, spread
 from jaxll._study.identities import Config, ConfigIndex, Identities, cell_id
 from jaxll._study.migrations import BLOCK, STUDY, EarlierReleases, numbered
 from jaxll._study.table import STATE, Table, indexed, metrics_in, saves_in
@@ -106,7 +106,7 @@ class Checkpoint(Folder):
     def __init__(self, path: PathLike, asked: Identities, ids: np.ndarray, same_code: bool) -> None:
         """Make this the folder's latest study, which `load` gives. `ids` are all shards' seeds."""
         super().__init__(path)
-        self._asked, table = asked, asked.grid.empty_table()
+        self._asked, table = asked, asked.grid.table
         stored = {name: identity for block in self.blocks for name, identity in block.cells}
         before = self._served_before() if self.study and stored else {}
         stored |= self.earlier.as_built(stored, asked)
@@ -117,7 +117,7 @@ class Checkpoint(Folder):
             warnings.warn(f"the checkpoint {self.path} runs {note}", stacklevel=4)
 
         labels = {"axes": [*table.axes.items()], "by_task": table.by_task, "names": table.names}
-        self.study = {"identity": asked.info, "served": asked.grid.spread(served), **labels}
+        self.study = {"identity": asked.info, "served": spread(asked.grid.cells, served), **labels}
         # A count stands for the seeds 0, 1, 2, ...
         is_count = ids[-1] == len(ids) - 1 and (ids[1:] > ids[:-1]).all()
         arrays = {"save_at": common_row(table.save_at), "seeds": len(ids) if is_count else ids}
@@ -171,8 +171,8 @@ def _match(
     `stored` has each cell with a block, and `before` the ids that served the latest study. Also
     returns why each cell runs anew whose labels or config had stored numbers.
     """
-    cells, axes, places = asked.grid.cells, asked.grid.axes, list(asked.grid.axes.places())
-    served, notes = [[cell_id(asked[cell])] for cell in cells], []
+    cells, axes = asked.grid.cells, asked.grid.axes
+    served, notes, places = [[cell_id(asked[cell])] for cell in cells], [], list(axes.places())
     # A cell that is asked for as it was stored needs no search, which spares most resumptions.
     known = {found[0] for found in served}
     others = {name: stored[name].up_to_date(asked.classes) for name in stored if name not in known}

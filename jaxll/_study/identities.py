@@ -23,9 +23,9 @@ from jaxll._core.spaces import JointSimplex
 from jaxll._engine.exactness import fixed_metrics
 from jaxll._game.plan import Plan
 from jaxll._results.labels import Axes
-from jaxll._study.grid.cells import Cell, Grid, Side
+from jaxll._study.grid.cells import Cell, Grid, Side, spread
 from jaxll._study.schedule.jobs import Traces
-from jaxll._study.table import describe_saves
+from jaxll._study.table import describe_saves, metrics_in
 
 Config = dict[str, Any]
 
@@ -38,7 +38,7 @@ class Identities:
         self.grid, self.traces, self._call = grid, Traces(key), str(call)
         self.shared = {"key": describe(key), "dtype": jnp.result_type(float).name}
         self._plan_config, self._code_of = functools.cache(_plan_config), functools.cache(_code_of)
-        self.by_position: list[Identity] = grid.spread(list(map(self.of, grid.cells)))
+        self.by_position: list[Identity] = spread(grid.cells, list(map(self.of, grid.cells)))
         cells = record_of(grid.axes, self.by_position)
         # What a result records of the study that was asked for.
         self.info = {"experiment": grid.description, **self.shared, "cells": cells}
@@ -71,9 +71,10 @@ class Identities:
             code = f"{whole} {outline} {trace.digest}"
         return Identity(config, learner.revisions | env.revisions | metrics.revisions, code)
 
-    def exact(self, metrics: Arrays) -> Arrays:
-        """Mark, for each metric `[positions, seeds, saves, ...]`, the cells without draws."""
-        exact = {name: np.zeros(self.grid.axes.size, bool) for name in metrics}
+    def exact(self) -> Arrays:
+        """Mark, for each metric in the filled table, the positions that no random draw reaches."""
+        metrics = metrics_in(self.grid.table.arrays)
+        exact = {name: np.zeros(len(array), bool) for name, array in metrics.items()}
         # A cell that was restored, or shared its run, has no trace yet. It needs none if its seeds
         # differ in every metric.
         finals = (array[:, :64, -1] for array in metrics.values())

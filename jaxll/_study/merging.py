@@ -1,6 +1,7 @@
 """Join results: of other seeds, other learners, other environments or other swept values."""
 
 import functools
+import inspect
 import itertools
 import os
 from collections import defaultdict
@@ -135,6 +136,8 @@ def _claims(part: _Part) -> Iterator[tuple[str, Any, Identity]]:
 @functools.cache
 def _built_ins() -> dict[str, type]:
     """Map names to built-in classes, which know the fields that they have gained since."""
+    for package in (learners, envs, metrics):
+        inspect.getmembers(package)  # loads the lazy names, whose classes would be missed
     packages = learners.__name__, envs.__name__, metrics.__name__
     classes: list[type] = [eqx.Module]
     for kind in classes:

@@ -42,6 +42,25 @@ class _TaskMinima(Environment):
     names: tuple[str, ...] | None = eqx.field(static=True)
     oblivious = True
 
+    def __init__(self, env: Environment, num_rounds: int) -> None:
+        law = _binomial_law(env)
+        minima = Minima.of(np.asarray(law.means), law.noise)
+        first, count = minima.window(num_rounds)
+        if len(first) * count > _MAX_TABLE:
+            raise ValueError(
+                f"{len(first):,} distinct (task, representation) pairs of {num_rounds:,} rounds "
+                f"need {len(first) * count:,} probabilities, but the limit is {_MAX_TABLE:,}; use "
+                "fewer or shorter tasks, or repeat their means"
+            )
+        self.cumulative = np.empty((len(first), count - 1), jnp.result_type(float))
+        for rows, survival in minima.survival(num_rounds):
+            self.cumulative[rows] = 1 - survival
+        self.risks, self.constant = np.asarray(law.means).min(-1), minima.constant
+        self.row, self.first = minima.row.astype(np.int32), first.astype(np.int32)
+        self.task_length, self.names = float(num_rounds), env.names
+        self.is_population = law.is_population
+        self.is_noisy = not has_noise(law.noise, "none").all()
+
     @property
     def space(self) -> Space:
         return Simplex(self.risks.shape[1])
@@ -55,32 +74,6 @@ class _TaskMinima(Environment):
         total = jnp.asarray(self.first)[row] + steps
         loss = jnp.asarray(self.constant)[task] + total / self.task_length
         return None, Outcome(loss=loss, mean=jnp.asarray(self.risks)[task])
-
-
-def _task_minima(env: Environment, num_rounds: int) -> _TaskMinima:
-    law = _binomial_law(env)
-    minima = Minima.of(np.asarray(law.means), law.noise)
-    first, count = minima.window(num_rounds)
-    if len(first) * count > _MAX_TABLE:
-        raise ValueError(
-            f"{len(first):,} distinct (task, representation) pairs of {num_rounds:,} rounds need "
-            f"{len(first) * count:,} probabilities, but the limit is {_MAX_TABLE:,}; use fewer or "
-            "shorter tasks, or repeat their means"
-        )
-    cumulative = np.empty((len(first), count - 1), jnp.result_type(float))
-    for rows, survival in minima.survival(num_rounds):
-        cumulative[rows] = 1 - survival
-    return _TaskMinima(
-        risks=np.asarray(law.means).min(-1),
-        constant=minima.constant,
-        row=minima.row.astype(np.int32),
-        first=first.astype(np.int32),
-        cumulative=cumulative,
-        task_length=float(num_rounds),
-        is_population=law.is_population,
-        is_noisy=not has_noise(law.noise, "none").all(),
-        names=env.names,
-    )
 
 
 def _binomial_law(env: Environment) -> Law:
@@ -156,7 +149,7 @@ def run_meta_only(
     plan = make_plan(algorithm5(), env, num_rounds=num_rounds, num_tasks=num_tasks, save_at=save_at)
     # A task of the user's is one round of the stand-in.
     options = {"num_rounds": plan.num_tasks, "save_at": plan.save_at, "record": "weights"}
-    result = run(metas, _task_minima(env, plan.num_rounds), key=key, seeds=seeds, **options)  # type: ignore[arg-type]
+    result = run(metas, _TaskMinima(env, plan.num_rounds), key=key, seeds=seeds, **options)  # type: ignore[arg-type]
     # The record should name what the user asked for, not the stand-in that was run.
     asked = {"num_rounds": plan.num_rounds, "num_tasks": plan.num_tasks, "record": ["meta_weights"]}
     experiment = result.info["experiment"] | asked | {"env": describe(env), "meta_only": True}

@@ -141,7 +141,7 @@ class EarlierReleases:
                 if all(built[unit] == own[unit] for unit in HORIZONS) and all(
                     _builds_alike(root, recipe[root], own[root], before, now) for root in ROOTS
                 ):
-                    built["save_at"] = self._saves(built, asked.grid.cells[0].plan.by_task)[0]
+                    built["save_at"] = self._saves(built, asked.grid.table.by_task)[0]
                     found.append(self._named(name, _first_identity(self._first, built)))
         return dict(found)
 

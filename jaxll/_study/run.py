@@ -12,7 +12,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import jaxlib
 import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
@@ -35,13 +34,13 @@ from jaxll._results.result import Result
 from jaxll._study.checkpoint import Checkpoint
 from jaxll._study.cluster import cards, hosts
 from jaxll._study.cluster.shards import as_shard, take_shard
-from jaxll._study.grid.cells import blaming, make_grid, with_states
+from jaxll._study.grid.cells import Grid, blaming, make_grid, with_states
 from jaxll._study.identities import Identities
 from jaxll._study.precision import as_targets, until_precise
 from jaxll._study.schedule.hardware import Hardware, NativeBlock
 from jaxll._study.schedule.jobs import Block, Job, make_jobs
 from jaxll._study.schedule.workers import Tick, progress_bar, work_through
-from jaxll._study.table import Table, indexed, metrics_in, state_arrays
+from jaxll._study.table import indexed, state_arrays
 
 _USABLE = 0.9  # of a device's free memory, which may lie in pieces
 
@@ -130,9 +129,7 @@ def run(
     targets, most = None if precision is None else as_targets(precision), count_seeds(seeds)
     if targets is None:
         # Refuse before anything is traced or allocated, if `regret` alone is too large.
-        own_count = most if shard is None else most // as_shard(shard)[1]
-        values = own_count * grid.axes.size * len(grid.cells[0].plan.save_at)
-        _check_memory(values * jnp.result_type(float).itemsize, max_memory)
+        grid.table.bytes_for(most if shard is None else most // as_shard(shard)[1], max_memory)
     # With precision a count is only a limit, so the ids are made stage by stage.
     is_limit = targets and not isinstance(seeds, range) and np.ndim(seeds) == 0 and state is None
     ids = every_id = as_seed_ids(1 if is_limit else seeds)
@@ -150,8 +147,7 @@ def run(
     if processes > 1:
         hosts.check_agreement([identities.info, targets, confidence, most], ids)
         progress &= jax.process_index() == 0
-    table = grid.empty_table()
-    study = _Study(identities, table, hardware, block_size, max_memory, progress)
+    study, table = _Study(grid, identities, hardware, block_size, max_memory, progress), grid.table
 
     def extended(count: int) -> Result:
         """Return the result of the first `count` seeds, running those that the table lacks."""
@@ -162,8 +158,7 @@ def run(
                 study.checkpoint = Checkpoint(checkpoint, identities, of_all_shards, same_code)
             with jax.set_mesh(None):  # the caller's mesh would clash with the run's own devices
                 study.fill()
-        is_known = state is None and not is_stepped()
-        exact = identities.exact(metrics_in(table.arrays)) if is_known else {}
+        exact = identities.exact() if state is None and not is_stepped() else {}
         result = table.result(identities.info | study.account(processes) | notes, exact)
         if result.final_state is None or result.final_state.is_mixed:
             return result
@@ -176,21 +171,12 @@ def run(
     return until_precise(extended, most=most, targets=targets, confidence=confidence)
 
 
-def _check_memory(needed: int, limit: float) -> None:
-    if needed > limit:
-        raise ValueError(
-            f"this run needs at least {needed / 1e9:.3g} GB for its results, but max_memory is "
-            f"{limit / 1e9:.3g} GB; reduce seeds, the points in save_at, the swept values or "
-            "record, split the run into shards, or raise max_memory"
-        )
-
-
 @dataclasses.dataclass
 class _Study:
     """The work of one call of `run` on this host."""
 
+    grid: Grid
     identities: Identities
-    table: Table
     hardware: Hardware
     block_size: int | None
     max_memory: float
@@ -207,12 +193,14 @@ class _Study:
         """Restore or run all that the table lacks."""
         if is_stepped():
             return self._step_in_python()
-        table, cells, hardware = self.table, self.identities.grid.cells, self.hardware
+        table, hardware = self.grid.table, self.hardware
         was_done, slots, threads = table.done, hardware.slots, hardware.threads
         if self.checkpoint is not None:
             # Cut the work as before, even on other cores: block size can change rounding.
             was_done, slots = self.checkpoint.restore(table, slots)
-        jobs = make_jobs(cells, was_done, hardware, slots, self.block_size)
+        if table.done.all():
+            return
+        jobs = make_jobs(self.grid.cells, was_done, hardware, slots, self.block_size)
         # Each turn but the last finds that the blocks are too large, and asks for less.
         while blocks := [block for job in jobs for block in job.blocks(table.done)]:
             jobs = list(dict.fromkeys(block.job for block in blocks))
@@ -224,6 +212,7 @@ class _Study:
                     self._run(blocks, threads)
                     self.backends |= {job.backend.account(job.lane) for job in jobs}
                     break
+                # How many times its share of the room each job's blocks take, and how many fit.
                 excess = {job: size * len(largest) / max(room, 1) for job, size in sizes.items()}
                 fitting = int(room // largest[0])
                 problem = f"a block needs {largest[0] / 1e9:.3g} GB, but {limit}"
@@ -234,17 +223,18 @@ class _Study:
                 excess, fitting = dict.fromkeys(jobs, 2.0), int(threads > 1)
                 problem = "the device ran out of memory"
             smaller = [job.smaller(excess[job], keep_width=bool(self.block_size)) for job in jobs]
-            if smaller == jobs and not (threads := fitting):
+            if smaller == jobs:  # none can shrink, so fewer must run at once
+                threads = fitting
+            if not threads:
                 first = "lower block_size" if self.block_size else "use a smaller problem"
-                kept = "; the checkpoint keeps every finished block" * bool(self.checkpoint)
-                advice = f"{first}, or reduce the points in save_at or what is recorded{kept}"
-                raise ValueError(f"{problem}; {advice}")
+                kept = "; the checkpoint keeps every finished block" if self.checkpoint else ""
+                raise ValueError(f"{problem}; {first}, or reduce save_at or record{kept}")
             jobs = smaller
 
     def _step_in_python(self) -> None:
         """Play one seed after another, with real numbers in the user's code, to debug it."""
-        table, rows = self.table, np.flatnonzero(~self.table.done[0])
-        for cell in self.identities.grid.cells:
+        table, rows = self.grid.table, np.flatnonzero(~self.grid.table.done[0])
+        for cell in self.grid.cells:
             with blaming(cell.place):
                 played = play_in_python(cell.runs(self.identities.traces.key, table.seeds[rows]))
             arrays = jax.device_get(played.metrics) | state_arrays(played.final_state)
@@ -253,28 +243,27 @@ class _Study:
 
     def _prepare(self, jobs: list[Job]) -> tuple[float, str]:
         """Compile the jobs. Return the bytes left for blocks on each device, and that in words."""
-        start, table, hardware, tick = time.perf_counter(), self.table, self.hardware, self.tick
+        start, table, hardware = time.perf_counter(), self.grid.table, self.hardware
         placed: dict[int, jax.Array] = {}
         for job in jobs:
-            job.lower(self.identities.traces, placed)
+            job.lower(self.identities.traces, table, placed)
             # This names the part that is too large. For the default metrics, the next check does.
             kept = len(table.seeds) * len(job.units) if job.units[0].inputs.metrics else 0
             footprint, lanes = job.lane.shapes.footprint, self.block_size or 1
             footprint.check(self.max_memory, "max_memory is", seeds=kept, lanes=lanes)
-            job.announce(table)
-            _check_memory(table.expected_bytes, self.max_memory)
-        if new := [job.program for job in jobs if job.program.working_bytes is None]:
-            # Exiting while XLA compiles can crash, and compiling takes only seconds.
-            work_through(new, lambda p: p.compile(), threads=hardware.threads, tick=tick, grace=60)
+            results = table.bytes_for(len(table.seeds), self.max_memory)
+        new = [job.program for job in jobs if job.program.working_bytes is None]
+        # Exiting while XLA compiles can crash, and compiling takes only seconds.
+        work_through(new, lambda p: p.compile(), threads=hardware.threads, tick=self.tick, grace=60)
         self.compile_seconds += time.perf_counter() - start
         free = _USABLE * hardware.free_bytes()
-        left = (self.max_memory - table.expected_bytes) / len(hardware.devices)
+        left = (self.max_memory - results) / len(hardware.devices)
         if hardware.platform == "cpu" and left < free:
             return left, f"its results leave {left / 1e9:.3g} GB of max_memory, which you may raise"
         return free, f"{free / 1e9:.3g} GB are free"
 
     def _run(self, blocks: list[Block], threads: int) -> None:
-        start, table, is_over = time.perf_counter(), self.table, threading.Event()
+        start, table, is_over = time.perf_counter(), self.grid.table, threading.Event()
 
         def compute(block: Block) -> Arrays:
             def report(done: float) -> None:
@@ -314,7 +303,7 @@ class _Study:
             "device": self.hardware.devices[0].device_kind,
             "num_devices": len(self.hardware.devices),
             "num_processes": processes,
-            "block_size": distinct(sorted(self.table.block_sizes)),
+            "block_size": distinct(sorted(self.grid.table.block_sizes)),
             "backend": distinct(sorted(self.backends)),
             "updates": sum(self.updates) if processes == 1 else hosts.total(sum(self.updates)),
             "seconds": self.seconds,

@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Integer
+from jaxtyping import Integer
 from numpy.typing import ArrayLike
 
 from jaxll._archive.migrations import Arrays, Header
@@ -53,7 +53,7 @@ class Table:
         rows = self._order[np.searchsorted(self.seeds, seeds, sorter=self._order) % len(self.seeds)]
         return np.where(self.seeds[rows] == seeds, rows, -1)
 
-    def expect(self, arrays: Mapping[str, np.ndarray | Array], rank: int) -> None:
+    def expect(self, arrays: Mapping[str, np.ndarray | jax.ShapeDtypeStruct], rank: int) -> None:
         """Plan room for the shapes that these have after their first `rank` axes."""
         for name, array in arrays.items():
             shape, dtype = self._shapes.get(name, (array.shape[rank:], array.dtype))
@@ -61,10 +61,16 @@ class Table:
                 raise ValueError(f"{name} has different ranks in this study; do not record it")
             self._shapes[name] = tuple(map(max, shape, array.shape[rank:])), dtype
 
-    @property
-    def expected_bytes(self) -> int:
+    def bytes_for(self, seeds: int, max_memory: float) -> int:
+        """Return the size of the expected arrays with this many seeds, or refuse it."""
         each = sum(math.prod(shape) * dtype.itemsize for shape, dtype in self._shapes.values())
-        return each * self.done.size
+        if (needed := each * self.axes.size * seeds) > max_memory:
+            raise ValueError(
+                f"this run needs at least {needed / 1e9:.3g} GB for its results, but max_memory is "
+                f"{max_memory / 1e9:.3g} GB; reduce seeds, the points in save_at, the swept values "
+                "or record, split the run into shards, or raise max_memory"
+            )
+        return needed
 
     def put(self, positions: Sequence[int], rows: np.ndarray, arrays: Arrays) -> None:
         """Enter one cell's `[rows, saves, ...]` at each of its positions."""

@@ -4,7 +4,7 @@ from scipy import stats
 
 import jaxll
 from jaxll import envs, learners
-from jaxll._study.meta_only import _task_minima
+from jaxll._study.meta_only import _TaskMinima
 from tests.envs.watch import outcomes
 
 MEANS = np.random.default_rng(0).uniform(0.3, 0.6, (12, 3, 4))
@@ -28,7 +28,7 @@ def test_it_has_the_distribution_of_the_full_simulation():
 @pytest.mark.parametrize("rounds", [1, 30, 5000])
 def test_the_table_is_the_law_of_the_minimum(rounds):
     means = np.array([[[0.31, 0.3, 0.32], [0, 0.5, 1], [1, 1, 1], [0.999, 0.998, 1]]])
-    env = _task_minima(envs.Bernoulli(means), rounds)
+    env = _TaskMinima(envs.Bernoulli(means), rounds)
     for cell, row in zip(means[0], env.row[0], strict=True):
         exact = 1 - stats.binom.sf(np.arange(rounds + 1)[:, None], rounds, cell).prod(1)
         steps = np.concatenate([np.zeros(env.first[row]), env.cumulative[row], np.ones(rounds + 1)])
@@ -37,7 +37,7 @@ def test_the_table_is_the_law_of_the_minimum(rounds):
 
 def test_a_population_draws_each_task_with_its_own_risks():
     population = envs.Bernoulli([[[0.2], [0.9]], [[0.6], [0.1]]])
-    seen = outcomes(_task_minima(envs.FreshTasks(population), 2000), num_rounds=1000)
+    seen = outcomes(_TaskMinima(envs.FreshTasks(population), 2000), num_rounds=1000)
     is_first = seen.mean[0, :, 0] < 0.4
     assert is_first.mean() == pytest.approx(0.5, abs=0.06)
     scores = (seen.loss - seen.mean) / np.sqrt(seen.mean * (1 - seen.mean) / 2000)
@@ -46,7 +46,7 @@ def test_a_population_draws_each_task_with_its_own_risks():
 
 def test_certain_totals_are_drawn_exactly():
     env = envs.Stochastic([[[0, 1], [1, 1], [0.3, 0.4]]], noise=["bernoulli", "shared", "none"])
-    seen = outcomes(_task_minima(env, 500), num_rounds=1)
+    seen = outcomes(_TaskMinima(env, 500), num_rounds=1)
     np.testing.assert_allclose(seen.loss[0, 0], [0, 1, 0.3], atol=1e-6)
 
 
@@ -58,7 +58,7 @@ def test_without_noise_the_result_is_exact():
 
 
 def test_equal_tasks_share_their_tables():
-    assert _task_minima(envs.lock_on(num_tasks=1000), 10**4).cumulative.shape[0] == 2
+    assert _TaskMinima(envs.lock_on(num_tasks=1000), 10**4).cumulative.shape[0] == 2
 
 
 def test_named_learners_add_an_axis_and_the_result_can_be_stored(tmp_path):

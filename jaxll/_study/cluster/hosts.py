@@ -147,28 +147,20 @@ def _share_cards(seen: list[str], process: int, count: int) -> None:
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
-def _speakers() -> list[jax.Device]:
-    """Pick one device of each process. JAX's `process_allgather` needs equally many in all."""
-    # NCCL fails between processes that share a card, or that cannot see each other's.
-    backend = "cpu" if "cpu" in (jax.config.values["jax_platforms"] or "cpu") else None
-    return [jax.local_devices(process, backend)[0] for process in range(jax.process_count())]
-
-
 def _unchanged(array: jax.Array) -> jax.Array:
     return array
 
 
 def _exchange(value: ArrayLike) -> np.ndarray:
     """Stack the values of all processes."""
-    speakers = _speakers()
-    mesh = Mesh(np.array(speakers), ("processes",))
+    # NCCL fails between processes that share a card, or that cannot see each other's.
+    backend = "cpu" if "cpu" in (jax.config.values["jax_platforms"] or "cpu") else None
+    # One device speaks for each process. JAX's `process_allgather` needs equally many in all.
+    speakers = [jax.local_devices(process, backend)[0] for process in range(jax.process_count())]
     try:
-        with jax.set_mesh(mesh):
-            parts = jax.make_array_from_single_device_arrays(
-                (len(speakers), *np.shape(value)),
-                NamedSharding(mesh, PartitionSpec("processes")),
-                [jax.device_put(np.asarray(value)[None], speakers[jax.process_index()])],
-            )
+        with jax.set_mesh(mesh := Mesh(np.array(speakers), ("processes",))):
+            split = NamedSharding(mesh, PartitionSpec("processes"))
+            parts = jax.make_array_from_process_local_data(split, np.asarray(value)[None])
             whole = jax.jit(_unchanged, out_shardings=PartitionSpec())(parts)
         return np.asarray(whole.addressable_data(0))
     except (jax.errors.JaxRuntimeError, ValueError) as error:

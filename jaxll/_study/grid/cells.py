@@ -9,6 +9,7 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 
@@ -102,18 +103,13 @@ class Grid(NamedTuple):
     axes: Axes
     cells: Sequence[Cell]
     description: Header  # `info["experiment"]`
+    table: Table  # for their results
 
-    def spread(self, values: Sequence[Any]) -> list[Any]:
-        """Turn a value for each cell into one for each position."""
-        own = {at: values[n] for n, cell in enumerate(self.cells) for at in cell.positions}
-        return [own[position] for position in range(len(own))]
 
-    def empty_table(self) -> Table:
-        plan, names = self.cells[0].plan, self.cells[0].env.names
-        names = names if all(cell.env.names == names for cell in self.cells) else None
-        points = [cell.plan.save_at for cell in self.cells]
-        save_at = points[:1] if len(set(points)) == 1 else self.spread(points)
-        return Table(self.axes, np.array(save_at), plan.by_task, names)
+def spread(cells: Sequence[Cell], values: Sequence[Any]) -> list[Any]:
+    """Turn a value for each cell into one for each position."""
+    own = {at: values[n] for n, cell in enumerate(cells) for at in cell.positions}
+    return [own[position] for position in range(len(own))]
 
 
 class _Variants:
@@ -122,7 +118,7 @@ class _Variants:
     def __init__(self, root: str, given: object, dimensions: Dimensions, hashes: Hashes) -> None:
         self.root, self._given, self._hashes = root, given, hashes
         bases = dimensions[root].values() if root in dimensions else [given]
-        self.paths = {id(base): sweeps.paths_of(base, root, dimensions) for base in bases}
+        self.paths = {id(base): set(sweeps.paths_of(base, root, dimensions)) for base in bases}
         self.from_factories: list[Header] = []
         self._built: dict[Hashable, Side] = {}
 
@@ -201,7 +197,14 @@ def make_grid(learner: object, env: object, sweep: object, options: Mapping[str,
         "metrics": metrics.config,
         "switches": plans[0].switches,
     }
-    return Grid(Axes((name, tuple(axis)) for name, axis in dimensions.items()), even, description)
+    axes = Axes((name, tuple(axis)) for name, axis in dimensions.items())
+    points = [cell.plan.save_at for cell in even]
+    save_at = np.array(points[:1] if len(set(points)) == 1 else spread(even, points))
+    names = even[0].env.names if all(cell.env.names == even[0].env.names for cell in even) else None
+    table = Table(axes, save_at, plans[0].by_task, names)
+    # Every run has this one, so the least size of the results is known before any trace.
+    table.expect({"regret": np.empty(len(points[0]), jnp.result_type(float))}, rank=0)
+    return Grid(axes, even, description, table)
 
 
 def _check_programs(count: int) -> None:
@@ -250,11 +253,11 @@ def with_states(
     earlier = _follow_values(as_final_state(state), grid.description)
     *own_axes, count = np.shape(earlier.rounds) or (None,)
     seeds = own_seeds if count == len(own_seeds) else seeds
-    order, axes = np.argsort(seeds), tuple(grid.axes.items())
+    order, axes = np.argsort(seeds), grid.axes
 
     def started(cell: Cell) -> Cell:
         with blaming(cell.place):
-            own = earlier.cell(axes, np.unravel_index(cell.positions[0], grid.axes.shape))  # type: ignore[arg-type]
+            own = earlier.cell((*axes.items(),), np.unravel_index(cell.positions[0], axes.shape))  # type: ignore[arg-type]
             plan, clock, learner = resume(own, cell.inputs, cell.plan, key, seeds)  # type: ignore[arg-type]
         rows, counts = jax.tree.map(lambda leaf: leaf[order], learner), tuple(map(np.int32, clock))
         return cell._replace(plan=plan, clock=counts, state_seeds=seeds[order], state=rows)
@@ -263,7 +266,7 @@ def with_states(
     apart = (cell._replace(positions=[n]) for cell in grid.cells for n in cell.positions)
     cells = list(map(started, apart if own_axes else grid.cells))
     clocks = distinct(list(map(int, cell.clock)) for cell in cells)
-    return Grid(grid.axes, cells, grid.description | {"state": clocks})
+    return grid._replace(cells=cells, description=grid.description | {"state": clocks})
 
 
 def _follow_values(state: FinalState, experiment: Header) -> FinalState:

@@ -122,20 +122,13 @@ def _constructor_fields(kind: type) -> list[str]:
     return list(fields)
 
 
-def _paths_in(node: object, path: str) -> Iterator[str]:
+def paths_of(node: object, path: str, dimensions: Dimensions) -> Iterator[str]:
+    """Yield the paths inside a learner or environment, and inside the values swept for those."""
     for name, child in _children(node).items():
-        yield f"{path}.{name}"
-        if not is_factory(child):
-            yield from _paths_in(child, f"{path}.{name}")
-
-
-def paths_of(base: object, root: str, dimensions: Dimensions) -> set[str]:
-    """Find the paths that a learner or environment has, or may have once a part is swept."""
-    paths = set(_paths_in(base, root))
-    for name in sorted(dimensions, key=len):
-        if name in paths:
-            paths.update(*(_paths_in(value, name) for value in dimensions[name].values()))
-    return paths
+        yield (inner := f"{path}.{name}")
+        own = [] if is_factory(child) else [child]
+        for value in (*own, *dimensions.get(inner, {}).values()):
+            yield from paths_of(value, inner, dimensions)
 
 
 def missing_arguments(value: object) -> list[str]:

@@ -101,13 +101,17 @@ class Job:
                 if not done[positions, rows := self.rows[start : start + self.lanes]].all():
                     yield Block(self, units, rows, updates * len(rows))
 
-    def lower(self, traces: Traces, placed: dict[int, Array]) -> None:
-        """Trace here, under the caller's contexts. `placed` holds each array's device copy."""
+    def lower(self, traces: Traces, table: Table, placed: dict[int, Array]) -> None:
+        """Trace it, and tell the table its shapes. `placed` holds each array's device copy."""
         units, cell = self.units[:1] if self.swept else self.units, self.units[0].cells[0]
         shared = [SharedArgs(unit.inputs, traces.key, unit.members, cell.clock) for unit in units]
         own = self._per_lane(range(1), np.zeros(1, np.uint32))
         self.lane = traces.lane(self.backend.loops, units[0].plan, shared[0], own)
         self.program = block_program(self.hardware, self.backend, self.lane)  # type: ignore[arg-type]
+        played = self.lane.shapes
+        table.expect(played.metrics, rank=1 if shared[0].members else 0)
+        state = jax.tree.map(lambda s: jnp.zeros((0, *s.shape), s.dtype), played.final_state)
+        table.expect(state_arrays(state), rank=1)
         # `placed` names arrays by their ids, so the originals must stay alive.
         self._shared = self._originals = shared
         if isinstance(self.program, XlaBlock):
@@ -115,13 +119,6 @@ class Job:
             placed |= jax.device_put(leaves, self.program.whole)
             self._shared = jax.tree.map(lambda leaf: placed[id(leaf)], shared)
             self.program.lower(self._shared[0], own)
-
-    def announce(self, table: Table) -> None:
-        """Tell the table the shapes of its results, so that their size is known before it runs."""
-        played = self.lane.shapes
-        table.expect(played.metrics, rank=len(self.units[0].cells) > 1)
-        state = jax.tree.map(lambda s: jnp.zeros((0, *s.shape), s.dtype), played.final_state)
-        table.expect(state_arrays(state), rank=1)
 
     @property
     def working_bytes(self) -> int:
