@@ -63,6 +63,20 @@ STUDIES = {
     },
     "mine": {"learner": {"mine": Mine(), "hedge": learners.Hedge(0.5)}, "env": COINS},
 }
+# Only a run can tell which positions the cells of these fill, or at which rounds they were saved.
+UNTOLD = {
+    "lacking": {
+        "learner": {"swept": learners.Hedge(1), "fixed": lambda: learners.Hedge(2)},
+        "env": COINS,
+        "sweep": {"learner.rate": [0.1, 0.5]},
+    },
+    "uneven": {
+        "learner": learners.Hedge(0.5),
+        "env": {"short": cycling(num_rounds=6), "long": cycling(num_rounds=12)},
+        "num_rounds": None,
+        "save_at": None,
+    },
+}
 # 0.1.0 had neither final states nor users' metrics.
 STATES = {"learner": learners.DecreasingHedge(), "env": COINS, "record": ["final_state", "weights"]}
 
@@ -74,7 +88,10 @@ def main(folder):
         for index in (1, 2):
             shard = jaxll.run(**OPTIONS | STUDIES[name], shard=(index, 2))
             shard.save(folder / f"{name}-{index}.npz")
-    if jaxll.__version__ != "0.1.0":
+    if jaxll.__version__ == "0.1.0":
+        for name, study in UNTOLD.items():
+            jaxll.run(**OPTIONS | study, checkpoint=folder / name)
+    else:
         jaxll.run(**OPTIONS | STATES, checkpoint=folder / "states").save(folder / "states.npz")
         state = jaxll.run(**OPTIONS | STATES).final_state
         jaxll.run(**OPTIONS | STATES, state=state, checkpoint=folder / "continued")

@@ -13,7 +13,7 @@ from jaxll.envs import Bernoulli, Table
 from jaxll.learners import AdaHedge, FollowTheLeader, Hedge, Lifelong
 from tests.archive.raw import read_archive, write_archive
 from tests.study.common import FIXTURES
-from tests.study.releases import OPTIONS, STATES, STUDIES, with_gap
+from tests.study.releases import OPTIONS, STATES, STUDIES, UNTOLD, with_gap
 
 pytestmark = pytest.mark.filterwarnings("error")
 ONE_CELL = 4 * 12 * 3
@@ -39,6 +39,17 @@ def test_built_ins_resume_without_running_again(stored, name, seeds_run):
         assert result.axes == fresh.axes and result.save_at.tolist() == fresh.save_at.tolist()
         for metric, array in fresh.metrics.items():
             np.testing.assert_allclose(result.metrics[metric], array, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", UNTOLD)
+def test_a_first_folder_that_tells_too_little_resumes_whole_and_then_loads(tmp_path, name):
+    folder = shutil.copytree(FIXTURES / "0.1.0" / name, tmp_path / name)
+    resumed = jaxll.run(**OPTIONS | UNTOLD[name], checkpoint=folder)
+    assert resumed.info["updates"] == 0
+    fresh = jaxll.run(**OPTIONS | UNTOLD[name])
+    for result in (resumed, jaxll.load(folder)):
+        assert result.save_at.tolist() == fresh.save_at.tolist()
+        np.testing.assert_allclose(result.regret, fresh.regret, atol=1e-5)
 
 
 def test_an_old_folder_grows_but_serves_no_edited_factory(stored):
