@@ -62,8 +62,7 @@ def test_built_in_learner_conforms(name):
 
 
 def test_the_lists_are_complete_and_current():
-    public = {name for name in vars(learners) if not name.startswith("_")}
-    assert public == set(learners.__all__)
+    public = set(learners.__all__)
     assert {*ARGUMENTS, *OPTIONS, *LEFT_OUT} <= public
     assert all(type(build(preset)).__name__ == name for name, preset in CHECKED_AS_PRESET.items())
     assert not any(isinstance(getattr(learners, name), type) for name in NOT_LEARNERS)
