@@ -1,15 +1,16 @@
 """Regret to other comparators: one that is good, one on an interval, and one that moves."""
 
 import math
+from dataclasses import KW_ONLY
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
-from jaxll._core.checks import Numbers, as_array, as_integers, as_number, check_within, is_traced
+from jaxll._core.arguments import Checked, OptionalArray, argument, flag_argument
+from jaxll._core.checks import Numbers, as_array, as_integers, as_number, check_within
 from jaxll._core.metric import Metric, Step
 from jaxll._core.numerics import maximum
 from jaxll._core.records import Problem
@@ -24,7 +25,7 @@ def _check_space(metric: Metric, problem: Problem, *kinds: type[Space]) -> None:
         raise ValueError(f"{type(metric).__name__} is defined on {names}, not on {problem.space}")
 
 
-class QuantileRegret(RegretByTask):
+class QuantileRegret(RegretByTask, Checked):
     """Regret to the ceil(quantile M)-th best of M experts, ranked afresh at each save.
 
     As in `regret`, each task of a run has its own comparator.
@@ -39,12 +40,7 @@ class QuantileRegret(RegretByTask):
     [0.25]
     """
 
-    quantile: float = eqx.field(static=True)
-
-    def __init__(self, quantile: float) -> None:
-        if is_traced(quantile):
-            raise ValueError("quantile picks a rank, so it must be a number, not a traced value")
-        self.quantile = as_number("quantile", quantile, high=1, positive=True)
+    quantile: float = argument(as_number, static=True, high=1, positive=True)
 
     def init(self, problem: Problem) -> Running:
         _check_space(self, problem, Simplex, Predictions)
@@ -97,7 +93,13 @@ class _State(NamedTuple):
 _Move = tuple[Array, Array, Array, Array]  # its regret and length, then `last` and `has_begun`
 
 
-class DynamicRegret(Metric[_State]):
+def _as_comparators(name: str, value: ArrayLike) -> Numbers:
+    array = as_array(name, value, shapes={1: "[T]", 2: "[T, d]"})
+    array = check_within(name, array, (-math.inf, math.inf))
+    return as_integers(name, array, (0, math.inf)) if array.ndim == 1 else array
+
+
+class DynamicRegret(Metric[_State], Checked):
     """Regret to each round's best comparator, or to a given sequence, with its path length.
 
     Recorded as `name`, it also gives `name.path_length`. Among experts that is the number of
@@ -116,16 +118,9 @@ class DynamicRegret(Metric[_State]):
     ([0.5, 1.0], [0.0, 1.0])
     """
 
-    comparators: Numbers | None
-    pseudo: bool = eqx.field(static=True, default=False)
-
-    def __init__(self, comparators: ArrayLike | None = None, *, pseudo: bool = False) -> None:
-        if comparators is not None:
-            comparators = as_array("comparators", comparators, shapes={1: "[T]", 2: "[T, d]"})
-            comparators = check_within("comparators", comparators, (-math.inf, math.inf))
-            if comparators.ndim == 1:
-                comparators = as_integers("comparators", comparators, (0, math.inf))
-        self.comparators, self.pseudo = comparators, bool(pseudo)
+    comparators: OptionalArray = argument(_as_comparators, None)
+    _: KW_ONLY
+    pseudo: bool = flag_argument(False)
 
     def init(self, problem: Problem) -> _State:
         _check_space(self, problem, Simplex, Predictions, Ball)

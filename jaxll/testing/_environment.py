@@ -54,7 +54,8 @@ def _counted(values: Numbers, turns: Turn) -> np.ndarray:
 
 def _require_close(message: str, values: np.ndarray, others: np.ndarray) -> None:
     slack = 1e-5 * abs(values[np.isfinite(values)]).max(initial=0)
-    for place in np.argwhere(~np.isclose(values, others, 0, slack, equal_nan=True))[:1].tolist():
+    if not (same := np.isclose(values, others, 0, slack, equal_nan=True)).all():
+        place = np.argwhere(~same)[0].tolist()
         evidence = f"{values[*place]:g} against {others[*place]:g} at {_AXES} = {place}"
         raise AssertionError(f"{message}: {evidence}")
 
@@ -110,11 +111,12 @@ class Runs:
         for name, declared in (ranges | {"incurred": "finiteness"}).items():
             if (values := getattr(outcome, name)) is None:
                 continue
-            low, high = getattr(self.env, declared, REALS)
+            low, high = REALS if name == "incurred" else getattr(self.env, declared)
             slack = 1e-5 * (high - low) if math.isfinite(high - low) else 0
             is_bad = ~((values >= low - slack) & (values <= high + slack) & np.isfinite(values))
             is_bad[~(counts if values.shape == counts.shape else in_round)] = False
-            for place in np.argwhere(is_bad)[:1].tolist():
+            if is_bad.any():
+                place = np.argwhere(is_bad)[0].tolist()
                 evidence = f"{name}{place} is {values[*place]}, outside ({low:g}, {high:g})"
                 raise AssertionError(f"{declared} does not hold by {_AXES}: {evidence}")
 

@@ -108,7 +108,8 @@ def _difference(run: Plays, other: Plays, rounds: int, tolerance: float = _TOLER
     """Say where two runs' plays first part."""
     for ours, theirs in zip(run, other, strict=True):
         same = np.isclose(ours[:rounds], theirs[:rounds], tolerance, tolerance, equal_nan=True)
-        for first in np.argwhere(~same)[:1, 0]:
+        if not same.all():
+            first = np.argwhere(~same)[0, 0]
             return f"play {first} changes from {ours[first].tolist()} to {theirs[first].tolist()}"
     return None
 
@@ -122,7 +123,8 @@ def _require_feasible(space: Space, run: Plays, losses: str, rounds: int | None 
         elif isinstance(space, Ball) and space.constrained:
             wanted, lengths = "in the ball", np.linalg.norm(plays, space.norm, axis=-1)
             good &= lengths <= space.radius * (1 + _PLAY_TOLERANCE)
-        for first in np.argwhere(~good)[:1, 0]:
+        if not good.all():
+            first = np.argwhere(~good)[0, 0]
             shown = reprlib.repr(plays[first].tolist())
             raise AssertionError(f"on {losses}, play {first} is not {wanted}: {shown}")
 
