@@ -48,6 +48,7 @@ class Table(Environment):
     num_rounds: int = eqx.field(static=True, init=False)
     oblivious = True
 
+    # With a `__post_init__`, Equinox would warn about any subclass that has its own `__init__`.
     def __init__(
         self,
         losses: ArrayLike,

@@ -294,7 +294,7 @@ class Perturbed(Wrapper):
             raise ValueError("epsilon, the largest perturbation, is needed with a rule")
         elif self._rule == "worst" and not _knows_its_best(self.env):
             raise ValueError(
-                "perturbation 'worst' needs to know the best expert from means or a full table, "
+                "perturbation 'worst' needs the best expert, known from means or a full table, "
                 f"which this {type(self.env).__name__} lacks; give an array or a function"
             )
 

@@ -42,3 +42,15 @@ def test_means_by_round_are_read_in_order():
     means = np.random.default_rng(0).integers(2, size=(101, 6))
     losses = draws(envs.Bernoulli(means), seeds=1000, num_rounds=101)
     assert (losses == means[:-1]).all()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("base", [envs.Bernoulli, envs.Table])
+def test_a_subclass_may_have_its_own_constructor(base):
+    class Level(base):
+        def __init__(self, level):
+            super().__init__(np.full((3, 2), level))
+
+    assert Level(0.5).num_rounds == 3
+    with pytest.raises(ValueError, match=r"is 2\.0, but"):
+        Level(2)
