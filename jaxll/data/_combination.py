@@ -205,7 +205,9 @@ def score(
     awake = np.nan_to_num(table.forecasts) if rules.sleeping else table.forecasts
     forecast = np.einsum("tm,tm->t", weights, awake)
     # The combined forecast is scored as one more expert, the first.
-    losses = loss(loss.errors(np.concatenate([forecast[None], table.forecasts.T]), table.target))
+    losses = np.empty((1 + len(names), len(forecast)))
+    for expert, forecasts in enumerate([forecast, *table.forecasts.T]):  # to keep temporaries small
+        losses[expert] = loss(loss.errors(forecasts, table.target))
     own, is_counted = losses[0].copy(), ~np.isnan(losses)
     losses[~is_counted] = 0
     totals, counts = (

@@ -127,7 +127,7 @@ class Combiner:
         history, new = self._history, self._read(frame, needs_target=False)
         table, limits, widths = history.asking(new)
         if timing := self._method.own_timing:  # a `Delayed` follows the clock too
-            blank = dataclasses.replace(new.wide, target=new.wide.target * np.nan)
+            blank = new.wide._replace(target=np.full(len(new.at), np.nan))
             whole = history.extended(new._replace(wide=blank)).table(with_times=True)
             limits = np.minimum(limits, timing.limits(len(whole.target), whole._times)[new.at])
         count = len(history.target)
@@ -145,10 +145,8 @@ class Combiner:
             frame: a DataFrame or a file, with its rows in the order of time.
         """
         history = self._extended(self._read(frame))
-        table = history.table()
-        schedule = Schedule.of(
-            history.order, count_below(history.order, np.arange(len(table.target)))
-        )
+        table, order = history.table(), history.order
+        schedule = Schedule.of(order, count_below(order, np.arange(len(table.target))))
         method, start = self._start(table, self._snapshot)
         # The events after the last target may yet change.
         settled = int(np.flatnonzero(schedule.learns).max(initial=0)) // _LAG * _LAG - _LAG
@@ -276,7 +274,7 @@ class Combiner:
     def _code(self, table: Forecasts) -> LearnerCode:
         """Trace a user's learner on one round of this table. Call it with x64 enabled."""
         rules, zeros = self._method.fitted(table).rules, np.zeros(len(table.names))
-        problem = problem_under(rules, len(zeros), 1)
+        problem = problem_under(rules, len(zeros))
         space, sleeping = problem.space, problem.sleeping
         round = {"context": zeros, "label": np.zeros(())} if rules.is_linear else {"shown": zeros}
         awake = {"awake": zeros > 0} if sleeping else {}

@@ -108,7 +108,7 @@ def read_forecasts(
     """
     options = Options(
         blanks, na, experts, index, keep_order, columns, sheet, header, decimal, encoding
-    )._replace(target=str(target), series=series)
+    )._replace(target=str(target), series=None if series is None else str(series))
     return in_order(wide_sheet(source, options), options)
 
 

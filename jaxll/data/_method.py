@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from jaxll._archive.migrations import Header
+from jaxll._core.checks import as_count
 from jaxll._core.claims import problem_for
 from jaxll._core.final_state import FinalState
 from jaxll._core.labelled import check_order
@@ -72,7 +73,8 @@ class Method(NamedTuple):
         return cls(learner, rules._replace(is_linear=is_linear), key, timing)
 
     def timing(self, delay: int, block: int) -> Timing:
-        timing = Timing.checked(delay, block)
+        delay = as_count("delay", delay, minimum=0, maximum=10**9)
+        timing = Timing(delay, as_count("block", block, maximum=10**9))
         if self.own_timing and timing != Timing():
             raise ValueError("give delay and block once: to Delayed, or beside the table")
         return self.own_timing or timing
@@ -80,8 +82,9 @@ class Method(NamedTuple):
     def fitted(self, table: Forecasts) -> Self:
         """Allow for the table's sleepers, and rescale if the learner needs a range."""
         rules = self.rules._replace(sleeping=bool(np.isnan(table.forecasts).any()))
+        problem = problem_under(rules, len(table.names))
         try:
-            self.learner.check(problem_under(rules, len(table.names), len(table.target)))
+            self.learner.check(problem.replace(num_rounds=len(table.target)))
         except ValueError as error:
             if rules.is_linear:
                 raise ValueError(
@@ -94,9 +97,10 @@ class Method(NamedTuple):
 
     def reads_horizon(self, num_experts: int) -> bool:
         """Tell whether the learner is tuned to its horizon, by giving it one that is no number."""
-        problem = problem_under(self.rules._replace(rescale=True), num_experts, object())  # type: ignore[arg-type]
+        problem = problem_under(self.rules._replace(rescale=True), num_experts)
+        init = functools.partial(self.learner.init, problem.replace(num_rounds=object()))
         try:
-            jax.eval_shape(functools.partial(self.learner.init, problem), jax.random.key(0))
+            jax.eval_shape(init, jax.random.key(0))
         except TypeError:
             return True
         return False
@@ -129,12 +133,12 @@ class Method(NamedTuple):
         """Play each series from the learner's start, many side by side."""
         weights = np.ones(events.forecasts.shape)
         for batch, tables, horizon in self._batches(events):
-            together = self._replay(tables, horizon) if len(tables) > 1 else tables[:0]
-            for number, (name, rows) in enumerate(batch.items()):
-                # Under `vmap` a fault only leaves NaN, so that series is played again to name it.
-                is_sound = len(tables) > 1 and np.isfinite(together[number].sum())
+            together = self._replay(tables, horizon) if len(tables) > 1 else [None]
+            for (name, rows), table, own in zip(batch.items(), tables, together, strict=False):
                 try:
-                    own = together[number] if is_sound else self._replay(tables[number], horizon)
+                    # Under `vmap` a fault only leaves NaN; played alone, the series names it.
+                    if own is None or not np.isfinite(own.sum()):
+                        own = self._replay(table, horizon)
                 except ValueError as error:
                     if name is None:
                         raise
@@ -187,8 +191,9 @@ class Method(NamedTuple):
         return weights, self.rules.check_range(events, weights)
 
 
-def problem_under(rules: Rules, num_experts: int, num_rounds: int) -> Problem:
-    problem = problem_for(ForecastEnv(np.zeros((0, num_experts + 1)), rules), num_rounds, 1)
+@functools.lru_cache  # a day's work asks for it many times
+def problem_under(rules: Rules, num_experts: int) -> Problem:
+    problem = problem_for(ForecastEnv(np.zeros((1, num_experts + 1)), rules), None, None)
     return problem.replace(sleeping=rules.sleeping and not rules.is_linear)
 
 

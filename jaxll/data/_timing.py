@@ -9,7 +9,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from jaxll._core.checks import as_count
 from jaxll.data._forecasts import Forecasts
 from jaxll.data._tables.dates import DAY
 from jaxll.data._tables.times import Rows, Times
@@ -63,11 +62,6 @@ class Timing(NamedTuple):
     delay: int = 0
     block: int = 1
 
-    @classmethod
-    def checked(cls, delay: int, block: int) -> Self:
-        delay = as_count("delay", delay, minimum=0, maximum=10**9)
-        return cls(delay, as_count("block", block, maximum=10**9))
-
     def note(self, table: Forecasts) -> str:
         delay, block = self
         issued = "each row is forecast" if block == 1 else f"rows are forecast {block:,} at a time,"
@@ -82,8 +76,9 @@ class Timing(NamedTuple):
         has_target = ~np.isnan(table.target)
         order, known = np.flatnonzero(has_target), has_target.cumsum() - has_target
         for rows in table._rows.values():
-            own, times = np.flatnonzero(has_target[rows]), table._times and table._times.take(rows)
-            if times and times.cutoffs is not None:  # windows may overlap
+            own = np.flatnonzero(has_target[rows])
+            times = None if table._times is None else table._times.take(rows)
+            if times is not None and times.cutoffs is not None:  # windows may overlap
                 own = own[np.argsort(times.moments[own], kind="stable")]
             earlier = known[rows.start]  # the targets of the series above
             order[earlier : earlier + len(own)] = rows.start + own

@@ -160,3 +160,9 @@ CELL = "task 'site 0', round '2', representation 'None', hypothesis '1'"
 def test_faults_are_named(write, frame, message):
     with pytest.raises(ValueError, match=rf"losses\.csv.*{message}"):
         read_losses(write(frame.to_csv(index=False)))
+
+
+def test_a_missing_cell_is_named_by_the_tables_own_headers():
+    frame = pd.DataFrame({"step": [1, 1, 2], "expert": [*"aba"], "loss": 0.5})
+    with pytest.raises(ValueError, match="no loss for step '2', expert 'b'"):
+        read_losses(frame)

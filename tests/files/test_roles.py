@@ -62,6 +62,8 @@ def test_stacked_series_and_repeated_dates_are_not_one_series():
     stacked = pd.concat([DATED.assign(site=site) for site in "NS"], ignore_index=True)
     with pytest.raises(ValueError, match=r"row 48, column 'date': .* row 0; set series"):
         read_forecasts(stacked, target="y")
+    with pytest.raises(ValueError, match="no column is named"):
+        read_forecasts(stacked, target="y", series=["site", "date"])
     table = read_forecasts(stacked, target="y", series="site")
     assert table.series == {"N": slice(0, 48), "S": slice(48, 96)}
     assert len(read_forecasts(stacked, target="y", keep_order=True).target) == 96

@@ -155,7 +155,8 @@ def read_long(sheet: Sheet, columns: dict[str, int], losses: np.ndarray, *, asle
     if absent.any():
         k, t, g, h = np.argwhere(absent)[0]
         cell = tasks[k], moments[moments_of[k][t]], representations[g], hypotheses[h]
-        named = (f"{r} {key!r}" for r, key in zip(_HEADERS, cell, strict=False) if r in columns)
+        headers = [role in columns and (sheet.names[columns[role]] or role) for role in _HEADERS]
+        named = (f"{header} {key!r}" for header, key in zip(headers, cell, strict=False) if header)
         advice = "; at least one expert must be awake in a round" if asleep else ASLEEP_ADVICE
         for one, other in [*chain(*map(lookalikes, (tasks, representations, hypotheses)))][:1]:
             advice = f"; {one!r} and {other!r} count as two names{advice}"

@@ -56,7 +56,7 @@ class Options(NamedTuple):
     blanks: Blanks = "error"
     na: Sequence[str | float] = ()
     experts: Names = None
-    index: Names = None
+    index: Names = None  # type: ignore[assignment]  # it hides tuple.index
     keep_order: bool = False
     columns: Mapping[str, str] | None = None
     sheet: str | None = None

@@ -1,6 +1,5 @@
 """Wide tables: a row for each round, and a column for each expert."""
 
-import dataclasses
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -56,8 +55,7 @@ def find_roles(
     return Roles(columns, chosen + found, clocks, chosen)
 
 
-@dataclasses.dataclass(frozen=True)
-class Wide:
+class Wide(NamedTuple):
     """A sheet's numbers, in its own order. NaN is a sleeper, or a target that is not known."""
 
     sheet: Sheet
