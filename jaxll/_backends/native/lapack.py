@@ -6,6 +6,7 @@ All of a routine's arrays lie end to end in one vector for each matrix, which th
 import ctypes
 import itertools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -50,11 +51,13 @@ def _call(routine: str, *arguments: Array | _Workspace | str | float) -> list[Ar
         raise Unsupported("an empty matrix")
     columns = [one.mT.reshape(*one.shape[:-2], -1) for one in matrices]
     starts = list(itertools.accumulate((one.shape[-1] for one in columns), initial=0))
-    passed, places, size = [], iter(starts), starts[-1]
+    passed, places, size = list[object](), iter(starts), starts[-1]
     for one in arguments:
         if isinstance(one, _Workspace):
-            one, size = Place(size), size + one.size
-        passed.append(Place(next(places)) if isinstance(one, jax.Array) else one)
+            passed.append(Place(size))
+            size += one.size
+        else:
+            passed.append(Place(next(places)) if isinstance(one, jax.Array) else one)
     routine = ("s" if columns[0].dtype == np.float32 else "d") + routine
     after = _CALL.bind(
         jnp.concat(columns, axis=-1), routine=routine, passed=tuple(passed), size=size
@@ -138,7 +141,7 @@ def _linear_solve(equation: JaxprEqn, *operands: Array) -> list[Array]:
     return jaxpr_as_fun(equation.params["jaxprs"].solve)(*own, *operands[sum(counts) :])
 
 
-REWRITES = {
+REWRITES: dict[str, Callable[..., object]] = {
     "cholesky": _cholesky,
     "triangular_solve": _triangular_solve,
     "eigh": _eigh,

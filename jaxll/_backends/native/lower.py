@@ -104,7 +104,7 @@ class Scope(Arrays):
         if name == "div" and dtype.kind == "f" and self._has_shared_divisor(step):
             return self.map("mul", given[0], self.map("div", number(1, dtype), given[1]))
         if name == "convert_element_type" and result.bounds in ((0, 0), (1, 1)):
-            return number(result.bounds[0], dtype).broadcast(shape)
+            return number(result.bounds == (1, 1), dtype).broadcast(shape)
         if name in ELEMENTWISE:
             return self.map(name, *given, dtype=dtype, params=params)
         if name.removeprefix("reduce_") in _FOLDS:

@@ -79,8 +79,8 @@ class Memory(Arithmetic):
             def address(one: object) -> str:
                 if isinstance(one, Place):
                     return self.line(f"getelementptr {kind}, ptr {first}, i64 {one.offset}")
-                dtype = {str: _BYTE, int: INDEX, float: vectors.dtype}[type(one)]
-                value = constant(ord(one) if isinstance(one, str) else one, dtype)
+                dtype = vectors.dtype if isinstance(one, float) else INDEX
+                value = constant(ord(one), _BYTE) if isinstance(one, str) else constant(one, dtype)
                 self.lines.append(f"store {value}, ptr {(name := self.variable(value.type))}")
                 return name
 
