@@ -2,10 +2,10 @@
 
 import abc
 
+import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
-from jaxll._core.arguments import Checked
 from jaxll._core.blame import author
 from jaxll._core.checks import Range, as_pair
 from jaxll._core.law import Law
@@ -14,7 +14,7 @@ from jaxll._core.spaces import Space
 from jaxll._core.traits import trait
 
 
-class Environment(Checked):
+class Environment(eqx.Module):
     """A source of losses: an immutable pytree whose arrays are its leaves.
 
     Give it a `space` and write `step` for one run. The other members have safe defaults;

@@ -1,11 +1,9 @@
 """Adversaries with a fixed strategy, for one task or for either level of a lifelong problem."""
 
-from dataclasses import KW_ONLY
-
+import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from jaxll._core.arguments import argument
 from jaxll._core.checks import as_choice, as_count
 from jaxll._core.environment import Environment
 from jaxll._core.records import Outcome, Problem, Round
@@ -57,20 +55,35 @@ class Adversary(Environment):
     5.0
     """
 
-    strategy: str = argument(as_choice, static=True, choices=OBLIVIOUS + ADAPTIVE)
-    _: KW_ONLY
-    num_experts: int | None = argument(as_count, None, static=True)
-    num_representations: int | None = argument(as_count, None, static=True)
-    num_hypotheses: int | None = argument(as_count, None, static=True)
-    level: str = argument(as_choice, "both", static=True, choices=("meta", "within", "both"))
-    period: int = argument(as_count, 1, static=True)
+    strategy: str = eqx.field(static=True)
+    num_experts: int | None = eqx.field(static=True)
+    num_representations: int | None = eqx.field(static=True)
+    num_hypotheses: int | None = eqx.field(static=True)
+    level: str = eqx.field(static=True)
+    period: int = eqx.field(static=True)
     independent_tasks = True
 
-    def __check_init__(self) -> None:
-        if isinstance(self.space, Simplex) and self.level == "meta":
+    def __init__(
+        self,
+        strategy: str,
+        *,
+        num_experts: int | None = None,
+        num_representations: int | None = None,
+        num_hypotheses: int | None = None,
+        level: str = "both",
+        period: int = 1,
+    ) -> None:
+        self.strategy = as_choice("strategy", strategy, OBLIVIOUS + ADAPTIVE)
+        space = space_from_counts(num_experts, num_representations, num_hypotheses)
+        self.num_experts = getattr(space, "num_experts", None)
+        self.num_representations = getattr(space, "num_representations", None)
+        self.num_hypotheses = getattr(space, "num_hypotheses", None)
+        self.level = as_choice("level", level, ("meta", "within", "both"))
+        self.period = as_count("period", period)
+        if self.level == "meta" and num_experts is not None:
             raise ValueError("level 'meta' needs num_representations and num_hypotheses")
         if self.period != 1 and not self.oblivious:
-            raise ValueError(f"period must be 1 for {self.strategy!r}, which answers every play")
+            raise ValueError(f"period must be 1 for {strategy!r}, which answers every play")
 
     @property
     def space(self) -> Space:

@@ -1,7 +1,6 @@
 """Checks that the environments share. A traced array cannot raise, so a bad one becomes NaN."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,9 +8,6 @@ from numpy.typing import ArrayLike
 from jaxll._core import checks
 from jaxll._core.checks import REALS, Numbers, Range, is_traced
 
-# The types of fields that are arguments too. `Any` lets a caller's type checker accept a list.
-Data = Numbers | Any
-Names = tuple[str, ...] | Any | None
 Shape = tuple[int, ...]
 Ranks = Mapping[int, str] | None  # each accepted rank with its description, as in {2: "[T, M]"}
 
@@ -48,6 +44,10 @@ def as_whole(name: str, values: Numbers, bounds: Range) -> Numbers:
     values = checks.check_within(name, values, bounds)
     values = require(name, values, values % 1 == 0, "must be a whole number")
     return values if is_traced(values) else values.astype(np.int32)
+
+
+def as_horizon(num_rounds: int | None) -> int | None:
+    return None if num_rounds is None else checks.as_count("num_rounds", num_rounds)
 
 
 def check_broadcasts(name: str, shape: Shape, axes: str, full: tuple[int | None, ...]) -> None:

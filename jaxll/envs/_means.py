@@ -1,7 +1,6 @@
 """Random losses around given means, drawn inside the scan."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY
 
 import equinox as eqx
 import jax
@@ -10,17 +9,7 @@ import numpy as np
 from jaxtyping import Array
 from numpy.typing import ArrayLike
 
-from jaxll._core.arguments import argument
-from jaxll._core.checks import (
-    REALS,
-    Numbers,
-    Scalar,
-    as_choice,
-    as_count,
-    as_names,
-    as_number,
-    is_traced,
-)
+from jaxll._core.checks import REALS, Numbers, Scalar, as_choice, as_names, as_number, is_traced
 from jaxll._core.environment import Environment
 from jaxll._core.labelled import check_aligned
 from jaxll._core.law import Law, Noise, has_noise
@@ -29,7 +18,7 @@ from jaxll._core.records import Outcome, Round
 from jaxll._core.spaces import Space, space_of
 from jaxll._core.streams import MEAN_BITS, bernoulli_threshold
 from jaxll._core.traits import trait
-from jaxll.envs._arguments import Data, Names, as_finite, check_broadcasts, require
+from jaxll.envs._arguments import as_finite, as_horizon, check_broadcasts, require
 from jaxll.envs._offset import check_resolved
 
 _MEANS = {1: "[M]", 2: "[T, M]", 3: "[K, G, H]"}
@@ -41,7 +30,7 @@ _ROUNDING = 3e-7
 class GivenMeans(Environment):
     """Random losses whose means are constant, or change by round or by task."""
 
-    means: Data
+    means: Numbers
     oblivious = True
 
     @property
@@ -120,14 +109,16 @@ class Gaussian(GivenMeans):
     True
     """
 
-    _: KW_ONLY
-    names: Names = eqx.field(static=True, default=None)
-    noise_std: Scalar = argument(as_number, 1.0, positive=True)
+    names: tuple[str, ...] | None = eqx.field(static=True)
+    noise_std: float
     loss_range = REALS
 
-    def __post_init__(self) -> None:
-        self.means = as_finite("means", self.means, _MEANS)
-        self.names = as_names(self.names, self.space.loss_shape[0])
+    def __init__(
+        self, means: ArrayLike, *, noise_std: Scalar = 1.0, names: Sequence[str] | None = None
+    ) -> None:
+        self.means = as_finite("means", means, _MEANS)
+        self.names = as_names(names, self.space.loss_shape[0])
+        self.noise_std = as_number("noise_std", noise_std, positive=True)
 
     @property
     def loss_scale(self) -> float | Array:  # type: ignore[override]
@@ -174,29 +165,37 @@ class Stochastic(GivenMeans):
     JointSimplex(num_representations=2, num_hypotheses=2)
     """
 
-    _: KW_ONLY
-    width: Data = 0.1
-    concentration: Scalar = argument(as_number, 10.0, positive=True)
-    noise: Noise = eqx.field(static=True, default="bernoulli")
-    num_rounds: int | None = argument(as_count, None, static=True)
-    names: Names = eqx.field(static=True, default=None)
+    width: Numbers
+    concentration: float
+    noise: str | tuple[str, ...] = eqx.field(static=True)
+    num_rounds: int | None = eqx.field(static=True)
+    names: tuple[str, ...] | None = eqx.field(static=True)
 
-    def __post_init__(self) -> None:
-        check_aligned({"means": self.means, "width": self.width}, axes=[-1, -2])
-        self.means = as_finite("means", self.means, _MEANS, (0, 1))
-        self.noise = _as_noise(self.noise, self.means.shape)
-        self.width = as_finite("width", self.width, bounds=(0, 1))
+    def __init__(
+        self,
+        means: ArrayLike,
+        *,
+        noise: Noise = "bernoulli",
+        width: ArrayLike = 0.1,
+        concentration: Scalar = 10.0,
+        num_rounds: int | None = None,
+        names: Sequence[str] | None = None,
+    ) -> None:
+        check_aligned({"means": means, "width": width}, axes=[-1, -2])
+        self.means = as_finite("means", means, _MEANS, (0, 1))
+        self.noise = _as_noise(noise, self.means.shape)
+        self.width = as_finite("width", width, bounds=(0, 1))
         check_broadcasts("width", self.width.shape, "means", self.means.shape)
         if (has_width := has_noise(self.noise, "uniform", "sign")).any():
             with jax.numpy_rank_promotion("allow"):
                 fits = ~has_width | (self.width <= 1 - abs(2 * self.means - 1) + _ROUNDING)
             rule = "must be width/2 or more from 0 and from 1, to keep losses in [0, 1]"
             self.means = require("means", self.means, fits, rule)
-        self.names = as_names(self.names, self.space.loss_shape[0])
-        if not self.stationary:
-            if self.num_rounds not in (None, rows := len(self.means)):
-                raise ValueError(f"num_rounds is {self.num_rounds}, but means has {rows} rows")
-            self.num_rounds = rows
+        self.concentration = as_number("concentration", concentration, positive=True)
+        self.names = as_names(names, self.space.loss_shape[0])
+        self.num_rounds = as_horizon(num_rounds) if self.stationary else len(self.means)
+        if as_horizon(num_rounds) not in (None, self.num_rounds):
+            raise ValueError(f"num_rounds is {num_rounds}, but means has {len(self.means)} rows")
 
     @property
     def law(self) -> Law:

@@ -9,14 +9,13 @@ import numpy as np
 from jaxtyping import Array
 from numpy.typing import ArrayLike
 
-from jaxll._core.arguments import argument
-from jaxll._core.checks import Numbers, Range, as_array, as_count, as_names, check_within, is_traced
+from jaxll._core.checks import Numbers, Range, as_array, as_names, check_within, is_traced
 from jaxll._core.environment import Environment
 from jaxll._core.labelled import check_aligned, check_forwards
 from jaxll._core.law import Law, Pool
 from jaxll._core.records import Outcome, Round
 from jaxll._core.spaces import Space, space_of
-from jaxll.envs._arguments import as_finite, as_shaped, as_whole, require
+from jaxll.envs._arguments import as_finite, as_horizon, as_shaped, as_whole, require
 from jaxll.envs._means import GivenMeans
 from jaxll.envs._offset import ShiftedArray, as_given_range, less_offset, offset_of, shift_range
 
@@ -48,7 +47,6 @@ class Table(Environment):
     num_rounds: int = eqx.field(static=True, init=False)
     oblivious = True
 
-    # With a `__post_init__`, Equinox would warn about any subclass that has its own `__init__`.
     def __init__(
         self,
         losses: ArrayLike,
@@ -154,8 +152,8 @@ class Resampled(GivenMeans):
     _starts: Numbers  # each task's first row
     _counts: Numbers
     _shifted_means: Numbers | None
-    num_rounds: int | None = argument(as_count, None, static=True)
-    names: tuple[str, ...] | None = eqx.field(static=True, default=None)
+    num_rounds: int | None = eqx.field(static=True)
+    names: tuple[str, ...] | None = eqx.field(static=True)
 
     def __init__(
         self,
@@ -188,7 +186,7 @@ class Resampled(GivenMeans):
         self._rows = _pack_bits(rows) if rows.dtype == bool else rows
         counts = xp.array([len(pool) for pool in arrays], np.int32)
         self._starts, self._counts = (counts.cumsum(dtype=np.int32) - counts)[tasks], counts[tasks]
-        self.num_rounds = num_rounds
+        self.num_rounds = as_horizon(num_rounds)
         self.names = as_names(names, self.space.loss_shape[0])
 
     @property

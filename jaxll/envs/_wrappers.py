@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable
-from dataclasses import KW_ONLY
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -12,8 +11,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 from numpy.typing import ArrayLike
 
-from jaxll._core.arguments import argument
-from jaxll._core.checks import Numbers, Range, as_array, as_choice, as_number, is_traced
+from jaxll._core.checks import Numbers, Range, Scalar, as_array, as_choice, as_number, is_traced
 from jaxll._core.claims import claims_of, law_of
 from jaxll._core.environment import Environment, as_environment
 from jaxll._core.labelled import check_aligned
@@ -21,7 +19,7 @@ from jaxll._core.law import Law
 from jaxll._core.records import Outcome, Problem, Round
 from jaxll._core.spaces import JointSimplex, Play
 from jaxll._core.traits import trait
-from jaxll.envs._arguments import Data, as_finite, as_shaped, as_whole, check_broadcasts, require
+from jaxll.envs._arguments import as_finite, as_shaped, as_whole, check_broadcasts, require
 
 # Stream labels start here, far from those that a wrapped environment may use.
 _FIRST_LABEL = 0x70000000
@@ -68,9 +66,9 @@ def _depth(env: Environment) -> int:
     return 1 + _depth(env.env) if isinstance(env, Wrapper) else 1
 
 
-def _over_experts(name: str, env: Environment) -> Environment:
-    if not as_environment(name, env).space.is_distribution:
-        raise ValueError(f"{name} must be over experts or representations, not over {env.space}")
+def _over_experts(env: Environment) -> Environment:
+    if not as_environment("env", env).space.is_distribution:
+        raise ValueError(f"env must be over experts or representations, not over {env.space}")
     return env
 
 
@@ -85,8 +83,10 @@ class Bandit(Wrapper):
     'bandit'
     """
 
-    env: Environment = argument(_over_experts)
     feedback = "bandit"
+
+    def __init__(self, env: Environment) -> None:
+        self.env = _over_experts(env)
 
 
 class _Drawn(NamedTuple):
@@ -110,10 +110,8 @@ class FreshTasks(Wrapper):
     >>> jaxll.envs.FreshTasks(population).check_horizon(num_rounds=20, num_tasks=1000)
     """
 
-    env: Environment = argument(as_environment)
-
-    def __check_init__(self) -> None:
-        env, claims = self.env, claims_of(self.env)
+    def __init__(self, env: Environment) -> None:
+        self.env, claims = as_environment("env", env), claims_of(env)
         can_reorder = claims.oblivious and claims.independent_tasks and env.task_lengths is None
         if not (isinstance(env.space, JointSimplex) and env.num_tasks and can_reorder):
             raise ValueError(
@@ -170,21 +168,26 @@ class Branching(Wrapper):
     [0.0, 0.0, 0.5]
     """
 
-    env: Environment = argument(_over_experts)
-    _: KW_ONLY
-    parents: Data | None = None
-    births: Data | None = None
-    representation_parents: Data | None = None
-    representation_births: Data | None = None
+    parents: Numbers | None
+    births: Numbers | None
+    representation_parents: Numbers | None
+    representation_births: Numbers | None
     law = None
 
-    def __post_init__(self) -> None:
-        shape = self.space.loss_shape
-        tree = self.representation_parents, self.representation_births
-        if self.representation_births is not None and len(shape) == 1:
+    def __init__(
+        self,
+        env: Environment,
+        *,
+        parents: ArrayLike | None = None,
+        births: ArrayLike | None = None,
+        representation_parents: ArrayLike | None = None,
+        representation_births: ArrayLike | None = None,
+    ) -> None:
+        self.env, shape = _over_experts(env), env.space.loss_shape
+        if representation_births is not None and len(shape) == 1:
             raise ValueError("representation_births needs an env with representations")
-        self.parents, self.births = _as_tree("", self.parents, self.births, shape[-1])
-        tree = _as_tree("representation_", *tree, shape[0])
+        self.parents, self.births = _as_tree("", parents, births, shape[-1])
+        tree = _as_tree("representation_", representation_parents, representation_births, shape[0])
         self.representation_parents, self.representation_births = tree
 
     @property
@@ -246,12 +249,6 @@ class _Rule(eqx.Module):
     rule: str | Perturber = eqx.field(static=True)
 
 
-def _wrap_rule(name: str, value: object) -> object:
-    if isinstance(value, str):
-        return _Rule(as_choice(name, value, _RULES))
-    return _Rule(value) if callable(value) else value
-
-
 class _State(NamedTuple):
     inner: PyTree
     worst_sign: Array | None
@@ -282,20 +279,30 @@ class Perturbed(Wrapper):
     (-0.25, 1.25)
     """
 
-    env: Environment = argument(_over_experts)
-    perturbation: Data | str | Perturber = argument(_wrap_rule)  # an array or a `_Rule`
-    _: KW_ONLY
-    epsilon: float | None = argument(as_number, None)
+    perturbation: PyTree  # an array or a `_Rule`
+    epsilon: float | None
 
-    def __post_init__(self) -> None:
-        if self._rule is None:
-            self.perturbation = _as_errors(self.perturbation, self.env, self.epsilon)
-        elif self.epsilon is None:
+    def __init__(
+        self,
+        env: Environment,
+        perturbation: ArrayLike | str | Perturber,
+        *,
+        epsilon: Scalar | None = None,
+    ) -> None:
+        self.env = _over_experts(env)
+        self.epsilon = None if epsilon is None else as_number("epsilon", epsilon)
+        given = perturbation.rule if isinstance(perturbation, _Rule) else perturbation
+        if not (isinstance(given, str) or callable(given)):
+            self.perturbation = _as_errors(given, env, self.epsilon)
+            return
+        if epsilon is None:
             raise ValueError("epsilon, the largest perturbation, is needed with a rule")
-        elif self._rule == "worst" and not _knows_its_best(self.env):
+        rule = given if callable(given) else as_choice("perturbation", given, _RULES)
+        self.perturbation = _Rule(rule)
+        if rule == "worst" and not _knows_its_best(env):
             raise ValueError(
                 "perturbation 'worst' needs the best expert, known from means or a full table, "
-                f"which this {type(self.env).__name__} lacks; give an array or a function"
+                f"which this {type(env).__name__} does not have; give an array or a function"
             )
 
     @property
@@ -321,8 +328,7 @@ class Perturbed(Wrapper):
 
     @property
     def _size(self) -> float:
-        errors: PyTree = self.perturbation
-        size = abs(errors).max() if self.epsilon is None else self.epsilon
+        size = abs(self.perturbation).max() if self.epsilon is None else self.epsilon
         return size if is_traced(size) else float(size)
 
     @property
@@ -374,7 +380,7 @@ class Perturbed(Wrapper):
         return self._size * (centred if rule == "uniform" else jnp.where(centred < 0, -1.0, 1.0))
 
 
-def _as_errors(given: object, env: Environment, epsilon: float | None) -> Numbers:
+def _as_errors(given: ArrayLike, env: Environment, epsilon: float | None) -> Numbers:
     errors, cell = as_array("perturbation", given), env.space.loss_shape
     # Entries for rounds that no task plays would widen the range that the learner is told of.
     if env.task_lengths is not None and (leading := errors.ndim - len(cell)) > 0:

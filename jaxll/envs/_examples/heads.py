@@ -6,13 +6,12 @@ cost O(width^2), and nothing is inverted or factorised.
 
 import abc
 import math
-from dataclasses import KW_ONLY
 from typing import Generic, NamedTuple, TypeVar
 
+import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxll._core.arguments import Checked, argument
 from jaxll._core.checks import Scalar, as_number
 
 Prior = TypeVar("Prior")
@@ -21,7 +20,7 @@ Row = Float[Array, " width"]
 Target = Float[Array, " outputs"]
 
 
-class Head(Checked, Generic[Prior, State]):
+class Head(eqx.Module, Generic[Prior, State]):
     """An online predictor on one representation. Its methods are pure JAX functions.
 
     It keeps two pytrees of arrays: a `prior` that all tasks share, and a `state` for each open
@@ -116,9 +115,12 @@ class RidgeHead(Head[_RidgePrior, _RidgeState]):
         drift: the least step of the prior's mean. At 1, a task starts where the last one ended.
     """
 
-    scale: Scalar = argument(as_number, 1.0, positive=True)
-    _: KW_ONLY
-    drift: Scalar = argument(as_number, 0.0, high=1)
+    scale: float
+    drift: float
+
+    def __init__(self, scale: Scalar = 1.0, *, drift: Scalar = 0.0) -> None:
+        self.scale = as_number("scale", scale, positive=True)
+        self.drift = as_number("drift", drift, high=1)
 
     def init(self, width: int, num_outputs: int) -> _RidgePrior:
         mean, zero = jnp.zeros((num_outputs, width + 1)), jnp.zeros(())

@@ -1,33 +1,38 @@
 """Loss vectors on a ball: recorded, drawn inside the scan, or chosen after seeing the play."""
 
 import math
-from dataclasses import KW_ONLY
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
+from numpy.typing import ArrayLike
 
-from jaxll._core.arguments import argument, flag_argument
-from jaxll._core.checks import Numbers, Range, as_choice, as_count, as_number, is_traced
+from jaxll._core.checks import Numbers, Range, Scalar, as_choice, as_count, as_number, is_traced
 from jaxll._core.environment import Environment
 from jaxll._core.labelled import check_aligned, check_forwards
 from jaxll._core.records import Outcome, Problem, Round
 from jaxll._core.spaces import Ball, dual_exponent
 from jaxll._core.sums import Sum
-from jaxll.envs._arguments import Data, as_finite, as_shaped, require
+from jaxll.envs._arguments import as_finite, as_shaped, require
 from jaxll.envs._means import GivenMeans
 
 
 class OnBall(Environment):
     """Linear losses whose dual norm is at most `max_norm`. `loss_range` tells learners so."""
 
-    _: KW_ONLY
-    radius: float = argument(as_number, 1.0, static=True)
-    norm: float = argument(as_number, 2.0, static=True, low=1)
-    constrained: bool = flag_argument(True)
-    max_norm: float = argument(as_number, 1.0, positive=True)
+    radius: float = eqx.field(static=True)
+    norm: float = eqx.field(static=True)
+    constrained: bool = eqx.field(static=True)
+    max_norm: float
+
+    def __init__(self, radius: float, norm: float, constrained: bool, max_norm: Scalar) -> None:
+        if is_traced(radius, norm):
+            raise ValueError("radius and norm define the decision space, so they cannot be traced")
+        self.radius, self.norm = as_number("radius", radius), as_number("norm", norm, low=1)
+        self.constrained = bool(constrained)
+        self.max_norm = as_number("max_norm", max_norm, positive=True)
 
     @property
     def loss_range(self) -> Range:
@@ -67,19 +72,28 @@ class LinearTable(OnBall):
     Ball(dimension=2, radius=2.0, norm=2.0, constrained=True)
     """
 
-    losses: Data
-    _: KW_ONLY
-    hints: Data | None = None
+    losses: Numbers
+    hints: Numbers | None
     oblivious = True
     num_tasks = 1
 
-    def __post_init__(self) -> None:
-        check_aligned({"losses": self.losses, "hints": self.hints}, axes=[0, 1])
-        check_forwards("losses", self.losses)
-        vectors = as_finite("losses", self.losses, {2: "[T, d]"})
-        self.losses = self._if_short("losses", vectors, vectors)
-        if self.hints is not None:
-            self.hints = as_finite("hints", as_shaped("hints", self.hints, vectors.shape))
+    def __init__(
+        self,
+        losses: ArrayLike,
+        *,
+        hints: ArrayLike | None = None,
+        radius: float = 1.0,
+        norm: float = 2.0,
+        constrained: bool = True,
+        max_norm: Scalar = 1.0,
+    ) -> None:
+        super().__init__(radius, norm, constrained, max_norm)
+        check_aligned({"losses": losses, "hints": hints}, axes=[0, 1])
+        check_forwards("losses", losses)
+        vectors = as_finite("losses", losses, {2: "[T, d]"})
+        self.losses, self.hints = self._if_short("losses", vectors, vectors), None
+        if hints is not None:
+            self.hints = as_finite("hints", as_shaped("hints", hints, vectors.shape))
 
     @property
     def space(self) -> Ball:
@@ -119,17 +133,27 @@ class RandomLinear(GivenMeans, OnBall):
     (4, 50)
     """
 
-    _: KW_ONLY
-    width: Data
-    hinted: bool = flag_argument(False)
+    width: Numbers
+    hinted: bool = eqx.field(static=True)
     independent_tasks = True
     num_tasks = None  # `[T, d]` means serve any number of tasks
 
-    def __post_init__(self) -> None:
-        check_aligned({"means": self.means, "width": self.width}, axes=[-1])
-        means = as_finite("means", self.means, {1: "[d]", 2: "[T, d]"})
-        width = as_shaped("width", self.width, (), means.shape[-1:])
-        self.width = as_finite("width", width, bounds=(0, math.inf))
+    def __init__(
+        self,
+        means: ArrayLike,
+        *,
+        width: ArrayLike,
+        hinted: bool = False,
+        radius: float = 1.0,
+        norm: float = 2.0,
+        constrained: bool = True,
+        max_norm: Scalar = 1.0,
+    ) -> None:
+        OnBall.__init__(self, radius, norm, constrained, max_norm)
+        check_aligned({"means": means, "width": width}, axes=[-1])
+        means = as_finite("means", means, {1: "[d]", 2: "[T, d]"})
+        width = as_shaped("width", width, (), means.shape[-1:])
+        self.width, self.hinted = as_finite("width", width, bounds=(0, math.inf)), bool(hinted)
         half = self.width.reshape((1,) * (means.ndim - 1) + (-1,)) / 2
         longest = abs(means) + half  # type: ignore[operator]
         self.means = self._if_short("|means| + width/2", longest, means)
@@ -169,13 +193,23 @@ class LinearAdversary(OnBall):
     10.0
     """
 
-    _: KW_ONLY
-    dimension: int = argument(as_count, static=True)
-    strategy: str = eqx.field(static=True, default="orthogonal", kw_only=False)
+    dimension: int = eqx.field(static=True)
+    strategy: str = eqx.field(static=True)
 
-    def __check_init__(self) -> None:
-        as_choice("strategy", self.strategy, ("orthogonal", "aligned"))
-        if self.strategy == "orthogonal" and (self.norm != 2 or self.dimension < 2):
+    def __init__(
+        self,
+        strategy: str = "orthogonal",
+        *,
+        dimension: int,
+        radius: float = 1.0,
+        norm: float = 2.0,
+        constrained: bool = True,
+        max_norm: Scalar = 1.0,
+    ) -> None:
+        super().__init__(radius, norm, constrained, max_norm)
+        self.dimension = as_count("dimension", dimension)
+        self.strategy = as_choice("strategy", strategy, ("orthogonal", "aligned"))
+        if strategy == "orthogonal" and (self.norm != 2 or self.dimension < 2):
             raise ValueError("'orthogonal' needs norm=2 and dimension > 1; use strategy='aligned'")
 
     @property

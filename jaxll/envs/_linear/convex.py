@@ -4,7 +4,6 @@ import functools
 import math
 import numbers
 from collections.abc import Callable
-from dataclasses import KW_ONLY
 
 import equinox as eqx
 import jax
@@ -14,14 +13,13 @@ from jax.extend.core import ClosedJaxpr
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from numpy.typing import ArrayLike
 
-from jaxll._core.arguments import argument
-from jaxll._core.checks import REALS, Numbers, Range, as_number, is_traced, nan_unless
+from jaxll._core.checks import REALS, Numbers, Range, Scalar, as_number, is_traced, nan_unless
 from jaxll._core.environment import Environment
 from jaxll._core.fingerprint import fingerprint, trace_afresh
 from jaxll._core.labelled import check_aligned, check_forwards
 from jaxll._core.records import Outcome, Problem, Round
 from jaxll._core.spaces import Ball, dual_exponent
-from jaxll.envs._arguments import Data, as_finite, as_shaped
+from jaxll.envs._arguments import as_finite, as_shaped
 from jaxll.envs._linear.solver import Point, least_point
 from jaxll.envs._offset import check_resolved
 from jaxll.envs._tasks.labels import number_tasks
@@ -142,10 +140,9 @@ class Convex(Environment):
     loss: Loss = eqx.field(static=True)
     data: PyTree
     space: Ball = eqx.field(static=True)
-    _: KW_ONLY
-    task: Data | None = None
-    comparator: Data | None = None
-    max_norm: float | None = argument(as_number, None, positive=True)
+    task: Numbers | None
+    comparator: Numbers | None
+    max_norm: float | None
     _rows: Numbers = eqx.field(init=False)  # [K, n]: each task's rounds, and then -1
     _is_ragged: bool = eqx.field(static=True, init=False)
     _hindsight: Hindsight | None = eqx.field(static=True, init=False)
@@ -153,22 +150,32 @@ class Convex(Environment):
     independent_tasks = True
     loss_range = REALS
 
-    def __post_init__(self) -> None:
-        loss, space, task, comparator = self.loss, self.space, self.task, self.comparator
+    def __init__(
+        self,
+        loss: Loss,
+        data: PyTree,
+        space: Ball,
+        *,
+        task: ArrayLike | None = None,
+        comparator: ArrayLike | None = None,
+        max_norm: Scalar | None = None,
+    ) -> None:
         if not callable(loss):
             raise ValueError(f"loss must be a function of a play and a round's data, got {loss!r}")
         if not (isinstance(space, Ball) and space.radius > 0):
             raise ValueError(f"space must be a jaxll.Ball of positive radius, got {space!r}")
-        self.data, count = _as_data(self.data, task)
+        self.loss, self.space = loss, space
+        self.data, count = _as_data(data, task)
         self.task = None if task is None else number_tasks(task, count)[0]
         codes = np.zeros(count, int) if self.task is None else self.task
         lengths = np.bincount(codes)
         self._rows = rows = np.full((len(lengths), lengths.max()), -1, np.int32)
         rows[np.arange(lengths.max()) < lengths[:, None]] = np.argsort(codes, kind="stable")
-        self._is_ragged = bool((rows < 0).any())
+        self._is_ragged, self.comparator = bool((rows < 0).any()), None
         if comparator is not None:
             shapes = space.loss_shape, (len(rows), space.dimension)
             self.comparator = as_finite("comparator", as_shaped("comparator", comparator, *shapes))
+        self.max_norm = None if max_norm is None else as_number("max_norm", max_norm, positive=True)
         # A loss may close over traced values, which only its program shows.
         is_known = not is_traced(self.data, _trace(loss, space, self.data).consts)
         if not is_known and comparator is None:

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable
-from dataclasses import KW_ONLY
 
 import equinox as eqx
 import jax
@@ -10,13 +9,12 @@ import jax.numpy as jnp
 from jaxtyping import Array
 from numpy.typing import ArrayLike
 
-from jaxll._core.arguments import argument, flag_argument
-from jaxll._core.checks import REALS, Numbers, Range, as_choice, as_number, is_traced
+from jaxll._core.checks import REALS, Numbers, Range, Scalar, as_choice, as_number, is_traced
 from jaxll._core.environment import Environment
 from jaxll._core.labelled import check_aligned
 from jaxll._core.records import Outcome, Round
 from jaxll._core.spaces import Predictions
-from jaxll.envs._arguments import Data, as_finite, require
+from jaxll.envs._arguments import as_finite, require
 from jaxll.envs._offset import check_resolved
 
 Loss = Callable[[Array, Array], Array]
@@ -70,35 +68,46 @@ class Supervised(Environment):
     0.5
     """
 
-    inputs: Data
-    targets: Data
-    _: KW_ONLY
-    loss: str | Loss = eqx.field(static=True, default="absolute")
-    comparators: Data | None = None
-    hints: Data | None = None
-    lipschitz: float = argument(as_number, 1.0, positive=True)
-    resample: bool = flag_argument(False)
+    inputs: Numbers
+    targets: Numbers
+    loss: str | Loss = eqx.field(static=True)
+    comparators: Numbers | None
+    hints: Numbers | None
+    lipschitz: float
+    resample: bool = eqx.field(static=True)
     loss_range = REALS
 
-    def __post_init__(self) -> None:
-        check_aligned({n: getattr(self, n) for n in ("inputs", "targets", "comparators", "hints")})
-        inputs = as_finite("inputs", self.inputs, {2: "[T, d]", 1: "[T]"})
+    def __init__(
+        self,
+        inputs: ArrayLike,
+        targets: ArrayLike,
+        *,
+        loss: str | Loss = "absolute",
+        comparators: ArrayLike | None = None,
+        hints: ArrayLike | None = None,
+        lipschitz: Scalar = 1.0,
+        resample: bool = False,
+    ) -> None:
+        given = {"inputs": inputs, "targets": targets, "comparators": comparators, "hints": hints}
+        check_aligned(given)
+        rows = len(inputs := as_finite("inputs", inputs, {2: "[T, d]", 1: "[T]"}))
 
         def as_rows(name: str, value: ArrayLike, ranks: dict[int, str]) -> Numbers:
-            if len(array := as_finite(name, value, ranks)) != len(inputs):
-                raise ValueError(f"{name} has {len(array)} rows, but inputs has {len(inputs)}")
+            if len(array := as_finite(name, value, ranks)) != rows:
+                raise ValueError(f"{name} has {len(array)} rows, but inputs has {rows}")
             return array[:, None] if array.ndim < max(ranks) else array
 
         self.inputs = inputs[:, None] if inputs.ndim == 1 else inputs
-        self.targets = as_rows("targets", self.targets, {1: "[T]"})
-        if self.comparators is not None:
-            self.comparators = as_rows("comparators", self.comparators, {2: "[T, C]", 1: "[T]"})
-        self.hints = None if self.hints is None else as_rows("hints", self.hints, {1: "[T]"})
-        if not callable(self.loss):
-            as_choice("loss", self.loss, _LOSSES)
-            self.lipschitz = as_number("lipschitz", self.lipschitz, low=1)
-        if self.loss in ("hinge", "logistic"):
-            rule = f"the {self.loss} loss needs -1 or 1; for labels 0 and 1, pass 2 * targets - 1"
+        self.targets, self.comparators = as_rows("targets", targets, {1: "[T]"}), None
+        if comparators is not None:
+            self.comparators = as_rows("comparators", comparators, {2: "[T, C]", 1: "[T]"})
+        self.hints = None if hints is None else as_rows("hints", hints, {1: "[T]"})
+        self.loss = loss if callable(loss) else as_choice("loss", loss, _LOSSES)
+        least = 0 if callable(loss) else 1
+        self.lipschitz = as_number("lipschitz", lipschitz, low=least, positive=True)
+        self.resample = bool(resample)
+        if loss in ("hinge", "logistic"):
+            rule = f"the {loss} loss needs -1 or 1; for labels 0 and 1, pass 2 * targets - 1"
             self.targets = require("targets", self.targets, self.targets**2 == 1, rule)
 
     @property

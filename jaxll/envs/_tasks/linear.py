@@ -1,8 +1,6 @@
 """Tasks in which the play is a weight vector: random ones, or the user's own rows."""
 
 import math
-from dataclasses import KW_ONLY
-from functools import partial
 from typing import NamedTuple
 
 import equinox as eqx
@@ -12,7 +10,6 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 from numpy.typing import ArrayLike
 
-from jaxll._core.arguments import argument, argument_or, flag_argument
 from jaxll._core.checks import Numbers, Scalar, as_array, as_choice, as_count, as_number, is_traced
 from jaxll._core.environment import Environment
 from jaxll._core.labelled import check_aligned
@@ -21,7 +18,7 @@ from jaxll._core.normal import standard_normal
 from jaxll._core.records import Outcome, Problem, Round
 from jaxll._core.spaces import Predictions, Space
 from jaxll._core.sums import select
-from jaxll.envs._arguments import Data, as_finite, as_shaped, require
+from jaxll.envs._arguments import as_finite, as_shaped, require
 from jaxll.envs._offset import check_resolved
 from jaxll.envs._tasks.labels import number_tasks
 
@@ -34,11 +31,6 @@ _RANK_ROUNDINGS = 32  # a direction this many rounding errors long is a dependen
 def _outcome(loss: LinearLoss, play: Array, comparator: Array, x: Array, y: Array) -> Outcome:
     own, theirs = (loss((weights * x).sum(), y) for weights in (play, comparator))
     return Outcome(loss=theirs[None], incurred=own, label=y)
-
-
-def _two_columns() -> np.ndarray:
-    columns = np.random.default_rng(0).uniform(-1, 1, (5, 2))
-    return columns / np.linalg.norm(columns, axis=0)
 
 
 class LinearTasks(Environment):
@@ -61,15 +53,32 @@ class LinearTasks(Environment):
     Predictions(num_comparators=1, shape=(5,))
     """
 
-    dictionary: Data = argument_or(_two_columns, partial(as_finite, ranks={2: "[d, p]"}))
-    _: KW_ONLY
-    noise_std: Scalar = argument(as_number, 0.1)
-    center: Scalar = argument(as_number, 0.0, low=-math.inf)
-    num_rounds: int = argument(as_count, 100, static=True)
-    num_tasks: int = argument(as_count, 150, static=True)
+    dictionary: Numbers
+    noise_std: float
+    center: float
+    num_rounds: int = eqx.field(static=True)
+    num_tasks: int = eqx.field(static=True)
     oblivious = True
     independent_tasks = True
     loss_range = (0.0, math.inf)
+
+    def __init__(
+        self,
+        dictionary: ArrayLike | None = None,
+        *,
+        noise_std: Scalar = 0.1,
+        center: Scalar = 0.0,
+        num_rounds: int = 100,
+        num_tasks: int = 150,
+    ) -> None:
+        if dictionary is None:
+            columns = np.random.default_rng(0).uniform(-1, 1, (5, 2))
+            dictionary = columns / np.linalg.norm(columns, axis=0)
+        self.dictionary = as_finite("dictionary", dictionary, {2: "[d, p]"})
+        self.noise_std = as_number("noise_std", noise_std)
+        self.center = as_number("center", center, low=-math.inf)
+        self.num_rounds = as_count("num_rounds", num_rounds)
+        self.num_tasks = as_count("num_tasks", num_tasks)
 
     @property
     def space(self) -> Space:
@@ -123,13 +132,12 @@ class RegressionTasks(Environment):
     [2, 1]
     """
 
-    inputs: Data
-    targets: Data
-    task: Data | None = None
-    _: KW_ONLY
-    loss: str = argument(as_choice, "square", static=True, choices=LINEAR_LOSSES)
-    shuffle: bool = flag_argument(False)
-    regularization: Scalar = argument(as_number, 0.0)
+    inputs: Numbers
+    targets: Numbers
+    task: Numbers | None
+    loss: str = eqx.field(static=True)
+    shuffle: bool = eqx.field(static=True)
+    regularization: float
     num_rounds: int = eqx.field(static=True, init=False)
     _order: Numbers | None = eqx.field(init=False)  # the rows, sorted by task
     _ends: Numbers = eqx.field(init=False)  # where each task ends in that order
@@ -138,14 +146,24 @@ class RegressionTasks(Environment):
     independent_tasks = True
     loss_range = (0.0, math.inf)
 
-    def __post_init__(self) -> None:
-        inputs, targets, task = self.inputs, self.targets, self.task
+    def __init__(
+        self,
+        inputs: ArrayLike,
+        targets: ArrayLike,
+        task: ArrayLike | None = None,
+        *,
+        loss: str = "square",
+        shuffle: bool = False,
+        regularization: Scalar = 0.0,
+    ) -> None:
         check_aligned({"inputs": inputs, "targets": targets, "task": task})
+        self.loss, self.shuffle = as_choice("loss", loss, LINEAR_LOSSES), bool(shuffle)
+        self.regularization = as_number("regularization", regularization)
         ranks = {3: "[K, n, d], or [N, d] with task"} if task is None else {2: "[N, d] with task"}
         self.inputs = as_finite("inputs", _as_numbers("inputs", inputs), ranks)
         y = as_shaped("targets", _as_numbers("targets", targets), self.inputs.shape[:-1])
         self.targets = y = as_finite("targets", y)
-        if self.loss == "logistic":
+        if loss == "logistic":
             negative = -1.0 * ((y == -1).sum() > (y == 0).sum()).astype(float)  # the commoner
             rule = "the logistic loss needs labels that are all 0 or 1, or all -1 or 1"
             self.targets = require("targets", y, (y == 1) | (y == negative), rule)
