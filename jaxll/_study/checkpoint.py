@@ -1,6 +1,7 @@
 """A checkpoint folder: its files, a study's use of them, and `load`. See docs/formats.md."""
 
 import dataclasses
+import functools
 import os
 import warnings
 from collections import Counter, defaultdict
@@ -138,15 +139,16 @@ class Checkpoint(Folder):
         places = Axes.from_json(self.study["axes"]).places()
         return dict(zip(places, self.study["served"], strict=True))
 
-    def restore(self, table: Table, slots: int) -> tuple[np.ndarray, int]:
+    def restore(self, slots: int) -> tuple[np.ndarray, int]:
         """Fill the table with finished blocks.
 
         Returns what was done when these very cells and seeds were first asked for, and the slots
         that ran at once then. Together they give back the first schedule.
         """
+        table, blocks = self._asked.grid.table, self.serving()
+        # The blocks of one request share the start of their names.
         asked = "".join(sorted(ids[0] for ids in self.study["served"])).encode()
         self._prefix = f"block-{digest(asked, table.seeds[~table.done[0]])[:12]}-"
-        blocks = self.serving()
         self.fill(table, (one for one in blocks if not one.path.name.startswith(self._prefix)))
         was_done = table.done.copy()
         self.fill(table, own := [one for one in blocks if one.path.name.startswith(self._prefix)])
@@ -181,23 +183,25 @@ def _match(
     config_counts = Counter(repr(asked[cell].config) for cell in cells)
     for cell, found in zip(cells, served, strict=True):
         last = [name for at in cell.positions for name in before.get(places[at], ())]
-        alike = index.like(asked[cell].config)
-        versions = [name for name in alike if not _difference(stored[name], asked, cell, True)]
+        differs, alike = functools.partial(_difference, asked, cell), index.like(asked[cell].config)
+        versions = [name for name in alike if not differs(stored[name], same_code=True)]
         # A folder may hold several versions of the code. The user vouches for the one that had
         # these labels last, or else for the only one there is.
         is_alone = len(versions) == 1 == config_counts[repr(asked[cell].config)]
         vouched = versions if is_alone and found[0] not in stored else last
         for name in versions:
-            if (same_code and name in vouched) or not _difference(stored[name], asked, cell, False):
+            if (same_code and name in vouched) or not differs(stored[name]):
                 found.append(name)
         earlier = [stored[name] for name in (*last, *versions) if name in stored]
         is_anew = earlier and not any(name in stored for name in found)
-        if is_anew and (reason := _difference(earlier[0], asked, cell, False)):
+        if is_anew and (reason := differs(earlier[0])):
             notes.append(f"{axes.text(cell.positions[0])} anew: {reason}")
     return served, notes
 
 
-def _difference(stored: Identity, asked: Identities, cell: Cell, same_code: bool) -> str | None:
+def _difference(
+    asked: Identities, cell: Cell, stored: Identity, same_code: bool = False
+) -> str | None:
     """Compare with the cell as it would be if it recorded all that the stored one did."""
     own, plan = asked[cell], cell.plan
     theirs, ours = stored.config, own.config

@@ -106,7 +106,8 @@ def _claims(part: _Part) -> Iterator[tuple[str, Any, Identity]]:
     shared |= {"metrics": experiment.get("metrics", {}), "use of a state": "state" in experiment}
     shared |= {"by_task": part.result.by_task, "number of points in save_at": part.save_at.shape[1]}
     yield from (_argument(*pair) for pair in shared.items())
-    yield _argument("state", experiment.get("state"), frozenset(axes.items()))
+    # The states' clocks, and below what factories built, are listed in the order of the axes.
+    yield _argument("state", experiment.get("state"), tuple(axes.items()))
     shard = info.get("shard")
     yield _argument("shard", shard and shard | {"index": 0}, frozenset(part.cells))
 
@@ -115,10 +116,10 @@ def _claims(part: _Part) -> Iterator[tuple[str, Any, Identity]]:
     kinds = {root: {root, *HORIZONS} for root in ROOTS}
     kinds |= {name: {name} if name in given else {name, "env"} for name in HORIZONS}
     kinds["save_at"] = set() if "save_at" in given else {"env", *HORIZONS}
-    varies = {name: {a for a in axes if a.partition(".")[0] in kinds[name]} for name in kinds}
+    varies = {name: [a for a in axes if a.partition(".")[0] in kinds[name]] for name in kinds}
     for root in ROOTS:
         built = distinct(experiment.get(f"built_{root}", ()))
-        yield _argument(f"built_{root}", built, frozenset((a, axes[a]) for a in varies[root]))
+        yield _argument(f"built_{root}", built, tuple((a, axes[a]) for a in varies[root]))
 
     has_factory = any(f"built_{root}" in experiment for root in ROOTS)
     numeric = {name for name, values in experiment["sweep"].items() if all(map(is_number, values))}

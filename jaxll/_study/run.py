@@ -147,17 +147,18 @@ def run(
     if processes > 1:
         hosts.check_agreement([identities.info, targets, confidence, most], ids)
         progress &= jax.process_index() == 0
-    study, table = _Study(grid, identities, hardware, block_size, max_memory, progress), grid.table
+    study = _Study(grid, identities, hardware, block_size, max_memory, progress)
 
     def extended(count: int) -> Result:
         """Return the result of the first `count` seeds, running those that the table lacks."""
-        table.add_seeds((as_seed_ids(count) if is_limit else ids[:count])[len(table.seeds) :])
-        with hosts.sharing(table) if processes > 1 else contextlib.nullcontext() as study.tick:
+        table, asked = grid.table, as_seed_ids(count) if is_limit else ids[:count]
+        table.add_seeds(asked[len(table.seeds) :])
+        with hosts.sharing(table) if processes > 1 else contextlib.nullcontext() as tick:
             if checkpoint is not None:
-                of_all_shards = table.seeds if shard is None else every_id
+                of_all_shards = asked if shard is None else every_id
                 study.checkpoint = Checkpoint(checkpoint, identities, of_all_shards, same_code)
             with jax.set_mesh(None):  # the caller's mesh would clash with the run's own devices
-                study.fill()
+                study.fill(tick)
         exact = identities.exact() if state is None and not is_stepped() else {}
         result = table.result(identities.info | study.account(processes) | notes, exact)
         if result.final_state is None or result.final_state.is_mixed:
@@ -182,14 +183,13 @@ class _Study:
     max_memory: float
     progress: bool
     checkpoint: Checkpoint | None = None
-    tick: Tick = None
     # The account of the work done so far.
     backends: set[str] = dataclasses.field(default_factory=set)
     updates: list[int] = dataclasses.field(default_factory=list)  # of each block
     compile_seconds: float = 0.0
     seconds: float = 0.0
 
-    def fill(self) -> None:
+    def fill(self, tick: Tick) -> None:
         """Restore or run all that the table lacks."""
         if is_stepped():
             return self._step_in_python()
@@ -197,7 +197,7 @@ class _Study:
         was_done, slots, threads = table.done, hardware.slots, hardware.threads
         if self.checkpoint is not None:
             # Cut the work as before, even on other cores: block size can change rounding.
-            was_done, slots = self.checkpoint.restore(table, slots)
+            was_done, slots = self.checkpoint.restore(slots)
         if table.done.all():
             return
         jobs = make_jobs(self.grid.cells, was_done, hardware, slots, self.block_size)
@@ -205,11 +205,11 @@ class _Study:
         while blocks := [block for job in jobs for block in job.blocks(table.done)]:
             jobs = list(dict.fromkeys(block.job for block in blocks))
             try:
-                room, limit = self._prepare(jobs)
+                room, limit = self._prepare(jobs, tick)
                 sizes = {job: job.working_bytes for job in jobs}
                 largest = heapq.nlargest(threads, (sizes[block.job] for block in blocks))
                 if sum(largest) <= room:
-                    self._run(blocks, threads)
+                    self._run(blocks, threads, tick)
                     self.backends |= {job.backend.account(job.lane) for job in jobs}
                     break
                 # How many times its share of the room each job's blocks take, and how many fit.
@@ -241,7 +241,7 @@ class _Study:
             table.put(cell.positions, rows, arrays)
             self.updates.append(len(rows) * cell.updates)
 
-    def _prepare(self, jobs: list[Job]) -> tuple[float, str]:
+    def _prepare(self, jobs: list[Job], tick: Tick) -> tuple[float, str]:
         """Compile the jobs. Return the bytes left for blocks on each device, and that in words."""
         start, table, hardware = time.perf_counter(), self.grid.table, self.hardware
         placed: dict[int, jax.Array] = {}
@@ -254,7 +254,7 @@ class _Study:
             results = table.bytes_for(len(table.seeds), self.max_memory)
         new = [job.program for job in jobs if job.program.working_bytes is None]
         # Exiting while XLA compiles can crash, and compiling takes only seconds.
-        work_through(new, lambda p: p.compile(), threads=hardware.threads, tick=self.tick, grace=60)
+        work_through(new, lambda p: p.compile(), threads=hardware.threads, tick=tick, grace=60)
         self.compile_seconds += time.perf_counter() - start
         free = _USABLE * hardware.free_bytes()
         left = (self.max_memory - results) / len(hardware.devices)
@@ -262,7 +262,7 @@ class _Study:
             return left, f"its results leave {left / 1e9:.3g} GB of max_memory, which you may raise"
         return free, f"{free / 1e9:.3g} GB are free"
 
-    def _run(self, blocks: list[Block], threads: int) -> None:
+    def _run(self, blocks: list[Block], threads: int, tick: Tick) -> None:
         start, table, is_over = time.perf_counter(), self.grid.table, threading.Event()
 
         def compute(block: Block) -> Arrays:
@@ -287,10 +287,10 @@ class _Study:
             try:
                 # A kernel can be interrupted, so a lone one with nothing to save needs no worker.
                 is_native = isinstance(blocks[0].job.program, NativeBlock)
-                if len(blocks) == 1 and is_native and not (self.checkpoint or self.tick):
+                if len(blocks) == 1 and is_native and not (self.checkpoint or tick):
                     keep(blocks[0], compute(blocks[0]))
                 else:
-                    work_through(blocks, compute, keep, threads=threads, tick=self.tick)
+                    work_through(blocks, compute, keep, threads=threads, tick=tick)
             finally:
                 is_over.set()  # a block that an interrupt left behind stops when it next reports
                 self.seconds += time.perf_counter() - start

@@ -53,7 +53,7 @@ class Table:
         rows = self._order[np.searchsorted(self.seeds, seeds, sorter=self._order) % len(self.seeds)]
         return np.where(self.seeds[rows] == seeds, rows, -1)
 
-    def expect(self, arrays: Mapping[str, np.ndarray | jax.ShapeDtypeStruct], rank: int) -> None:
+    def expect(self, arrays: Mapping[str, np.ndarray | jax.Array], rank: int) -> None:
         """Plan room for the shapes that these have after their first `rank` axes."""
         for name, array in arrays.items():
             shape, dtype = self._shapes.get(name, (array.shape[rank:], array.dtype))

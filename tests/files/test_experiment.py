@@ -42,7 +42,7 @@ def test_version_1_means_what_it_did():
     assert {key: arguments[key] for key in plain} == plain
     assert arguments["record"] == ["meta_weights"]
     grid = grid_of(VERSION_1)
-    assert [(dimension.name, dimension.labels) for dimension in grid.dimensions] == [
+    assert list(grid.axes.items()) == [
         ("learner", ("Algorithm 5", "Größe €")),
         ("env.env.gap", (0.1, 0.2, 0.3)),
         ("learner.within", ("squint", "hedge(rate=2)")),
@@ -139,7 +139,7 @@ def test_sweeps_and_labels_ignore_case_and_hyphens(written):
             "[Sweep]\nEnv.Num-Experts = {LinSpace = [2, 3, 2]}\n"
         )
     )
-    assert [(dimension.name, dimension.labels) for dimension in grid.dimensions] == [
+    assert list(grid.axes.items()) == [
         ("learner", ("mine", "squint")),
         ("env.num_experts", (2, 3)),
     ]
@@ -153,7 +153,7 @@ def test_a_swept_horizon_reaches_the_environment(written):
             '[sweep]\nnum_rounds = {geomspace = [10, 40, 3]}\n"learner.share" = {low = 0.01}\n'
         )
     )
-    assert [dimension.labels for dimension in grid.dimensions] == [
+    assert list(grid.axes.values()) == [
         ("small",),
         (10, 20, 40),
         ("low",),

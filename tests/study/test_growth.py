@@ -110,6 +110,17 @@ def test_merge_joins_any_tiling_of_cells_and_seeds(fresh):
         jaxll.merge([parts[0], parts[4]])
 
 
+def test_merge_joins_a_factorys_sweeps_that_list_their_paths_in_another_order():
+    def coins(best, gap):
+        return Bernoulli([best, best + gap, 0.9])
+
+    sweep = {"env.best": [0.1, 0.4], "env.gap": [0.1, 0.2]}
+    first = small_run(env=coins, seeds=[0], sweep=sweep)
+    second = small_run(env=coins, seeds=[1], sweep=dict(reversed(sweep.items())))
+    whole = small_run(env=coins, seeds=2, sweep=sweep)
+    np.testing.assert_array_equal(jaxll.merge([first, second]).regret, whole.regret)
+
+
 def test_merge_joins_learners(fresh):
     merged = jaxll.merge(small_run({name: Hedge(n)}, seeds=16) for name, n in (("a", 1), ("b", 2)))
     assert merged.axes == {"learner": ("a", "b")}

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import jax
@@ -39,7 +39,7 @@ class Traces:
 
     def __init__(self, key: Array) -> None:
         self.key = key
-        self._lanes: dict[Hashable, Lane] = {}
+        self._lanes: dict[object, Lane] = {}
 
     def lane(self, loops: Loops, plan: Plan, shared: SharedArgs, own: PerSeedArgs) -> Lane:
         leaves, structure = jax.tree.flatten(own)
