@@ -252,7 +252,7 @@ def _builds_alike(root: str, recipe: Config, built: Config, before: Header, now:
         return True
     old, new = before[f"built_{root}"], now[f"built_{root}"]
     makers = {node.get("function") or node.get("class") for node in dicts_in(recipe)}
-    is_ours = makers <= {None, "_finish", *learners.__all__, *envs.__all__}
+    is_ours = makers <= {None, "_finish", *learners.__all__, *envs.__all__}  # type: ignore[attr-defined]
     is_in_order = not any(first_difference(*pair) for pair in zip(old, new, strict=False))
     return (is_ours or is_in_order) and not all(first_difference(one, built) for one in old)
 
