@@ -37,31 +37,31 @@ def program_of(lane: Lane) -> Program:
 
 
 @functools.lru_cache(maxsize=256)
-def _lowered(lane: Lane, own: tuple[int, ...], lanes: int) -> Lowered:
-    return lower(program_of(lane), own, lanes)
+def _lowered(lane: Lane, per_seed: tuple[int, ...], lanes: int) -> Lowered:
+    return lower(program_of(lane), per_seed, lanes)
 
 
 @functools.lru_cache(maxsize=256)
-def _costs(lane: Lane, own: tuple[int, ...]) -> Costs:
+def _costs(lane: Lane, per_seed: tuple[int, ...]) -> Costs:
     program = program_of(lane)
-    return costs(program, varying(program, [program.inputs[n] for n in own]), host().width)
+    return costs(program, varying(program, [program.inputs[n] for n in per_seed]), host().width)
 
 
 @functools.lru_cache(maxsize=256)
 def obstacle(lane: Lane, rows: int) -> str | None:
     """Return what keeps a run from being a kernel. `rows` only says which layout to try first."""
     try:
-        lowered_for(lane, lane.own, rows)
+        lowered_for(lane, lane.per_seed, rows)
     except Unsupported as error:
         return str(error)
     return None
 
 
-def lowered_for(lane: Lane, own: tuple[int, ...], rows: int) -> Lowered:
+def lowered_for(lane: Lane, per_seed: tuple[int, ...], rows: int) -> Lowered:
     """Choose the layout that is less work for a thread with this many rows to compute."""
-    lanes, (block, alone) = host().width, _costs(lane, own)
+    lanes, (block, alone) = host().width, _costs(lane, per_seed)
     is_in_lanes = rows > 1 and math.ceil(rows / lanes) * block < rows * alone
-    return _lowered(lane, own, lanes if is_in_lanes else 1)
+    return _lowered(lane, per_seed, lanes if is_in_lanes else 1)
 
 
 def launch(

@@ -58,7 +58,7 @@ class _Rows:
 
 def run_natively(backend: Backend, lane: Lane, leaves: Sequence[Array]) -> PyTree:
     """Return the results of any number of seeds."""
-    axes = tuple((place in lane.own,) for place in range(len(leaves)))
+    axes = tuple((place in lane.per_seed,) for place in range(len(leaves)))
     rows = _Rows(backend, lane, (len(leaves[-1]),), axes)
     is_eager = not (is_traced(leaves) or is_traced(jax.device_put(0)))
     return lane.played(_now(*leaves, rows=rows) if is_eager else _RUN.bind(*leaves, rows=rows))

@@ -36,12 +36,12 @@ class Node:
     aval: ShapedArray
     constant: object = None
     # XLA computes a broadcast for free inside a kernel, so it is made wherever it is used.
-    view: "Step | None" = None
+    view: "ProgramStep | None" = None
     bounds: Bounds | None = None
 
 
 @dataclasses.dataclass(eq=False)
-class Step:
+class ProgramStep:
     equation: JaxprEqn
     inputs: list[Node]  # of a loop, its first carry; of a conditional, its index
     outputs: list[Node]
@@ -77,7 +77,7 @@ class Step:
 @dataclasses.dataclass(eq=False)
 class Program:
     inputs: list[Node]
-    steps: list[Step]
+    steps: list[ProgramStep]
     outputs: list[Node]
 
     @functools.cached_property
@@ -87,7 +87,7 @@ class Program:
         read = [node for step in self.steps for node in step.reads] + self.outputs
         return [node for node in dict.fromkeys(read) if node not in own]
 
-    def walk(self) -> Iterator[Step]:
+    def walk(self) -> Iterator[ProgramStep]:
         """Every step, at any depth."""
         for step in self.steps:
             yield step
@@ -127,7 +127,7 @@ def varying(program: Program, inputs: Iterable[Node]) -> set[Node]:
     return batched
 
 
-def pruned(steps: Sequence[Step], outputs: Sequence[Node]) -> list[Step]:
+def pruned(steps: Sequence[ProgramStep], outputs: Sequence[Node]) -> list[ProgramStep]:
     needed, kept = set(outputs), []
     for step in reversed(steps):
         if step.equation.effects or needed.intersection(step.outputs):
@@ -139,7 +139,7 @@ def pruned(steps: Sequence[Step], outputs: Sequence[Node]) -> list[Step]:
 @dataclasses.dataclass
 class _Scope:
     floor: int  # no step leaves a branch, which may never be taken
-    steps: list[Step] = dataclasses.field(default_factory=list)
+    steps: list[ProgramStep] = dataclasses.field(default_factory=list)
     known: dict[object, list[Node]] = dataclasses.field(default_factory=dict)
 
 
@@ -204,7 +204,7 @@ class _Builder:
         given, known = [node.aval for node in operands], [node.bounds for node in operands]
         if (same := unchanged_operand(name, known)) is not None and given[same] == avals[0]:
             return [operands[same]]
-        step = Step(equation, operands, [Node(aval) for aval in avals], [])
+        step = ProgramStep(equation, operands, [Node(aval) for aval in avals], [])
         results = step.outputs
         # A loop that `jax.vmap` has batched tests an array, which `lax.while_loop` cannot rebuild.
         if name == "while" and not params["cond_jaxpr"].out_avals[0].shape:
@@ -225,7 +225,7 @@ class _Builder:
             step.outputs[0].view = step
         return results
 
-    def _loop(self, equation: JaxprEqn, operands: list[Node]) -> tuple[Step, list[Node]]:
+    def _loop(self, equation: JaxprEqn, operands: list[Node]) -> tuple[ProgramStep, list[Node]]:
         """A loop that carries only what changes, and once what is always equal; and its results.
 
         A learner and a metric often keep the same sum. So suppose that no part of the carry
@@ -250,7 +250,7 @@ class _Builder:
         before, own = carry.fresh()
         test = self.program(params["cond_jaxpr"], operands[:middle] + before, own, is_branch=False)
         results, own = carry.fresh()
-        return Step(equation, carry.kept(starts), own, [test, body]), results
+        return ProgramStep(equation, carry.kept(starts), own, [test, body]), results
 
 
 def _first_guess(body: ClosedJaxpr) -> list[int | None]:

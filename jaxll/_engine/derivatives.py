@@ -32,10 +32,10 @@ _FEW_NUMBERS = 32
 
 
 def differentiably(
-    backend: Backend, plan: Plan, lane: Lane, common: SharedArgs, own: PerSeedArgs
+    backend: Backend, plan: Plan, lane: Lane, shared: SharedArgs, per_seed: PerSeedArgs
 ) -> Played:
     """Return the results, with a rule for their derivative if anything is traced."""
-    leaves, structure = jax.tree.flatten((common, own))
+    leaves, structure = jax.tree.flatten((shared, per_seed))
     function = _Function(plan, structure, lane)
     if is_traced(lane.jaxpr.consts):
         # A user's function holds a traced value, whose derivative a custom rule would not see.
@@ -88,7 +88,7 @@ def _is_float(array: Array) -> bool:
 def _lane(function: _Function) -> Lane:
     forwards = functools.partial(function, Whiles(1, known_lengths=False, differentiable=True))
     jaxpr, shapes = jax.make_jaxpr(forwards, return_shape=True)(function.run.jaxpr.in_avals)
-    return Lane(function, jaxpr, shapes, function.run.own)
+    return Lane(function, jaxpr, shapes, function.run.per_seed)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
@@ -119,7 +119,7 @@ def _differentiate(
         and backend.is_native(_lane(jacobian))
     ):
         results, columns = _run(backend, jacobian, leaves)
-        changes = iter(_product(columns, directions, tuple(n in run.own for n in moving)))
+        changes = iter(_product(columns, directions, tuple(n in run.per_seed for n in moving)))
         zero = jax.custom_derivatives.zero_from_primal
         return results, jax.tree.map(
             lambda x: next(changes) if _is_float(x) else zero(x, True), results
@@ -149,5 +149,5 @@ def _product(
 
 
 def _plainly(function: _Function, leaves: list[Array]) -> PyTree:
-    axes = [0 if place in function.run.own else None for place in range(len(leaves))]
+    axes = [0 if place in function.run.per_seed else None for place in range(len(leaves))]
     return jax.vmap(functools.partial(function, Scans(differentiable=True)), (axes,))(leaves)

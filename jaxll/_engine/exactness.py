@@ -11,7 +11,7 @@ from jaxll._backends.program import varying
 def fixed_metrics(lane: Lane) -> list[str]:
     """Return the names of the deterministic metrics, if only the seed differs between rows."""
     program = program_of(lane)
-    is_random = varying(program, [program.inputs[place] for place in lane.own])
+    is_random = varying(program, [program.inputs[place] for place in lane.per_seed])
     played = lane.played(program.outputs)  # type: ignore[arg-type]
     # A fault turns every metric into NaN, but a run that returns has none in any seed.
     is_random.difference_update(played.fault)

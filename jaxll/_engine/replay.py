@@ -111,8 +111,8 @@ def replay(
     plan = make_plan(learner, env, save_at=[1], record=[*strings, metrics], **options)
     every = range(1, 1 + (plan.num_tasks if plan.by_task else plan.num_rounds))
     plan = dataclasses.replace(plan, save_at=every, staged=False)
-    sides = RunInputs(learner, env, metrics | {_PLAYS: Plays() if plan.by_task else weights})
-    played, _ = play_seeds(plan, SharedArgs(sides, as_key(key)), PerSeedArgs(as_seed_ids(1)))
+    inputs = RunInputs(learner, env, metrics | {_PLAYS: Plays() if plan.by_task else weights})
+    played, _ = play_seeds(plan, SharedArgs(inputs, as_key(key)), PerSeedArgs(as_seed_ids(1)))
     kept = {name: values[0] for name, values in played.metrics.items()}
     meta_weights = kept.pop(f"{_PLAYS}.meta_weights", None)
     is_fixed = getattr(fit_to_space(learner, env.space), "meta_update", "round") == "task"

@@ -14,7 +14,7 @@ from jaxll._core.final_state import FinalState, is_setting, origin_of
 from jaxll._core.leaves import freeze
 from jaxll._core.states import Named, key_words, within
 from jaxll._game.faults import nan_after_fault
-from jaxll._game.game import Game, RunInputs
+from jaxll._game.game import RunInputs, SeedGame
 from jaxll._game.plan import Plan
 from jaxll._game.player import Player
 
@@ -30,20 +30,22 @@ def as_final_state(state: object) -> FinalState:
     return state
 
 
-def state_shapes(sides: RunInputs, plan: Plan, key: PRNGKeyArray) -> PyTree:
+def state_shapes(inputs: RunInputs, plan: Plan, key: PRNGKeyArray) -> PyTree:
     """Return the classes and shapes of one seed's learner state."""
-    return jax.eval_shape(lambda sides: Game.of(sides, plan, key).init().learner, freeze(sides))
+    return jax.eval_shape(
+        lambda inputs: SeedGame.of(inputs, plan, key).init().learner, freeze(inputs)
+    )
 
 
 def resume(
-    state: object, sides: RunInputs, plan: Plan, key: PRNGKeyArray, seeds: Array
+    state: object, inputs: RunInputs, plan: Plan, key: PRNGKeyArray, seeds: Array
 ) -> tuple[Plan, tuple[Array, Array], PyTree]:
     """Fit one cell's final state to a run. A misfit raises, or under a trace makes it NaN.
 
     Return the plan with the horizon that the learner stays tuned to, the rounds and tasks that all
     seeds have completed, and the learner's state `[seeds, ...]`.
     """
-    earlier, player = as_final_state(state), Game.of(freeze(sides), plan, key).player
+    earlier, player = as_final_state(state), SeedGame.of(freeze(inputs), plan, key).player
     length, count = earlier.horizon or (plan.num_rounds, plan.num_tasks)
     if plan.has_tasks and length != plan.num_rounds:  # new tasks may have a new length
         if _sets_size(player, "num_rounds", length, plan.num_rounds):
@@ -54,7 +56,7 @@ def resume(
         length = plan.num_rounds
     plan = dataclasses.replace(plan, tuned_for=(length, count))
     player = _told(player, num_rounds=length, num_tasks=count)
-    template = state_shapes(sides, plan, key)
+    template = state_shapes(inputs, plan, key)
     try:
         if (shape := np.shape(earlier.rounds)) != seeds.shape:
             raise ValueError(f"its axes are {list(shape)}")
@@ -62,7 +64,7 @@ def resume(
     except ValueError as error:
         wanted = f"this learner, environment and {len(seeds)} seeds"
         raise ValueError(f"state does not fit {wanted}: {error}") from None
-    before, now = earlier.names or (), sides.env.names or ()
+    before, now = earlier.names or (), inputs.env.names or ()
     for old, new in zip(before, now, strict=False):
         if old != new and (old in now or new in before):
             raise ValueError(f"state has {old!r} where this environment has {new!r}; reorder them")

@@ -85,19 +85,19 @@ def simulate(
     # The ids alone can fill the memory, so the least that the results take is checked first.
     least = Footprint((("the metric 'regret'", 0, 4 * len(plan.save_at)),))
     least.check(device_bytes(), "the device has", seeds=count_seeds(seeds), lanes=0)
-    common, own = (
+    shared, per_seed = (
         SharedArgs(RunInputs(learner, env, metrics), as_key(key)),
         PerSeedArgs(as_seed_ids(seeds)),
     )
     if state is not None:
-        plan, clock, earlier = resume(state, common.sides, plan, common.key, own.seeds)
-        common, own = common._replace(clock=clock), own._replace(state=earlier)
-    (played, lane), exact = play_seeds(plan, common, own), []
+        plan, clock, earlier = resume(state, shared.inputs, plan, shared.key, per_seed.seeds)
+        shared, per_seed = shared._replace(clock=clock), per_seed._replace(state=earlier)
+    (played, lane), exact = play_seeds(plan, shared, per_seed), []
     if state is None and lane is not None and not is_traced(played):
         exact = fixed_metrics(lane)
     return Result._from_arrays(
         played.metrics,
-        seeds=own.seeds,
+        seeds=per_seed.seeds,
         save_at=plan.save_at,
         by_task=plan.by_task,
         names=env.names,

@@ -17,7 +17,7 @@ from jaxll._core.final_state import FinalState
 from jaxll._core.leaves import freeze
 from jaxll._core.sums import select
 from jaxll._game.faults import BadPlay, Fault, Kind, cause_of, error_for
-from jaxll._game.game import Game, Progress, RunInputs, Task
+from jaxll._game.game import Progress, RunInputs, SeedGame, Task
 from jaxll._game.loops import Index
 from jaxll._game.plan import Plan
 from jaxll._game.schedules import Played, play, play_in_order
@@ -26,24 +26,24 @@ from jaxll._game.schedules import Played, play, play_in_order
 class Runs(NamedTuple):
     """All that it takes to play any one of a cell's seeds."""
 
-    sides: RunInputs  # not frozen
+    inputs: RunInputs  # not frozen
     plan: Plan
     key: PRNGKeyArray
     seeds: Integer[Array | np.ndarray, " seeds"]
     clock: tuple[Index, Index] | None = None  # an earlier run's rounds and tasks
     states: PyTree = None  # and its learner's, `[seeds, ...]`
 
-    def game(self, row: int, kind: type[Game], **changes: PyTree) -> Game:
+    def game(self, row: int, kind: type[SeedGame], **changes: PyTree) -> SeedGame:
         """Set up one seed, with these changes to the plan."""
         state = jax.tree.map(lambda leaf: jnp.asarray(leaf)[row], self.states)
         rounds, tasks = map(jnp.asarray, self.clock or (0, 0))
         earlier = self.clock and FinalState(state, rounds, tasks, {})
         plan = dataclasses.replace(self.plan, staged=False, **changes)
-        sides = jax.tree.map(jnp.asarray, freeze(self.sides))
-        return kind.of(sides, plan, self.key, np.uint32(self.seeds[row]), earlier)
+        inputs = jax.tree.map(jnp.asarray, freeze(self.inputs))
+        return kind.of(inputs, plan, self.key, np.uint32(self.seeds[row]), earlier)
 
     def error(self, row: int, fault: Fault, seen: BadPlay | None, remark: str = "") -> ValueError:
-        kind, (learner, env, _) = Kind(int(fault.kind)), self.sides
+        kind, (learner, env, _) = Kind(int(fault.kind)), self.inputs
         place = [f"round {fault.round}"] * (kind != Kind.ROUNDING)
         place += [f"task {fault.task}"] * self.plan.has_tasks + [f"seed {self.seeds[row]}"]
         declared = "shown_range" if kind in (Kind.SHOWN, Kind.GRADIENT) else "loss_range"
@@ -66,7 +66,7 @@ def raise_first(fault: Fault, runs: Runs) -> None:
         by_task = runs.plan.has_tasks
         end = int(fault.task if by_task else fault.round) + 1
         # Without the metrics, which would cost time and run their callbacks a second time.
-        bare = runs._replace(sides=runs.sides._replace(metrics={}))
+        bare = runs._replace(inputs=runs.inputs._replace(metrics={}))
         changes = {"by_task": by_task, "save_at": (end,), "record": (), "switches": None}
         game = functools.partial(bare.game, row, _Watched, **changes)
         again = jax.jit(lambda: play_in_order(game(), _PlainLoops())[0])()
@@ -101,7 +101,7 @@ class _Stopped(Exception):
     """Carries a fault and its play out of a run in Python."""
 
 
-class _Watched(Game):
+class _Watched(SeedGame):
     """A game that keeps its latest play, up to the first fault."""
 
     def init(self) -> Progress:

@@ -60,7 +60,7 @@ class Task(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Game:
+class SeedGame:
     player: Player
     env: Environment
     metrics: dict[str, Recordable]
@@ -70,7 +70,7 @@ class Game:
     @classmethod
     def of(
         cls,
-        sides: RunInputs,
+        inputs: RunInputs,
         plan: Plan,
         key: PRNGKeyArray,
         seed: ArrayLike = 0,
@@ -78,7 +78,7 @@ class Game:
         *,
         differentiable: bool = False,
     ) -> Self:
-        learner, env, metrics = thaw(sides)
+        learner, env, metrics = thaw(inputs)
         problem, stream = problem_of(env, plan, plan.tuned_for), Stream.from_key(key).fold(seed)
         call = call_watching_draws if differentiable else operator.call
         player = Player(fit_to_space(learner, env.space), problem, stream, call)
@@ -192,7 +192,7 @@ class Game:
 
     def _first_round(self, learner: PyTree, env: PyTree) -> tuple[PyTree, Step, Code]:
         tick = jnp.asarray((task := self.task(0)).start, jnp.int32)
-        return Game.round(self, learner, self._start_env(env, task), task, tick, tick // BATCH)
+        return SeedGame.round(self, learner, self._start_env(env, task), task, tick, tick // BATCH)
 
     def _start_env(self, state: PyTree, task: Task) -> PyTree:
         round = self._env_round(TASK_START, task, *[jnp.zeros((), jnp.int32)] * 2)

@@ -174,9 +174,9 @@ def _read(env: Environment, plan: Plan, memo: Memo) -> Reading:
     return _once(memo, env, plan, functools.partial(read, env, plan.num_rounds, plan.num_tasks))
 
 
-def _once(memo: Memo, sides: PyTree, plan: Plan, check: Callable[[], PyTree]) -> PyTree:
-    """Run a check of a user's code, unless `memo` has its result for sides of these shapes."""
-    key = signature(freeze(sides, shapes_only=True)), plan.num_rounds, plan.num_tasks
+def _once(memo: Memo, inputs: PyTree, plan: Plan, check: Callable[[], PyTree]) -> PyTree:
+    """Run a check of a user's code, unless `memo` has its result for inputs of these shapes."""
+    key = signature(freeze(inputs, shapes_only=True)), plan.num_rounds, plan.num_tasks
     try:
         return memo[key] if key in memo else memo.setdefault(key, check())
     except UntraceableError as error:

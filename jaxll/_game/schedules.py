@@ -18,7 +18,7 @@ from jaxll._core.final_state import FinalState, origin_of
 from jaxll._core.streams import BATCH
 from jaxll._core.sums import select, settle
 from jaxll._game.faults import Fault, Kind, are_weights, first, first_failed, nan_after_fault
-from jaxll._game.game import Game, Progress, Task
+from jaxll._game.game import Progress, SeedGame, Task
 from jaxll._game.loops import Index, Loops
 from jaxll._game.memory import Footprint, size_in_bytes
 from jaxll._game.recording import FINAL_STATE, States, Values
@@ -41,12 +41,12 @@ class _Saves(NamedTuple):
     slot: Array
 
     @classmethod
-    def open(cls, game: Game, metrics: States) -> "_Saves":
+    def open(cls, game: SeedGame, metrics: States) -> "_Saves":
         values, count = jax.eval_shape(game.recorder.values, metrics), len(game.plan.save_at)
         buffers = jax.tree.map(lambda value: jnp.zeros((count, *value.shape)), values)
         return cls(buffers, jnp.zeros((), jnp.int32))
 
-    def write(self, game: Game, metrics: States, completed: Index) -> "_Saves":
+    def write(self, game: SeedGame, metrics: States, completed: Index) -> "_Saves":
         def store(buffer: Array, value: Array) -> Array:
             return lax.dynamic_update_index_in_dim(buffer, value, self.slot, 0)
 
@@ -56,14 +56,14 @@ class _Saves(NamedTuple):
         return _Saves(buffers, self.slot + is_due.astype(jnp.int32))
 
 
-def _due(game: Game, slots: Array) -> Array:
+def _due(game: SeedGame, slots: Array) -> Array:
     """Return the points of `save_at` in these slots. A range needs no table."""
     if isinstance(points := game.plan.save_at, range):
         return points.start + slots * points.step
     return jnp.asarray(points, jnp.int32)[slots]
 
 
-def play(game: Game, loops: Loops) -> Played:
+def play(game: SeedGame, loops: Loops) -> Played:
     """Play one seed's whole run."""
     plan, final = game.plan, None
     if plan.staged:  # the game's rounds are then those of the within-task level alone
@@ -89,7 +89,7 @@ def play(game: Game, loops: Loops) -> Played:
     return Played(nan_after_fault(metrics, is_sound), fault, final, footprint)
 
 
-def _footprint(game: Game, progress: Progress, saves: _Saves) -> Footprint:
+def _footprint(game: SeedGame, progress: Progress, saves: _Saves) -> Footprint:
     names = [f"the metric {entry.name!r}" for entry in game.recorder.entries]
     parts = [*zip(names, progress.metrics, saves.buffers, strict=True)]
     parts.append(("the learner's state", progress.learner, {}))
@@ -97,7 +97,7 @@ def _footprint(game: Game, progress: Progress, saves: _Saves) -> Footprint:
     return Footprint(tuple((name, size_in_bytes(a), size_in_bytes(b)) for name, a, b in parts))
 
 
-def _rounds_before(game: Game) -> Array:
+def _rounds_before(game: SeedGame) -> Array:
     """Count the rounds played before each task, and in all: `[K + 1]`."""
     lengths = jnp.full(game.plan.num_tasks, game.plan.num_rounds, jnp.int32)
     if (own := game.env.task_lengths) is not None:
@@ -105,7 +105,7 @@ def _rounds_before(game: Game) -> Array:
     return jnp.pad(lengths.cumsum(dtype=jnp.int32), (1, 0))
 
 
-def play_in_order(game: Game, loops: Loops) -> tuple[Progress, _Saves]:
+def play_in_order(game: SeedGame, loops: Loops) -> tuple[Progress, _Saves]:
     """Play one task after another, which is valid for every learner, environment and metric."""
     plan, progress = game.plan, game.init()
     carry, last = (progress, _Saves.open(game, progress.metrics)), plan.save_at[-1]
@@ -140,7 +140,7 @@ def play_in_order(game: Game, loops: Loops) -> tuple[Progress, _Saves]:
 
 
 def _play_task(
-    game: Game,
+    game: SeedGame,
     loops: Loops,
     task: Task,
     progress: Progress,
@@ -222,7 +222,7 @@ def _saves_before(points: range | tuple[int, ...], slot: Array, stop: Index) -> 
     return (lax.dynamic_slice(padded, (slot,), (most,)) < stop).sum(dtype=jnp.int32)
 
 
-def _staged(game: Game, loops: Loops, meta: PyTree) -> tuple[Progress, _Saves]:
+def _staged(game: SeedGame, loops: Loops, meta: PyTree) -> tuple[Progress, _Saves]:
     """Play a group of within-task `game`s side by side, and then the `meta` level over them."""
     blank, problem, recorder = game.init(), game.player.problem, game.recorder
     count, together = game.plan.save_at[-1], loops.tasks

@@ -22,7 +22,7 @@ from jaxll._results.result import Result
 from jaxll._study.grid.cells import Cell, spread
 from jaxll._study.identities import Config, ConfigIndex, Identities, cell_id
 from jaxll._study.migrations import BLOCK, STUDY, EarlierReleases, numbered
-from jaxll._study.table import STATE, Table, indexed, metrics_in, saves_in
+from jaxll._study.table import STATE, CellTable, indexed, metrics_in, saves_in
 
 _MOST_WARNINGS = 8
 
@@ -56,7 +56,7 @@ class Folder:
         ids = set().union(*self.study["served"])
         return [block for block in self.blocks if any(name in ids for name, _ in block.cells)]
 
-    def fill(self, table: Table, blocks: Iterable[BlockFile]) -> None:
+    def fill(self, table: CellTable, blocks: Iterable[BlockFile]) -> None:
         """Enter each cell of these blocks at the positions of the latest study that it serves."""
         positions, experiment = defaultdict(list), self.study["identity"]["experiment"]
         for position, ids in enumerate(self.study["served"]):
@@ -253,7 +253,7 @@ def load(path: PathLike) -> Result:
         raise ValueError(f"the checkpoint {path} holds no finished block of its latest study")
 
     names = study["names"] and tuple(study["names"])
-    table = Table(Axes.from_json(study["axes"]), arrays["save_at"], study["by_task"], names)
+    table = CellTable(Axes.from_json(study["axes"]), arrays["save_at"], study["by_task"], names)
     table.add_seeds(seeds)
     folder.fill(table, (block for block in blocks if block.path in finished))
     info = study["identity"] | {"block_size": distinct(sorted(table.block_sizes))}

@@ -23,7 +23,7 @@ from jaxll._core.spaces import JointSimplex
 from jaxll._engine.exactness import fixed_metrics
 from jaxll._game.plan import Plan
 from jaxll._results.labels import Axes
-from jaxll._study.grid.cells import Cell, Grid, Side, spread
+from jaxll._study.grid.cells import Cell, Component, Grid, spread
 from jaxll._study.schedule.jobs import Traces
 from jaxll._study.table import describe_saves, metrics_in
 
@@ -48,22 +48,24 @@ class Identities:
 
     @functools.cached_property
     def classes(self) -> dict[str, type]:
-        return classes_in([side.value for side in {s for c in self.grid.cells for s in c.sides}])
+        return classes_in(
+            [component.value for component in {s for c in self.grid.cells for s in c.components}]
+        )
 
     def of(self, cell: Cell) -> Identity:
-        learner, env, metrics = cell.sides
+        learner, env, metrics = cell.components
         plan = self._plan_config(cell.plan, isinstance(cell.env.space, JointSimplex))
         config = {"learner": learner.config, "env": env.config, **self.shared, **plan}
         config |= {"record": self.grid.description["record"], "metrics": metrics.config}
         # This is the hash that 0.2.0 stored, so its cells that had a state still serve.
         start = *map(int, cell.clock or ()), cell.state_seeds, *jax.tree.leaves(cell.state)
         config["state"] = cell.clock and digest(*map(to_numpy, start))
-        if all(side.is_built_in for side in cell.sides):
+        if all(component.is_built_in for component in cell.components):
             code = BUILT_IN
         elif is_stepped():  # code that is being debugged may not allow a trace
             code = UNKNOWN
         else:
-            numbers, outlines = zip(*map(self._code_of, cell.sides), strict=True)
+            numbers, outlines = zip(*map(self._code_of, cell.components), strict=True)
             trace = _fingerprint(self.traces.reference(cell))
             # The last two let `merge` compare cells that differ only in a swept number.
             outline = fingerprint(list(outlines), repr(plan)).digest
@@ -100,10 +102,10 @@ def _plan_config(plan: Plan, is_joint: bool) -> Config:
     }
 
 
-def _code_of(side: Side) -> tuple[str, str]:
+def _code_of(component: Component) -> tuple[str, str]:
     """Return a hash of the numbers that a trace takes as arguments, and the config without them."""
-    shapes = jax.tree.map(lambda leaf: str(leaf.shape), side.frozen)
-    return fingerprint(jax.tree.leaves(side.frozen)).digest, repr(describe(shapes))
+    shapes = jax.tree.map(lambda leaf: str(leaf.shape), component.frozen)
+    return fingerprint(jax.tree.leaves(component.frozen)).digest, repr(describe(shapes))
 
 
 @functools.lru_cache(maxsize=256)

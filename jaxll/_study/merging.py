@@ -22,7 +22,7 @@ from jaxll._study.checkpoint import load
 from jaxll._study.grid.sweep import HORIZONS, ROOTS, horizons_in, values_on
 from jaxll._study.identities import identities_in, record_of
 from jaxll._study.migrations import with_cells
-from jaxll._study.table import Table, indexed, state_arrays
+from jaxll._study.table import CellTable, indexed, state_arrays
 
 _SUMMED = ("updates", "seconds", "compile_seconds")
 _OF_ONE_PART = ("shard", "precision", "unfinished", "witness", "programs")
@@ -171,7 +171,7 @@ def _united(parts: Sequence[_Part]) -> Result:
     points = {place: row for p in parts for place, row in zip(p.cells, p.save_at, strict=True)}
     save_at = np.array([points.get(place, first.save_at[0]) for place in position])
     is_named = all(part.result.names == first.result.names for part in parts)
-    table = Table(axes, save_at, first.result.by_task, first.result.names if is_named else None)
+    table = CellTable(axes, save_at, first.result.by_task, first.result.names if is_named else None)
     seeds = np.concatenate([part.seeds for part in parts])
     table.add_seeds(seeds[np.sort(np.unique(seeds, return_index=True)[1])])
     exact: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(axes.size, bool))

@@ -25,7 +25,7 @@ STATE = "\0"
 
 
 @dataclasses.dataclass
-class Table:
+class CellTable:
     """Arrays `[positions, seeds, saves, ...]`. What a cell does not have stays NaN."""
 
     axes: Axes

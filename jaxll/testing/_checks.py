@@ -16,7 +16,7 @@ from jaxll._core.records import Outcome
 from jaxll._core.spaces import Play
 from jaxll._core.streams import BATCH
 from jaxll._core.sums import select, settle
-from jaxll._game.game import Game, Progress, RunInputs
+from jaxll._game.game import Progress, RunInputs, SeedGame
 from jaxll._game.plan import Plan
 from jaxll._game.recording import Recorder
 from jaxll._game.shapes import fit
@@ -28,7 +28,7 @@ class Turn(NamedTuple):
     awake: Array | None
 
 
-class _Unrecorded(Game):
+class _Unrecorded(SeedGame):
     recorder = Recorder([])
 
 

@@ -75,7 +75,7 @@ def test_each_built_in_is_a_kernel(name):
 @pytest.mark.parametrize("name", [*sorted(built_in().keys() - REPEATS), *thorough(sorted(REPEATS))])
 def test_every_learner(name):
     env, plan = first_plan(learner := built_in()[name])
-    sides = RunInputs(learner, env, {})
+    inputs = RunInputs(learner, env, {})
     # Each of three lanes has the environment's arrays at a scale of its own.
     first, arrays = len(jax.tree.leaves(freeze(learner))), jax.tree.leaves(freeze(env))
     swept = {
@@ -83,7 +83,7 @@ def test_every_learner(name):
         for place, array in enumerate(arrays, first)
         if array.ndim and array.dtype.kind == "f"
     }
-    arguments = SharedArgs(sides, jax.random.key(0)), PerSeedArgs(np.uint32(range(3)), swept)
+    arguments = SharedArgs(inputs, jax.random.key(0)), PerSeedArgs(np.uint32(range(3)), swept)
     plain = play_seeds(dataclasses.replace(plan, backend="plain"), *arguments)[0].metrics
     assert len(set(plain["regret"][:, -1].tolist())) == 3
     assert_agree(play_seeds(plan, *arguments)[0].metrics, plain)

@@ -232,7 +232,7 @@ def kernel_of(learner, env, **horizon):
         PerSeedArgs(np.uint32(range(32))),
     )
     lane = prepare(make_plan(learner, env, **horizon), *arguments)[1]
-    return kernels.lowered_for(lane, lane.own, 32).kernel
+    return kernels.lowered_for(lane, lane.per_seed, 32).kernel
 
 
 def test_squints_weight_is_computed_once_a_round():

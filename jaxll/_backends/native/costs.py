@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from jaxll._backends.native.arithmetic import ELEMENTWISE, cost_of
 from jaxll._backends.native.ops import SHORT
-from jaxll._backends.program import Node, Program, Step
+from jaxll._backends.program import Node, Program, ProgramStep
 
 _TURNS = 8  # of a loop that does not say; a longer one is taken to make four times as many
 _WAIT = 12  # of one row, for a sum across a vector or for work on a single number
@@ -29,7 +29,7 @@ def costs(program: Program, batched: set[Node], lanes: int) -> Costs:
     return Costs(block, alone)
 
 
-def _costs_of(step: Step, batched: set[Node], lanes: int) -> Costs:
+def _costs_of(step: ProgramStep, batched: set[Node], lanes: int) -> Costs:
     name = step.name
     if name in _VIEWS or not (step.inputs and step.outputs):
         return Costs(0, 0)

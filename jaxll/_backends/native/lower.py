@@ -33,7 +33,7 @@ from jaxll._backends.native.ops import (
     walk,
     whole,
 )
-from jaxll._backends.program import Node, Program, Step
+from jaxll._backends.program import Node, Program, ProgramStep
 
 _XLA_INVERTS_BROADCASTS = jaxlib.version.__version_info__ < (0, 12, 1)
 _UNCHANGED = {"copy", "stop_gradient", "name", "optimization_barrier", "random_clone", "device_put"}
@@ -75,7 +75,7 @@ class Scope(Arrays):
             self.views.update(zip(step.outputs, self._lower(step), strict=True))
         return [self.views[node] for node in program.outputs]
 
-    def _lower(self, step: Step) -> Sequence[View]:
+    def _lower(self, step: ProgramStep) -> Sequence[View]:
         name, params = step.name, step.params
         given = [self.views[node] for node in step.inputs]
         if step.parts:
@@ -98,7 +98,7 @@ class Scope(Arrays):
             raise Unsupported(name)
         return [self._array(step, given)]
 
-    def _array(self, step: Step, given: list[View]) -> View:
+    def _array(self, step: ProgramStep, given: list[View]) -> View:
         name, params, (result,) = step.name, step.params, step.outputs
         shape, dtype = result.aval.shape, machine_type(result.aval.dtype)
         if name == "div" and dtype.kind == "f" and self._has_shared_divisor(step):
@@ -187,7 +187,7 @@ class Scope(Arrays):
         self.write(Op("lapack", [View(memory, (), ())], View(memory, (), ()), params))
         return self.copied(plain)
 
-    def _has_shared_divisor(self, step: Step) -> bool:
+    def _has_shared_divisor(self, step: ProgramStep) -> bool:
         """XLA then multiplies by its inverse, and a quotient on a threshold should round alike."""
         divisor, (result,) = self.views[step.inputs[1]], step.outputs
         spread = divisor.broadcast(result.aval.shape)
@@ -239,7 +239,7 @@ class Scope(Arrays):
             else:
                 self.write(Op("select_n", [where, target, source], target))
 
-    def _loop(self, step: Step) -> list[View]:
+    def _loop(self, step: ProgramStep) -> list[View]:
         """Lanes that disagree go on together, and those that are done keep their carry."""
         test, body = step.parts
         carry = [
@@ -254,7 +254,7 @@ class Scope(Arrays):
         self.items.append(Repeat([*testing.items, Leave(goes_on), *turn.items], step.turns))
         return carry
 
-    def _branches(self, step: Step) -> list[View]:
+    def _branches(self, step: ProgramStep) -> list[View]:
         """Each branch that any lane takes is run, and those lanes keep its results."""
         index = self.views[step.inputs[0]]
         last = len(step.parts) - 1
@@ -276,7 +276,7 @@ class Scope(Arrays):
         return results
 
 
-def _effect_of(step: Step) -> str:
+def _effect_of(step: ProgramStep) -> str:
     inner = (one for part in step.parts for one in part.walk() if one.equation.effects)
     return next((one.name for one in inner if not one.parts), step.name)
 

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 from jax import lax
 
-from jaxll._backends.program import Node, Step
+from jaxll._backends.program import Node, ProgramStep
 
 ELEMENTWISE = frozenset(
     {
@@ -21,7 +21,7 @@ ELEMENTWISE = frozenset(
 _NEED_EQUAL_SHAPES = frozenset({"select_n", "clamp"})
 
 
-def bind(step: Step, *operands: Any) -> list[Any]:
+def bind(step: ProgramStep, *operands: Any) -> list[Any]:
     primitive = step.equation.primitive
     with step.equation.ctx.manager:
         result = primitive.bind(*operands, **primitive.get_bind_params(step.params))
@@ -35,7 +35,7 @@ def spread(value: Any, is_batched: bool, shape: Sequence[int], lanes: int) -> An
     return lax.broadcast_in_dim(value, (*shape, lanes), axes)
 
 
-def apply(step: Step, operands: list[Any], batched: list[bool], lanes: int) -> list[Any]:
+def apply(step: ProgramStep, operands: list[Any], batched: list[bool], lanes: int) -> list[Any]:
     """Run a step that has at least one batched operand. Every result is batched."""
     name, params, first = step.name, step.params, operands[0]
     shape = step.outputs[0].aval.shape if step.outputs else ()
@@ -76,7 +76,7 @@ def apply(step: Step, operands: list[Any], batched: list[bool], lanes: int) -> l
     return _vmap_last(lambda *values: bind(step, *values), batched)(*operands)
 
 
-def _keeps_shape(step: Step) -> bool:
+def _keeps_shape(step: ProgramStep) -> bool:
     """A bitcast between types of different widths adds or removes an axis."""
     is_bitcast = step.name == "bitcast_convert_type"
     return not is_bitcast or step.inputs[0].aval.shape == step.outputs[0].aval.shape

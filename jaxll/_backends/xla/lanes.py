@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PyTree
 
-from jaxll._backends.program import Node, Program, Step, flatten, varying
+from jaxll._backends.program import Node, Program, ProgramStep, flatten, varying
 from jaxll._backends.xla import lane_rules
 
 Values = dict[Node, Array]
@@ -59,7 +59,7 @@ class Evaluator:
             for value in [self._value(values, node)]
         ]
 
-    def apply(self, step: Step, values: Values) -> list[Array]:
+    def apply(self, step: ProgramStep, values: Values) -> list[Array]:
         if step.parts:
             return self._branch(step, values) if step.name == "cond" else self._loop(step, values)
         operands = [self._value(values, node) for node in step.inputs]
@@ -68,7 +68,7 @@ class Evaluator:
         flags = [node in self.batched for node in step.inputs]
         return lane_rules.apply(step, operands, flags, self.lanes)
 
-    def _loop(self, loop: Step, values: Values) -> Carry:
+    def _loop(self, loop: ProgramStep, values: Values) -> Carry:
         test, body = loop.parts
 
         def goes_on(carry: Carry) -> Array:
@@ -84,7 +84,7 @@ class Evaluator:
         first = self.read(values, loop.inputs, loop.outputs)
         return lax.while_loop(lambda carry: jnp.any(goes_on(carry)), turn, first)
 
-    def _branch(self, step: Step, values: Values) -> list[Array]:
+    def _branch(self, step: ProgramStep, values: Values) -> list[Array]:
         index = self._value(values, step.inputs[0])
         branches = [
             functools.partial(self._inside, part, values, [], step.outputs) for part in step.parts

@@ -22,7 +22,7 @@ from numpy.typing import ArrayLike
 from jaxll._core.checks import as_count
 from jaxll._core.describe import digest
 from jaxll._study.cluster import cards
-from jaxll._study.table import Table
+from jaxll._study.table import CellTable
 
 _RUNNING, _FINISHED, _FAILED = range(3)
 _BYTES_PER_EXCHANGE = 2**25
@@ -205,7 +205,7 @@ def check_agreement(study: object, seeds: np.ndarray) -> None:
 
 
 @contextlib.contextmanager
-def sharing(table: Table) -> Iterator[Callable[[], object]]:
+def sharing(table: CellTable) -> Iterator[Callable[[], object]]:
     """Leave this process its part of the unfinished rows, and afterwards exchange the results."""
     rows, count, own = np.flatnonzero(~table.done[0]), jax.process_count(), jax.process_index()
     # All parts are equally long, since spare places repeat the last row.

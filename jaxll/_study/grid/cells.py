@@ -29,7 +29,7 @@ from jaxll._game.recording import split_record
 from jaxll._results.labels import Axes
 from jaxll._study.grid import sweep as sweeps
 from jaxll._study.grid.sweep import HORIZONS, ROOTS, Dimensions
-from jaxll._study.table import Table, describe_saves, value_hashes
+from jaxll._study.table import CellTable, describe_saves, value_hashes
 
 MAX_PROGRAMS = 1000
 """The most horizons and shapes in a study, since each is compiled on its own."""
@@ -46,7 +46,7 @@ def blaming(place: str) -> Iterator[None]:
         raise
 
 
-class Side:
+class Component:
     """A learner, an environment or the metrics. Many cells share each, so it is examined once."""
 
     def __init__(self, value: PyTree, hashes: Hashes) -> None:
@@ -56,7 +56,7 @@ class Side:
 
 
 class Cell(NamedTuple):
-    sides: tuple[Side, ...]  # the learner, the environment and the user's metrics
+    components: tuple[Component, ...]  # the learner, the environment and the user's metrics
     plan: Plan
     # Flat places in the grid. A learner that lacks a swept parameter fills several with one run.
     positions: list[int]
@@ -68,19 +68,19 @@ class Cell(NamedTuple):
 
     @property
     def learner(self) -> Learner:
-        return self.sides[0].value
+        return self.components[0].value
 
     @property
     def env(self) -> Environment:
-        return self.sides[1].value
+        return self.components[1].value
 
     @property
     def inputs(self) -> RunInputs:
-        return RunInputs(*(side.value for side in self.sides))
+        return RunInputs(*(component.value for component in self.components))
 
     @property
     def frozen(self) -> RunInputs:
-        return RunInputs(*(side.frozen for side in self.sides))
+        return RunInputs(*(component.frozen for component in self.components))
 
     def states(self, seeds: np.ndarray) -> PyTree:
         rows = None if self.state_seeds is None else np.searchsorted(self.state_seeds, seeds)
@@ -103,7 +103,7 @@ class Grid(NamedTuple):
     axes: Axes
     cells: Sequence[Cell]
     description: Header  # `info["experiment"]`
-    table: Table  # for their results
+    table: CellTable  # for their results
 
 
 def spread(cells: Sequence[Cell], values: Sequence[Any]) -> list[Any]:
@@ -120,9 +120,9 @@ class _Variants:
         bases = dimensions[root].values() if root in dimensions else [given]
         self.paths = {id(base): set(sweeps.paths_of(base, root, dimensions)) for base in bases}
         self.from_factories: list[Header] = []
-        self._built: dict[Hashable, Side] = {}
+        self._built: dict[Hashable, Component] = {}
 
-    def at(self, chosen: Mapping[str, object]) -> Side:
+    def at(self, chosen: Mapping[str, object]) -> Component:
         """Return the one for a cell with these swept values and horizons."""
         root, base = self.root, chosen.get(self.root, self._given)
         # A factory that requires a horizon gets the run's.
@@ -133,7 +133,7 @@ class _Variants:
             self._built[key] = self._build(sweeps.with_changes(base, root, changes))
         return self._built[key]
 
-    def _build(self, recipe: Any) -> Side:
+    def _build(self, recipe: Any) -> Component:
         root = self.root
         for name in sweeps.missing_arguments(recipe):
             raise ValueError(
@@ -143,10 +143,10 @@ class _Variants:
         if is_traced(value := recipe() if sweeps.is_factory(recipe) else recipe):
             raise ValueError("run works on the host; under jit, vmap or grad use jaxll.simulate")
         checked = as_learner if root == "learner" else as_environment
-        side = Side(checked(root, value), self._hashes)
+        component = Component(checked(root, value), self._hashes)
         if value is not recipe:
-            self.from_factories.append(side.config)
-        return side
+            self.from_factories.append(component.config)
+        return component
 
 
 def make_grid(learner: object, env: object, sweep: object, options: Mapping[str, Any]) -> Grid:
@@ -160,7 +160,7 @@ def make_grid(learner: object, env: object, sweep: object, options: Mapping[str,
     horizons = {name.rpartition(".")[2]: len(axis) for name, axis in dimensions.items()}
     _check_programs(math.prod(horizons.get(name, 1) for name in HORIZONS))
     strings, own_metrics = split_record(options.get("record", ()))
-    metrics = Side(own_metrics, hashes)
+    metrics = Component(own_metrics, hashes)
 
     cells: dict[Hashable, Cell] = {}
     programs: set[Hashable] = set()
@@ -171,12 +171,12 @@ def make_grid(learner: object, env: object, sweep: object, options: Mapping[str,
         place = ", ".join(f"{name}={label!r}" for name, label, _ in choice)
         chosen = {name: options[name] for name in HORIZONS} | {n: value for n, _, value in choice}
         with blaming(place):
-            sides = learners.at(chosen), envs.at(chosen), metrics
-            if (key := (*sides, *(repr(chosen[name]) for name in HORIZONS))) not in cells:
+            components = learners.at(chosen), envs.at(chosen), metrics
+            if (key := (*components, *(repr(chosen[name]) for name in HORIZONS))) not in cells:
                 settings: dict[str, Any] = shared | {name: chosen[name] for name in HORIZONS}
-                plan = make_plan(sides[0].value, sides[1].value, **settings)
-                cells[key] = Cell(sides, plan, [], place)
-                programs.add((plan, *(side.signature for side in sides)))
+                plan = make_plan(components[0].value, components[1].value, **settings)
+                cells[key] = Cell(components, plan, [], place)
+                programs.add((plan, *(component.signature for component in components)))
             _check_horizons(cells[key].plan, chosen)
         cells[key].positions.append(position)
         _check_programs(len(programs))
@@ -201,7 +201,7 @@ def make_grid(learner: object, env: object, sweep: object, options: Mapping[str,
     points = [cell.plan.save_at for cell in even]
     save_at = np.array(points[:1] if len(set(points)) == 1 else spread(even, points))
     names = even[0].env.names if all(cell.env.names == even[0].env.names for cell in even) else None
-    table = Table(axes, save_at, plans[0].by_task, names)
+    table = CellTable(axes, save_at, plans[0].by_task, names)
     # Every run has this one, so the least size of the results is known before any trace.
     table.expect({"regret": np.empty(len(points[0]), jnp.result_type(float))}, rank=0)
     return Grid(axes, even, description, table)

@@ -66,7 +66,7 @@ class NativeBlock:
 
     def __init__(self, hardware: Hardware, backend: Backend, lane: Lane) -> None:
         self._threads, self._lane, self._seeds = len(hardware.devices), lane, backend.seeds
-        self._kernel = lowered_for(lane, lane.own, backend.seeds).kernel
+        self._kernel = lowered_for(lane, lane.per_seed, backend.seeds).kernel
         self.working_bytes: int | None = None  # until it is compiled
 
     def compile(self) -> None:
@@ -80,7 +80,7 @@ class NativeBlock:
         leaves = jax.tree.leaves(shared) + [leaf[:rows] for leaf in jax.tree.leaves(own)]
         inputs = list(map(as_buffer, leaves, lane.jaxpr.in_avals))
         outputs = kernel.blank_outputs(rows)
-        sources = [np.arange(rows, dtype=np.int32)] * len(lane.own)
+        sources = [np.arange(rows, dtype=np.int32)] * len(lane.per_seed)
         launch(kernel, inputs, outputs, sources, threads=self._threads, report=report)
         return lane.played(as_results(lane, outputs))
 

@@ -25,7 +25,7 @@ from jaxll._game.plan import Plan
 from jaxll._study.grid.cells import Cell, blaming
 from jaxll._study.schedule.hardware import Hardware, Report, XlaBlock, block_program
 from jaxll._study.schedule.sharing import Unit, make_units
-from jaxll._study.table import Table, state_arrays
+from jaxll._study.table import CellTable, state_arrays
 
 # Every lane gets its own copy of a swept leaf; this many elements in all at most.
 _MOST_SWEPT_ELEMENTS = 2**24
@@ -54,7 +54,9 @@ class Traces:
         Its fingerprint is taken from this, so it must not depend on the machine, the back end or
         the number of seeds. On a CPU it is mostly the trace that runs, and so costs nothing.
         """
-        if (kind := (cell.plan, *(side.signature for side in cell.sides))) not in self._lanes:
+        if (
+            kind := (cell.plan, *(component.signature for component in cell.components))
+        ) not in self._lanes:
             plan = dataclasses.replace(cell.plan, backend="tuned")
             loops = choose_backend(cell.env, plan, num_seeds=_MANY_SEEDS, platform="cpu").loops
             shared = SharedArgs(cell.frozen, self.key, None, cell.clock)
@@ -101,7 +103,7 @@ class Job:
                 if not done[positions, rows := self.rows[start : start + self.lanes]].all():
                     yield Block(self, units, rows, updates * len(rows))
 
-    def lower(self, traces: Traces, table: Table, placed: dict[int, Array]) -> None:
+    def lower(self, traces: Traces, table: CellTable, placed: dict[int, Array]) -> None:
         """Trace it, and tell the table its shapes. `placed` holds each array's device copy."""
         units, cell = self.units[:1] if self.swept else self.units, self.units[0].cells[0]
         shared = [SharedArgs(unit.inputs, traces.key, unit.members, cell.clock) for unit in units]
@@ -189,7 +191,9 @@ def _make_job(
     if block_size is not None:
         return Job(units, rows, hardware, choose(num_seeds=block_size, exactly=True))
     elements = sum(leaf.size for leaf in jax.tree.leaves(units[0].inputs))
-    is_ours = all(side.is_built_in for side in cell.sides)  # a user's round may take any time
+    is_ours = all(
+        component.is_built_in for component in cell.components
+    )  # a user's round may take any time
     slots = 1 if is_ours and count * len(rows) * cell.updates * elements < _BRIEF else slots
     widest = choose(num_seeds=math.ceil(count * len(rows) / slots)).seeds * devices
     if min(count, together := widest // len(rows)) > 1 and (swept := _swept_leaves(units, widest)):

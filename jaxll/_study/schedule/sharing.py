@@ -104,7 +104,7 @@ def _sharing_key(cell: Cell) -> Hashable:
         return id(cell)
     within = learner.within  # type: ignore[attr-defined]
     numbers = tuple(to_numpy(leaf).tobytes() for leaf in jax.tree.leaves(within))
-    return cell.sides[1], dataclasses.replace(plan, staged=False), signature(within), numbers
+    return cell.components[1], dataclasses.replace(plan, staged=False), signature(within), numbers
 
 
 def _share(cells: list[Any]) -> Unit:
