@@ -69,7 +69,7 @@ class _TaskMinima(Environment):
         task = round.fork(0).integer(len(self.risks)) if self.is_population else round.index
         row, shape = jnp.asarray(self.row)[task], self.space.loss_shape
         uniform = round.uniform(shape) if self.is_noisy else jnp.full(shape, 0.5)
-        count_at_most = jax.vmap(functools.partial(jnp.searchsorted, component="right"))
+        count_at_most = jax.vmap(functools.partial(jnp.searchsorted, side="right"))
         steps = count_at_most(jnp.asarray(self.cumulative)[row], uniform)
         total = jnp.asarray(self.first)[row] + steps
         loss = jnp.asarray(self.constant)[task] + total / self.task_length
