@@ -134,6 +134,7 @@ def _features(dictionary: Array, inputs: Array) -> Array:
     return (inputs[..., None] * lax.broadcast(dictionary, inputs.shape[:-1])).sum(-2)
 
 
+@jax.jit  # so that JAX keeps its derivative, since a user's optimiser is traced on every run
 def _online_loss(
     dictionary: Array, tasks: _TaskData, rate: Scalar | None, loss: LinearLoss
 ) -> Array:
