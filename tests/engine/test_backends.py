@@ -72,7 +72,8 @@ def test_each_built_in_is_a_kernel(name):
     assert kernels.obstacle(lane, backend.seeds) is None
 
 
-@pytest.mark.parametrize("name", [*sorted(built_in().keys() - REPEATS), *thorough(sorted(REPEATS))])
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", built_in())
 def test_every_learner(name):
     env, plan = first_plan(learner := built_in()[name])
     inputs = RunInputs(learner, env, {})
@@ -111,6 +112,7 @@ class Still(jaxll.Learner):
         return state
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ENVIRONMENTS)
 def test_every_environment(name):
     env = ENVIRONMENTS[name](getattr(envs, name))
@@ -119,7 +121,6 @@ def test_every_environment(name):
     assert_agree(simulate().metrics, simulate(backend="plain").metrics)
 
 
-@pytest.mark.optimised
 @pytest.mark.parametrize("seed", [0, 1, *thorough(range(2, 12))])
 def test_random_learners_alone_and_under_the_users_jit_and_vmap(seed):
     learner, env, seeds = random_case(seed)

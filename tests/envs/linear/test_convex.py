@@ -98,7 +98,11 @@ def test_each_task_has_its_own_best_point():
     ids=lambda learner: type(learner).__name__,
 )
 def test_every_learner_plays_as_on_its_gradients_and_pays_the_true_loss(learner):
-    constrained = not getattr(learner, "_leaves_the_ball", False)
+    constrained = type(learner) not in (
+        learners.KT,
+        learners.NormalPotential,
+        learners.PNormBetting,
+    )
     env = envs.Convex(absolute, (X, Y), space=Ball(dimension=2, constrained=constrained))
     longest = np.linalg.norm(X, axis=1).max()
     assert env.shown_range[1] == pytest.approx(longest)

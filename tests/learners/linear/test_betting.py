@@ -83,7 +83,7 @@ def test_p_norm_betting_matches_the_reference_and_its_bound(x64, norm):
 def test_the_p_norm_bound_by_hand():
     found = bounds.p_norm_betting(num_rounds=8, radius=3, norm=1.25, wealth=2)
     assert found == approx(2 + 3 * np.sqrt(8 * np.log(1 + 24 * 144)) + 3 * 8)
-    with pytest.raises(ValueError, match=r"norm must be in \(1, 2\]"):
+    with pytest.raises(ValueError, match=r"norm must be finite and in \(1, 2\]"):
         bounds.p_norm_betting(num_rounds=8, radius=3, norm=1)
 
 
