@@ -67,10 +67,13 @@ def as_key(key: Any) -> PRNGKeyArray:
         return key
     is_whole = isinstance(key, numbers.Integral) and not isinstance(key, bool)
     if is_whole or (dtype is not None and shape == () and jnp.issubdtype(dtype, jnp.integer)):
-        # Others would name different keys with and without x64.
-        seed = key if is_traced(key) else as_count("key", key, minimum=0, maximum=_LARGEST_WORD)
         # An integer names the same draws whichever generator is JAX's default.
-        return jax.random.key(seed, impl=_IMPL)
+        if is_traced(key):
+            return jax.random.key(key, impl=_IMPL)
+        # Larger ones would name different keys with and without x64. These are the words of
+        # `jax.random.key`, which would start XLA's compiler.
+        words = np.array([0, as_count("key", key, minimum=0, maximum=_LARGEST_WORD)], np.uint32)
+        return jax.random.wrap_key_data(words, impl=_IMPL)
     if dtype == np.uint32 and shape == (2,):
         return jax.random.wrap_key_data(key, impl=_IMPL)
     if dtype == np.uint32 and shape == jax.random.PRNGKey(0).shape:

@@ -10,6 +10,7 @@ import threading
 
 import jax
 import jax.numpy as jnp
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from jax import lax
@@ -192,6 +193,8 @@ def test_arm_under_emulation(lanes, tmp_path):
         pytest.skip("needs Debian's gcc-aarch64-linux-gnu and qemu-user")
     target = Target("aarch64-unknown-linux-gnu", "neoverse-n1", "")
     kernel = kernel_for(mixture, MIXTURE, (0, 1), lanes, target)
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
     (tmp_path / "kernel.o").write_bytes(load.assemble(kernel.text, target))
     (tmp_path / "main.c").write_text(_DRIVER)
     subprocess.run(
