@@ -40,4 +40,6 @@ def _cpu_seeds(num_seeds: int, cells: int, updates: int) -> int:
     most = max(_CPU_SEEDS, min(_CPU_ELEMENTS // cells, _BLOCK_UPDATES // updates))
     if num_seeds <= most:
         return num_seeds
-    return _VECTOR_SEEDS * even_share(-(-num_seeds // _VECTOR_SEEDS), most // _VECTOR_SEEDS)
+    # A last block that is part empty would leave one core to finish alone.
+    sizes = range(most - most % _VECTOR_SEEDS, most // 2, -_VECTOR_SEEDS)
+    return min(sizes, key=lambda size: -num_seeds % size)

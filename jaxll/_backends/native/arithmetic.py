@@ -103,7 +103,7 @@ class Arithmetic(Builder):
             return self.intrinsic(_INTRINSICS[name], a)
         if name == "pow" and a.dtype == np.float32:
             return self._formula(name, [a, self.convert(b, a.dtype)])
-        if name in functions.FORMULAS.keys() - C_FUNCTIONS:
+        if name in functions.FORMULAS and name != "pow":
             return self._formula(name, operands)
         if name in C_FUNCTIONS or (name == "rem" and not family):
             return self._c_function("fmod" if name == "rem" else name, operands)

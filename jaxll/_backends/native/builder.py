@@ -1,6 +1,7 @@
 """The text of one LLVM function, an instruction at a time."""
 
 import contextlib
+import functools
 import itertools
 import struct
 from collections.abc import Iterable, Iterator
@@ -13,6 +14,7 @@ from jaxll._backends.native.ops import BOOL
 POSITION = np.dtype(np.int64)
 
 
+@functools.cache
 def llvm_type(dtype: np.dtype, width: int = 1) -> str:
     """A boolean is a 32-bit mask, all ones or all zeros, as vector comparisons give it."""
     if dtype.kind == "f":

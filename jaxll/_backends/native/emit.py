@@ -96,7 +96,7 @@ class _Emitter(Memory):
         if at.filled < at.width:
             exists = constants([lane < at.filled for lane in range(at.width)], BOOL)
             term = self.apply("select_n", exists, self.load(neutral(op.name, term.dtype), at), term)
-        self.store(partial, at, self.apply(op.name, self.load(partial, at), term))
+        self.store(partial, at, self.apply(op.name, term, self.load(partial, at)))
 
     def _loop(self, loop: Loop, at: At) -> None:
         """A fold along this loop keeps its partial results in registers until the loop ends."""

@@ -191,9 +191,8 @@ def _make_job(
     if block_size is not None:
         return Job(units, rows, hardware, choose(num_seeds=block_size, exactly=True))
     elements = sum(leaf.size for leaf in jax.tree.leaves(units[0].inputs))
-    is_ours = all(
-        component.is_built_in for component in cell.components
-    )  # a user's round may take any time
+    # A user's round may take any time.
+    is_ours = all(component.is_built_in for component in cell.components)
     slots = 1 if is_ours and count * len(rows) * cell.updates * elements < _BRIEF else slots
     widest = choose(num_seeds=math.ceil(count * len(rows) / slots)).seeds * devices
     if min(count, together := widest // len(rows)) > 1 and (swept := _swept_leaves(units, widest)):
