@@ -60,6 +60,8 @@ def obstacle(lane: Lane, rows: int) -> str | None:
 def lowered_for(lane: Lane, per_seed: tuple[int, ...], rows: int) -> Lowered:
     """Choose the layout that is less work for a thread with this many rows to compute."""
     lanes, (block, alone) = host().width, _costs(lane, per_seed)
+    if rows <= lanes // 2:  # one register in place of two, which wait less on each other
+        lanes, block = lanes // 2, 0.7 * block
     is_in_lanes = rows > 1 and math.ceil(rows / lanes) * block < rows * alone
     return _lowered(lane, per_seed, lanes if is_in_lanes else 1)
 

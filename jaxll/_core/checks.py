@@ -140,6 +140,8 @@ def as_number(
     name: str, value: Any, *, low: float = 0.0, high: float = math.inf, positive: bool = False
 ) -> Any:
     """Return a finite scalar in [low, high], as a Python float unless it is traced."""
+    if type(value) is float and not is_traced(low, high) and max(low, 0) < value < high:
+        return value  # the usual case, which spaces and plans meet many times in a run
     number = as_array(name, value, shapes={0: "[] (one number)"})
     number = check_within(name, number, (low, high))
     if positive:

@@ -127,17 +127,20 @@ def test_powers_are_rounded_once():
     check(lax.pow, *whole)
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
-def test_lapack_gives_what_it_gives_xla(dtype):
+@pytest.mark.parametrize(("dtype", "small"), [("float32", 0), ("float64", 0), ("float32", 48)])
+def test_lapack_gives_what_it_gives_xla(dtype, small, monkeypatch):
+    monkeypatch.setattr("jaxll._backends.native.lapack._SMALL", small)
+
     def everything(a, wide):
         gram = a @ a.mT + jnp.eye(5, dtype=dtype)
         flags = ("left_side", "lower", "transpose_a", "unit_diagonal")
         solves = [
-            lax.linalg.triangular_solve(gram, a, **{one: one == flag for one in flags})
-            for flag in flags
+            lax.linalg.triangular_solve(gram, a, **{one: one in chosen for one in flags})
+            for count in (1, 2)
+            for chosen in itertools.combinations(flags, count)
         ]
         return [
-            *(jnp.linalg.cholesky(one) for one in (gram, -gram, gram[0, :1, :1])),
+            *(jnp.linalg.cholesky(one) for one in (gram, -gram, 0 * gram, gram[0, :1, :1])),
             *(lax.linalg.eigh(a, lower=lower, symmetrize_input=False) for lower in (True, False)),
             *(jnp.linalg.svd(*case) for case in ((wide, True), (wide.T, False))),
             *(lax.linalg.lu(one) for one in (a, wide, wide.T)),

@@ -1,4 +1,4 @@
-"""Factorisations and solves, as calls from a kernel to the LAPACK that SciPy ships and XLA uses.
+"""Factorisations and solves, mostly as calls to the LAPACK that SciPy ships and XLA uses.
 
 All of a routine's arrays lie end to end in one vector for each matrix, which the call overwrites.
 """
@@ -18,6 +18,8 @@ from jaxtyping import Array
 
 from jaxll._backends.native.ops import Unsupported
 
+# Threads take turns at a lock in OpenBLAS, so up to this size the simplest two are written in JAX.
+_SMALL = 48
 _CALL = Primitive("lapack")
 _CALL.def_abstract_eval(lambda vectors, **_: vectors)
 
@@ -86,15 +88,43 @@ def _finite(a: Array) -> tuple[Array, Array]:
     return jnp.where(is_finite, a, 0), is_finite
 
 
+def _at(array: Array, index: Array, axis: int) -> Array:
+    return lax.dynamic_slice_in_dim(array, index, 1, axis, allow_negative_indices=False)
+
+
 def _cholesky(equation: JaxprEqn, a: Array) -> Array:
-    factor, info = _call("potrf", "L", a.shape[-1], a, a.shape[-1], _blank(a))
-    return _unless_failed(info, factor)
+    if not 0 < (n := a.shape[-1]) <= _SMALL:
+        factor, info = _call("potrf", "L", n, a, n, _blank(a))
+        return _unless_failed(info, factor)
+    places, given = jnp.arange(n, dtype=np.int32), a.mT
+
+    def add_row(j: Array, upper: Array) -> Array:
+        known = jnp.where(places[:, None] < j, _at(upper, j, -1) * upper, 0)
+        row = _at(given, j, -2) - known.sum(-2, keepdims=True)
+        row = jnp.where(places >= j, row / jnp.sqrt(_at(row, j, -1)), 0)
+        return lax.dynamic_update_slice_in_dim(upper, row, j, -2)
+
+    upper = lax.fori_loop(np.int32(0), np.int32(n), add_row, jnp.zeros_like(a))
+    return jnp.where(jnp.isnan(upper[..., -1:, -1:]), math.nan, upper.mT)
 
 
 def _triangular_solve(equation: JaxprEqn, a: Array, b: Array) -> Array:
     flags = {"left_side": "RL", "lower": "UL", "transpose_a": "NT", "unit_diagonal": "NU"}
-    letters = (pair[bool(equation.params[name])] for name, pair in flags.items())
-    return _call("trsm", *letters, *b.shape[-2:], 1.0, a, a.shape[-1], b, b.shape[-2])[1]
+    left, lower, transposed, unit = given = [bool(equation.params[name]) for name in flags]
+    if not 0 < (n := a.shape[-1]) <= _SMALL:
+        letters = (pair[flag] for pair, flag in zip(flags.values(), given, strict=True))
+        return _call("trsm", *letters, *b.shape[-2:], 1.0, a, n, b, b.shape[-2])[1]
+    a, lower = (a.mT, not lower) if transposed == left else (a, lower)
+    places = jnp.arange(n, dtype=np.int32)[:, None]
+
+    def substitute(step: Array, x: Array) -> Array:
+        column = _at(a, i := step if lower else n - 1 - step, -1)
+        solved = _at(x, i, -2) if unit else _at(x, i, -2) / _at(column, i, -2)
+        is_left = places > i if lower else places < i
+        return jnp.where(is_left, x - column * solved, jnp.where(places == i, solved, x))
+
+    x = lax.fori_loop(np.int32(0), np.int32(n), substitute, b if left else b.mT)
+    return x if left else x.mT
 
 
 def _eigh(equation: JaxprEqn, a: Array) -> list[Array]:
