@@ -151,6 +151,21 @@ def test_lapack_gives_what_it_gives_xla(dtype, small, monkeypatch):
     check(everything, *arguments, atol=3000 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("own", [(0,), (0, 1)])
+def test_large_products_go_to_blas(own):
+    def products(a, b):
+        return jnp.einsum("bikl,lbkj->bij", a, b), jnp.einsum("bikl,mbnk->bilmn", a, b[..., :7])
+
+    a, b = (np.float32(RNG.integers(-9, 9, (3, *s))) for s in ((2, 50, 7, 9), (9, 2, 7, 60)))
+    check(products, a, b if 1 in own else b[0], own=own)
+    assert "lapack_sgemm" in compile_jaxpr(jax.make_jaxpr(products)(a[0], b[0])).text
+
+
+def test_sizes_that_are_numpys_integers():
+    """`jnp.split` gives its primitive such sizes."""
+    check(lambda x: [part.max() for part in jnp.split(x, [37])], RNG.normal(size=(3, 60)))
+
+
 def test_a_matrix_that_is_not_finite_has_no_spectrum():
     a = np.float32([np.eye(3), np.diag([1, np.nan, 1]), np.diag([1, np.inf, 1])])
     expected = np.float32([[1] * 3, [np.nan] * 3, [np.nan] * 3])
@@ -357,7 +372,6 @@ def test_the_c_library_has_every_function_that_is_left_to_it():
         (lambda x: x.astype(jnp.float16), "float16"),
         (lambda x: jax.debug.print("{}", x), "debug"),
         (lambda x: jax.pure_callback(np.abs, x, x), "pure_callback"),
-        (lambda x: jnp.tile(x, (99, 99)) @ jnp.tile(x, (99, 99)), "large product"),
         (lambda x: jax.random.bits(jax.random.key(0, impl="rbg")), "rbg"),
         (lambda x: x.at[0].apply(jnp.sin), "scatter"),
     ],

@@ -19,8 +19,6 @@ SCATTERS = {
     "scatter-min": "min",
     "scatter-max": "max",
 }
-# Past this many multiplications, XLA's blocked product beats a plain loop nest.
-_LARGEST_PRODUCT = 2**18
 
 
 class _Windows(NamedTuple):
@@ -99,8 +97,6 @@ def product(
     right = right.permuted([*right_batch, *right_sum, *right_own])
     first_sum = len(left_batch) + len(left_own)
     shape = (*left.shape, *right.shape[len(right_batch) + len(right_sum) :])
-    if math.prod(shape) > max(_LARGEST_PRODUCT, 4 * left.size, 4 * right.size):
-        raise Unsupported("a large product of matrices")
     places = range(len(left.shape)), [*range(len(left_batch)), *range(first_sum, len(shape))]
     factors = (
         (

@@ -1,4 +1,4 @@
-"""Factorisations and solves, mostly as calls to the LAPACK that SciPy ships and XLA uses.
+"""Factorisations, solves and large products, as calls to SciPy's LAPACK, which XLA uses too.
 
 All of a routine's arrays lie end to end in one vector for each matrix, which the call overwrites.
 """
@@ -6,13 +6,14 @@ All of a routine's arrays lie end to end in one vector for each matrix, which th
 import ctypes
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.core import ShapedArray
 from jax.extend.core import JaxprEqn, Primitive, jaxpr_as_fun
 from jaxtyping import Array
 
@@ -20,6 +21,8 @@ from jaxll._backends.native.ops import Unsupported
 
 # Threads take turns at a lock in OpenBLAS, so up to this size the simplest two are written in JAX.
 _SMALL = 48
+# Past this many multiplications, a blocked product beats a plain loop nest.
+_LARGE_PRODUCT = 2**18
 _CALL = Primitive("lapack")
 _CALL.def_abstract_eval(lambda vectors, **_: vectors)
 
@@ -127,6 +130,27 @@ def _triangular_solve(equation: JaxprEqn, a: Array, b: Array) -> Array:
     return x if left else x.mT
 
 
+def is_large_product(equation: JaxprEqn, a: ShapedArray, b: ShapedArray) -> bool:
+    (summed, _), (batch, _) = equation.params["dimension_numbers"]
+    products = a.size * b.size // max(1, math.prod(a.shape[axis] for axis in (*summed, *batch)))
+    is_plain = a.dtype.kind == "f" and equation.params["preferred_element_type"] in (None, a.dtype)
+    return (
+        is_plain and a.dtype == b.dtype and products > max(_LARGE_PRODUCT, 4 * a.size, 4 * b.size)
+    )
+
+
+def _product(equation: JaxprEqn, *operands: Array) -> Array:
+    def as_matrices(x: Array, summed: Sequence[int], batch: Sequence[int]) -> Array:
+        x = jnp.moveaxis(x, (*batch, *summed), range(len(batch) + len(summed)))
+        return lax.collapse(lax.collapse(x, len(batch) + len(summed)), len(batch), -1)
+
+    a, b = map(as_matrices, operands, *equation.params["dimension_numbers"])
+    (k, m), n = a.shape[-2:], b.shape[-1]
+    # BLAS reads columns, so it is asked for the transpose, b' a.
+    *_, c = _call("gemm", "N", "N", n, m, k, 1.0, b.mT, n, a, k, 0.0, _blank(a, n, m), n)
+    return c.mT.reshape(equation.outvars[0].aval.shape)  # type: ignore[attr-defined]
+
+
 def _eigh(equation: JaxprEqn, a: Array) -> list[Array]:
     n, is_lower = a.shape[-1], equation.params["lower"]
     if equation.params["subset_by_index"] or equation.params.get("algorithm"):
@@ -172,6 +196,7 @@ def _linear_solve(equation: JaxprEqn, *operands: Array) -> list[Array]:
 
 
 REWRITES: dict[str, Callable[..., object]] = {
+    "dot_general": _product,
     "cholesky": _cholesky,
     "triangular_solve": _triangular_solve,
     "eigh": _eigh,

@@ -93,6 +93,7 @@ class View:
         return self.arranged([self.shape[axis] for axis in axes], axes)
 
     def sliced(self, axis: int, start: int, count: int, step: int = 1) -> "View":
+        start, count, step = int(start), int(count), int(step)  # JAX may give NumPy's integers
         shape, strides = list(self.shape), list(self.strides)
         shape[axis], strides[axis] = count, strides[axis] * step * (count != 1)
         offset = self.offset + start * self.strides[axis]

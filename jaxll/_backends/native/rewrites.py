@@ -30,6 +30,7 @@ def rewrite(equation: JaxprEqn) -> ClosedJaxpr | None:
     operands = [cast(ShapedArray, atom.aval) for atom in equation.invars]
     stays = {
         "while": lambda: not params["cond_jaxpr"].out_avals[0].shape,
+        "dot_general": lambda: not lapack.is_large_product(equation, *operands),
         "cond": lambda: not params.get("branches_platforms"),
         "bitcast_convert_type": lambda: operands[0].shape == _result(equation).shape,
     }
