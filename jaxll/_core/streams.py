@@ -73,7 +73,7 @@ def as_key(key: Any) -> PRNGKeyArray:
         # Larger ones would name different keys with and without x64. These are the words of
         # `jax.random.key`, which would start XLA's compiler.
         words = np.array([0, as_count("key", key, minimum=0, maximum=_LARGEST_WORD)], np.uint32)
-        return jax.random.wrap_key_data(words, impl=_IMPL)
+        return jax.random.wrap_key_data(words, impl=_IMPL)  # type: ignore[arg-type]
     if dtype == np.uint32 and shape == (2,):
         return jax.random.wrap_key_data(key, impl=_IMPL)
     if dtype == np.uint32 and shape == jax.random.PRNGKey(0).shape:

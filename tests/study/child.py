@@ -98,7 +98,7 @@ def cached():
             entry.write_bytes(entry.read_bytes()[:50])
         jax.clear_caches()
         hits.clear()
-        jaxll.run(jaxll.learners.Hedge(1.0), table, key=0, seeds=1)
+        jaxll.run(jaxll.learners.Hedge(1.0), table, key=0, seeds=1, backend="plain")  # through XLA
         print(sum(hits))
 
 
