@@ -12,10 +12,11 @@ from jaxll.envs._linear.ball import LinearAdversary, LinearTable, RandomLinear
 from jaxll.envs._linear.convex import Convex
 from jaxll.envs._linear.supervised import Supervised
 from jaxll.envs._means import Bernoulli, Gaussian, Stochastic
+from jaxll.envs._perturbed import Perturbed
 from jaxll.envs._table import Resampled, Table
 from jaxll.envs._tasks.linear import LinearTasks, RegressionTasks
 from jaxll.envs._tasks.suite import suite, suite_instance
-from jaxll.envs._wrappers import Bandit, Branching, FreshTasks, Perturbed
+from jaxll.envs._wrappers import Bandit, Branching, FreshTasks
 
 __all__ = [
     "Adversary",

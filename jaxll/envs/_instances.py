@@ -15,7 +15,7 @@ from jaxll._core.checks import as_choice, as_count, as_number
 from jaxll._core.law import Noise
 from jaxll._core.streams import as_key
 from jaxll.envs._means import Stochastic
-from jaxll.envs._wrappers import Perturbed
+from jaxll.envs._perturbed import Perturbed
 
 _MAX_MEANS = 2 * 10**8
 _COIN_ATTEMPTS = 200
