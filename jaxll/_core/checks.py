@@ -5,7 +5,7 @@ A traced value cannot raise, so a bad one becomes NaN in every entry, and so doe
 
 import math
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax
@@ -88,12 +88,12 @@ def nan_unless(is_valid: Any, value: Any) -> Any:
     return jax.numpy.where(jax.numpy.all(is_valid), value, math.nan)
 
 
-def _require(is_valid: Any, value: Any, message: str) -> Any:
+def _require(is_valid: Any, value: Any, message: Callable[[], str]) -> Any:
     """Return a valid value. Refuse another: by NaN if it is traced, and else with the message."""
     if is_traced(value):
         return nan_unless(is_valid, value)
     if not np.all(is_valid):
-        raise ValueError(message)
+        raise ValueError(message())
     return value
 
 
@@ -145,7 +145,7 @@ def as_number(
     number = as_array(name, value, shapes={0: "[] (one number)"})
     number = check_within(name, number, (low, high))
     if positive:
-        number = _require(number > 0, number, f"{name} must be positive, got {number}")
+        number = _require(number > 0, number, lambda: f"{name} must be positive, got {number}")
     return number if is_traced(number) else float(number)
 
 
@@ -153,7 +153,9 @@ def as_positive(name: str, value: Any) -> Numbers:
     """Return one positive number, or one for each expert."""
     array = as_array(name, value, shapes={0: "[] (one number)", 1: "[M]"})
     array = check_within(name, array, (0, math.inf))
-    return _require(array > 0, array, f"{name} must be positive for every expert, got {array}")
+    return _require(
+        array > 0, array, lambda: f"{name} must be positive for every expert, got {array}"
+    )
 
 
 def as_range(name: str, value: Any) -> Range:
@@ -161,7 +163,7 @@ def as_range(name: str, value: Any) -> Range:
     pair, message = as_array(name, value), f"{name} must be a pair (low, high) with low < high"
     if pair.shape != (2,):
         raise ValueError(f"{message}, got {value!r}")
-    low, high = _require(pair[0] < pair[1], pair, f"{message}, got {value!r}")
+    low, high = _require(pair[0] < pair[1], pair, lambda: f"{message}, got {value!r}")
     return (low, high) if is_traced(pair) else (float(low), float(high))
 
 
@@ -171,8 +173,11 @@ def as_prior(prior: Any, name: str = "prior") -> Any:
         return None
     prior = as_array(name, prior, shapes={1: "[M]"})
     prior = check_within(name, prior, (0, math.inf))
-    message = f"{name} must sum to 1, but sums to {prior.sum().round(6)}; divide it by its sum"
-    return _require(abs(prior.sum() - 1) <= 1e-3, prior, message)
+    return _require(
+        abs(prior.sum() - 1) <= 1e-3,
+        prior,
+        lambda: f"{name} must sum to 1, but sums to {prior.sum().round(6)}; divide it by its sum",
+    )
 
 
 def as_pair(method: str, form: str, returned: object) -> tuple[Any, Any]:

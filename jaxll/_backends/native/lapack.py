@@ -182,7 +182,7 @@ def _lu(equation: JaxprEqn, a: Array) -> list[Array]:
 
     def undo_swap(step: Array, order: Array) -> Array:
         row = min(m, n) - 1 - step
-        other = lax.dynamic_slice_in_dim(pivots, row, 1, -1)
+        other = _at(pivots, row, -1)
         return jnp.where(order == row, other, jnp.where(order == other, row, order))
 
     return [factors, pivots, lax.fori_loop(np.int32(0), np.int32(min(m, n)), undo_swap, rows)]
